@@ -1,0 +1,136 @@
+//! How blobs become a table.
+
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use shardfeed_error::{Error, Result};
+
+use crate::names::without_compression;
+use crate::{Digest, FileEntry};
+
+/// Raise this when the same blob would decode to another table; older tables are then rebuilt.
+const DECODER_VERSION: u32 = 1;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FileFormat {
+    Json,
+    Idx,
+    Parquet,
+    Arrow,
+    Csv,
+    Tsv,
+    Text,
+}
+
+impl FileFormat {
+    /// What the extension suggests. Content has the last word wherever it can tell.
+    pub fn from_name(name: &str) -> Option<Self> {
+        let name = without_compression(name);
+        if name.ends_with("-ubyte") {
+            return Some(Self::Idx);
+        }
+        name.rsplit_once('.')?.1.parse().ok()
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Json => "json",
+            Self::Idx => "idx",
+            Self::Parquet => "parquet",
+            Self::Arrow => "arrow",
+            Self::Csv => "csv",
+            Self::Tsv => "tsv",
+            Self::Text => "text",
+        }
+    }
+}
+
+impl FromStr for FileFormat {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Ok(match text.to_ascii_lowercase().as_str() {
+            "json" | "jsonl" | "ndjson" => Self::Json,
+            "idx" => Self::Idx,
+            "parquet" | "parq" | "pq" => Self::Parquet,
+            "arrow" | "arrows" | "feather" | "ipc" => Self::Arrow,
+            "csv" => Self::Csv,
+            "tsv" => Self::Tsv,
+            "text" | "txt" => Self::Text,
+            _ => {
+                return Err(Error::usage(format!("`{text}` is not a file format"))
+                    .with_hint("use json, parquet, arrow, csv, tsv, text or idx"));
+            }
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BadRows {
+    Error,
+    Skip,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TokenizerRecipe {
+    /// The Hub name; absent for a tokenizer given as a path or an object.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
+    pub files: Vec<FileEntry>,
+    pub text_column: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub eos_id: Option<u32>,
+}
+
+impl TokenizerRecipe {
+    pub fn file(&self, name: &str) -> Option<&FileEntry> {
+        self.files.iter().find(|file| file.name == name)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Recipe {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file_format: Option<FileFormat>,
+    /// Sorted; absent means all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub columns: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_bad_row: Option<BadRows>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokenizer: Option<TokenizerRecipe>,
+}
+
+impl Recipe {
+    pub fn skips_bad_rows(&self) -> bool {
+        self.on_bad_row == Some(BadRows::Skip)
+    }
+
+    /// What decides the rows and their values. Loader state depends on it, so it never changes for an existing recipe.
+    pub fn identity(&self) -> Vec<String> {
+        let mut parts = Vec::new();
+        parts.extend(self.file_format.map(|format| format!("format={}", format.name())));
+        parts.extend(self.skips_bad_rows().then(|| "skip-bad-rows".to_owned()));
+        if let Some(tokenizer) = &self.tokenizer {
+            parts.extend(tokenizer.file("tokenizer.json").map(|file| format!("tokenizer={}", file.sha256)));
+            parts.push(format!("text={}", tokenizer.text_column));
+            parts.extend(tokenizer.eos_id.map(|id| format!("eos={id}")));
+        }
+        parts
+    }
+
+    /// Names the table that this recipe makes of a shard. Of the file's name only the format it suggests counts.
+    pub fn table_key(&self, name: &str, blobs: impl IntoIterator<Item = Digest>) -> Digest {
+        let mut parts = vec![format!("decoder={DECODER_VERSION}")];
+        parts.extend(FileFormat::from_name(name).map(|format| format!("extension={}", format.name())));
+        parts.extend(self.identity());
+        parts.extend(self.columns.iter().flatten().map(|column| format!("column={column}")));
+        parts.extend(blobs.into_iter().map(|digest| format!("blob={digest}")));
+        Digest::of_parts(parts)
+    }
+}

@@ -1,0 +1,157 @@
+//! Where a Loader stands: passes, epochs, and the state that resumes them.
+
+use serde::{Deserialize, Serialize};
+use shardfeed_error::{Error, Result};
+
+const ORDER_VERSION: u32 = 1;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    pub epoch: u64,
+    /// Samples delivered in this epoch, by all ranks together.
+    pub offset: u64,
+}
+
+/// All that decides the stream of samples. Batch size and world size do not.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stream {
+    pub fingerprint: String,
+    pub samples: u64,
+    pub shuffle: bool,
+    pub seed: u64,
+    /// 0 without packing.
+    pub seq_len: u64,
+}
+
+/// What `state_dict` returns.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct State {
+    version: u32,
+    #[serde(flatten)]
+    stream: Stream,
+    #[serde(flatten)]
+    position: Position,
+}
+
+impl Stream {
+    fn differences(&self, saved: &Self) -> Vec<String> {
+        let fields = |stream: &Self| {
+            [
+                ("fingerprint", stream.fingerprint.clone()),
+                ("samples", stream.samples.to_string()),
+                ("shuffle", stream.shuffle.to_string()),
+                ("seed", stream.seed.to_string()),
+                ("seq_len", stream.seq_len.to_string()),
+            ]
+        };
+        (fields(saved).into_iter().zip(fields(self)))
+            .filter(|(saved, ours)| saved != ours)
+            .map(|((name, saved), (_, ours))| format!("{name} is {saved} in the state and {ours} here"))
+            .collect()
+    }
+}
+
+/// How the next pass starts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Next {
+    /// From the top of this epoch, or of the next one if this one is finished.
+    Afresh,
+    /// Where a restored state left off.
+    Restored,
+    Exactly(Position),
+}
+
+#[derive(Debug, Clone)]
+pub struct Cursor {
+    stream: Stream,
+    /// An offset of `stream.samples` marks a finished epoch.
+    position: Position,
+    next: Next,
+    in_pass: bool,
+}
+
+impl Cursor {
+    pub fn new(stream: Stream) -> Self {
+        Self { stream, position: Position::default(), next: Next::Exactly(Position::default()), in_pass: false }
+    }
+
+    pub fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    /// Where a pass would start now.
+    pub fn upcoming(&self) -> Position {
+        let Position { epoch, offset } = self.position;
+        match self.next {
+            Next::Exactly(position) => position,
+            _ if offset >= self.stream.samples => Position { epoch: epoch.wrapping_add(1), offset: 0 },
+            Next::Restored => self.position,
+            Next::Afresh => Position { epoch, offset: 0 },
+        }
+    }
+
+    /// The next step of the running pass, if there is one.
+    pub fn current(&self) -> Option<Position> {
+        self.in_pass.then_some(self.position)
+    }
+
+    pub fn begin_pass(&mut self) {
+        (self.position, self.next, self.in_pass) = (self.upcoming(), Next::Afresh, true);
+    }
+
+    pub fn abandon_pass(&mut self) {
+        self.in_pass = false;
+    }
+
+    pub fn advance(&mut self, offset: u64) {
+        self.position.offset = offset;
+    }
+
+    pub fn finish_pass(&mut self) {
+        (self.position.offset, self.in_pass) = (self.stream.samples, false);
+    }
+
+    /// A running pass goes on undisturbed; the epoch applies to the next one.
+    pub fn set_epoch(&mut self, epoch: u64) {
+        match self.next {
+            Next::Restored if epoch == self.position.epoch => self.next = Next::Exactly(self.position),
+            Next::Exactly(position) if position.epoch == epoch => {}
+            _ if self.in_pass && epoch == self.position.epoch => self.next = Next::Afresh,
+            _ => self.next = Next::Exactly(Position { epoch, offset: 0 }),
+        }
+    }
+
+    /// Moves within the epoch that the next pass would take, and ends a running pass.
+    pub fn seek(&mut self, offset: u64) {
+        let epoch = self.current().unwrap_or(self.upcoming()).epoch;
+        let position = Position { epoch, offset: offset.min(self.stream.samples) };
+        (self.position, self.next, self.in_pass) = (position, Next::Exactly(position), false);
+    }
+
+    pub fn state(&self) -> State {
+        let position = match self.next {
+            Next::Exactly(position) if !self.in_pass => position,
+            _ => self.position,
+        };
+        State { version: ORDER_VERSION, stream: self.stream.clone(), position }
+    }
+
+    pub fn restore(&mut self, state: &State) -> Result<()> {
+        if state.version != ORDER_VERSION {
+            let message = format!("the state has version {}, and this shardfeed reads {ORDER_VERSION}", state.version);
+            return Err(Error::usage(message).with_hint("upgrade shardfeed"));
+        }
+        let differences = self.stream.differences(&state.stream);
+        if !differences.is_empty() {
+            return Err(Error::usage(format!("the state is from another stream: {}", differences.join("; ")))
+                .with_hint(
+                    "resume with the data and options that it was saved with; batch size and world size may change",
+                ));
+        }
+        if state.position.offset > self.stream.samples {
+            return Err(Error::usage(format!("the state's offset {} is past the epoch's end", state.position.offset)));
+        }
+        (self.position, self.next, self.in_pass) = (state.position, Next::Restored, false);
+        Ok(())
+    }
+}

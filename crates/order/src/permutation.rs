@@ -1,0 +1,57 @@
+//! A keyed bijection on `0..len`: a Feistel network with cycle walking.
+
+use sha2::{Digest, Sha256};
+
+const ROUNDS: usize = 8;
+/// Halves of a bit or two mix poorly, so tiny datasets walk a larger domain.
+const MIN_BITS: u32 = 8;
+
+#[derive(Debug, Clone)]
+pub struct Permutation {
+    len: u64,
+    low_bits: u32,
+    low_mask: u64,
+    high_mask: u64,
+    keys: [u64; ROUNDS],
+}
+
+impl Permutation {
+    /// Seed and epoch are hashed together, so that seed 1 in epoch 0 is not seed 0 in epoch 1.
+    pub fn new(len: u64, seed: u64, epoch: u64) -> Self {
+        let hash = Sha256::new_with_prefix(b"shardfeed-order-1")
+            .chain_update(seed.to_le_bytes())
+            .chain_update(epoch.to_le_bytes())
+            .finalize();
+        let words = hash.as_chunks::<8>().0;
+        let keys = std::array::from_fn(|round| mix(u64::from_le_bytes(words[round % 4]).wrapping_add(round as u64)));
+        let bits = (u64::BITS - len.saturating_sub(1).leading_zeros()).max(MIN_BITS);
+        let low_bits = bits / 2;
+        Self { len, low_bits, low_mask: (1 << low_bits) - 1, high_mask: (1 << (bits - low_bits)) - 1, keys }
+    }
+
+    /// The sample at `position`, which must be less than `len`.
+    pub fn get(&self, position: u64) -> u64 {
+        assert!(position < self.len, "position {position} is outside an epoch of {}", self.len);
+        let mut value = self.encrypt(position);
+        while value >= self.len {
+            value = self.encrypt(value);
+        }
+        value
+    }
+
+    fn encrypt(&self, value: u64) -> u64 {
+        let (mut high, mut low) = (value >> self.low_bits, value & self.low_mask);
+        for [first, second] in self.keys.as_chunks::<2>().0 {
+            high ^= mix(low ^ first) & self.high_mask;
+            low ^= mix(high ^ second) & self.low_mask;
+        }
+        high << self.low_bits | low
+    }
+}
+
+/// SplitMix64's finaliser.
+fn mix(mut value: u64) -> u64 {
+    value = (value ^ value >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    value = (value ^ value >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    value ^ value >> 31
+}

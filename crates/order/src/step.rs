@@ -1,0 +1,64 @@
+//! Cuts an epoch's positions into steps, and each step into the ranks' slices.
+
+use std::ops::Range;
+
+use shardfeed_error::{Error, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Steps {
+    samples: u64,
+    batch_size: u64,
+    rank: u64,
+    world_size: u64,
+    drop_last: bool,
+}
+
+/// One rank's part of one step.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Share {
+    pub positions: Range<u64>,
+    /// The rank had nothing left, and repeats the step's first position.
+    pub filler: bool,
+    /// Where the next step starts.
+    pub next_offset: u64,
+}
+
+impl Steps {
+    pub fn new(samples: u64, batch_size: u64, rank: u64, world_size: u64, drop_last: bool) -> Result<Self> {
+        if rank >= world_size {
+            return Err(Error::usage(format!("rank {rank} is not in a world of size {world_size}")));
+        }
+        let global = batch_size.checked_mul(world_size).filter(|global| *global > 0).ok_or_else(|| {
+            Error::usage(format!("a batch size of {batch_size} on {world_size} ranks is not a usable global batch"))
+        })?;
+        if drop_last && samples < global {
+            let message = format!(
+                "drop_last=True leaves no step: {samples} samples are fewer than {batch_size} × {world_size} ranks"
+            );
+            return Err(Error::usage(message).with_hint("lower batch_size, or set drop_last=False"));
+        }
+        Ok(Self { samples, batch_size, rank, world_size, drop_last })
+    }
+
+    pub fn global_batch(&self) -> u64 {
+        self.batch_size * self.world_size
+    }
+
+    /// How many steps are left of an epoch at `offset`. All ranks get the same answer.
+    pub fn remaining(&self, offset: u64) -> u64 {
+        let left = self.samples.saturating_sub(offset);
+        if self.drop_last { left / self.global_batch() } else { left.div_ceil(self.global_batch()) }
+    }
+
+    /// This rank's part of the step that starts at `offset`, or `None` at the end of the epoch.
+    pub fn share(&self, offset: u64) -> Option<Share> {
+        if self.remaining(offset) == 0 {
+            return None;
+        }
+        let rows = (self.samples - offset).min(self.global_batch());
+        let (each, odd) = (rows / self.world_size, rows % self.world_size);
+        let len = each + u64::from(self.rank < odd);
+        let start = if len == 0 { offset } else { offset + self.rank * each + self.rank.min(odd) };
+        Some(Share { positions: start..start + len.max(1), filler: len == 0, next_offset: offset + rows })
+    }
+}

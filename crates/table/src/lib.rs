@@ -1,0 +1,30 @@
+//! The table format: one shard as checksummed Arrow IPC blocks, written once and mapped by every rank.
+//!
+//! ```text
+//! block …   a whole Arrow IPC stream with one record batch; it and its buffers are 64-byte aligned
+//! index     offset, length, rows, tokens and XXH3 of each block in row order, as little-endian u64
+//! summary   JSON: the table's key and its counts
+//! trailer   length of the index, length of the summary, XXH3 of both, magic
+//! ```
+//!
+//! Each block carries its own schema, so a decoder never goes back when a later row widens a type.
+
+mod conform;
+mod describe;
+mod format;
+mod memory;
+mod read;
+mod types;
+mod write;
+
+pub use conform::conform;
+pub use describe::{describe, measure};
+pub use memory::{Mapping, memory_file, seal};
+pub use read::{Footer, Table};
+pub use types::{arrow_field, arrow_schema, column_of, tensor_metadata};
+pub use write::{Block, TableWriter};
+
+/// The column of a tokenised table: each document's ids, with EOS appended unless it was already last.
+pub const TOKENS: &str = "input_ids";
+/// Beside [`TOKENS`]: whether the document's last id is an appended EOS.
+pub const EOS_APPENDED: &str = "__eos_appended__";

@@ -1,0 +1,67 @@
+//! Writes a table from many threads at once. Blocks land in any order; the index puts them right.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use arrow_array::RecordBatch;
+use arrow_ipc::writer::StreamWriter;
+use shardfeed_error::{Error, IoContext, Result};
+use shardfeed_manifest::{Counts, Digest};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::format::{ALIGNMENT, BlockEntry, MAGIC, Summary, put_words};
+
+const KEPT_SCRATCH: usize = 8 << 20;
+
+thread_local! {
+    static SCRATCH: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+}
+
+/// A written block, to be listed in [`TableWriter::finish`].
+#[derive(Debug, Clone, Copy)]
+pub struct Block(BlockEntry);
+
+#[derive(Debug)]
+pub struct TableWriter {
+    file: File,
+    /// For messages.
+    path: PathBuf,
+    end: AtomicU64,
+}
+
+impl TableWriter {
+    pub fn new(file: &File, path: impl Into<PathBuf>) -> Result<Self> {
+        let path = path.into();
+        Ok(Self { file: file.try_clone().doing("open", &path)?, path, end: AtomicU64::new(0) })
+    }
+
+    pub fn write(&self, batch: &RecordBatch, tokens: u64) -> Result<Block> {
+        SCRATCH.with_borrow_mut(|bytes| {
+            bytes.clear();
+            bytes.shrink_to(KEPT_SCRATCH);
+            // The writer's default alignment is 64, and it pads each message to that.
+            StreamWriter::try_new(&mut *bytes, batch.schema_ref())
+                .and_then(|mut stream| stream.write(batch).and_then(|()| stream.finish()))
+                .map_err(|cause| Error::unreadable(format!("cannot store these rows as Arrow: {cause}")))?;
+            let (len, checksum) = (bytes.len() as u64, xxh3_64(bytes));
+            bytes.resize(bytes.len().next_multiple_of(ALIGNMENT), 0);
+            let offset = self.end.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+            self.file.write_all_at(bytes, offset).doing("write", &self.path)?;
+            Ok(Block(BlockEntry { offset, len, rows: batch.num_rows() as u64, tokens, checksum }))
+        })
+    }
+
+    /// `blocks` are in row order.
+    pub fn finish(&self, key: Digest, blocks: &[Block], counts: &Counts) -> Result<()> {
+        let mut bytes = Vec::new();
+        blocks.iter().for_each(|block| block.0.encode(&mut bytes));
+        let index_len = bytes.len();
+        serde_json::to_writer(&mut bytes, &Summary { key, counts: counts.clone() }).doing("write", &self.path)?;
+        let trailer = [index_len as u64, (bytes.len() - index_len) as u64, xxh3_64(&bytes), MAGIC];
+        put_words(&mut bytes, &trailer);
+        self.file.write_all_at(&bytes, self.end.load(Ordering::Relaxed)).doing("write", &self.path)
+    }
+}
