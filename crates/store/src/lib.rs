@@ -10,6 +10,7 @@ mod lock;
 mod output;
 mod partial;
 mod record;
+mod room;
 mod temp;
 
 pub use blob::{Blob, Lookup, hash_reader};
@@ -18,4 +19,5 @@ pub use layout::{Shelf, Store};
 pub use lock::Lock;
 pub use output::{Output, link_or_copy, write_atomically};
 pub use partial::{Journal, Partial};
+pub use room::{Crowd, Reservation};
 pub use temp::Temp;

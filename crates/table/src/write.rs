@@ -24,18 +24,32 @@ thread_local! {
 #[derive(Debug, Clone, Copy)]
 pub struct Block(BlockEntry);
 
-#[derive(Debug)]
+/// Told the size that a table is about to reach, before it does.
+type Allowance = Box<dyn Fn(u64) -> Result<()> + Send + Sync>;
+
 pub struct TableWriter {
     file: File,
     /// For messages.
     path: PathBuf,
     end: AtomicU64,
+    allowance: Allowance,
 }
 
 impl TableWriter {
     pub fn new(file: &File, path: impl Into<PathBuf>) -> Result<Self> {
         let path = path.into();
-        Ok(Self { file: file.try_clone().doing("open", &path)?, path, end: AtomicU64::new(0) })
+        let file = file.try_clone().doing("open", &path)?;
+        Ok(Self { file, path, end: AtomicU64::new(0), allowance: Box::new(|_| Ok(())) })
+    }
+
+    #[must_use]
+    pub fn with_allowance(self, allowance: impl Fn(u64) -> Result<()> + Send + Sync + 'static) -> Self {
+        Self { allowance: Box::new(allowance), ..self }
+    }
+
+    fn put(&self, bytes: &[u8], offset: u64) -> Result<()> {
+        (self.allowance)(offset + bytes.len() as u64)?;
+        self.file.write_all_at(bytes, offset).doing("write", &self.path)
     }
 
     pub fn write(&self, batch: &RecordBatch, tokens: u64) -> Result<Block> {
@@ -49,7 +63,7 @@ impl TableWriter {
             let (len, checksum) = (bytes.len() as u64, xxh3_64(bytes));
             bytes.resize(bytes.len().next_multiple_of(ALIGNMENT), 0);
             let offset = self.end.fetch_add(bytes.len() as u64, Ordering::Relaxed);
-            self.file.write_all_at(bytes, offset).doing("write", &self.path)?;
+            self.put(bytes, offset)?;
             Ok(Block(BlockEntry { offset, len, rows: batch.num_rows() as u64, tokens, checksum }))
         })
     }
@@ -62,6 +76,6 @@ impl TableWriter {
         serde_json::to_writer(&mut bytes, &Summary { key, counts: counts.clone() }).doing("write", &self.path)?;
         let trailer = [index_len as u64, (bytes.len() - index_len) as u64, xxh3_64(&bytes), MAGIC];
         put_words(&mut bytes, &trailer);
-        self.file.write_all_at(&bytes, self.end.load(Ordering::Relaxed)).doing("write", &self.path)
+        self.put(&bytes, self.end.load(Ordering::Relaxed))
     }
 }
