@@ -1,1 +1,160 @@
+//! Turns a blob into a table: file formats, schemas and tokenising. Nothing here touches the network.
+//!
+//! The calling thread decompresses a shard and cuts it into chunks at row boundaries. The pool parses, tokenises and
+//! writes the chunks, a bounded number at a time, so one shard uses every core and memory does not grow with it.
 
+mod arrow;
+mod charset;
+mod chunks;
+mod csv;
+mod detect;
+mod idx;
+mod input;
+mod job;
+mod json;
+mod limits;
+mod parquet;
+mod pool;
+mod stream;
+mod text;
+mod tokens;
+
+use std::sync::atomic::AtomicU64;
+
+use shardfeed_error::{Cancel, Error, Result, catch_panic};
+use shardfeed_manifest::{Counts, FileFormat, Recipe};
+use shardfeed_table::{Block, TableWriter};
+
+pub use crate::input::Input;
+use crate::input::{Meter, Seekable};
+use crate::job::{Job, Part};
+pub use crate::pool::Pool;
+use crate::stream::Stream;
+use crate::tokens::Tokens;
+pub use crate::tokens::eos_id;
+
+/// The files of one table.
+pub struct Shard<'a> {
+    pub name: &'a str,
+    pub data: &'a mut dyn Input,
+    /// The name and bytes of an IDX file's labels.
+    pub labels: Option<(&'a str, &'a mut dyn Input)>,
+}
+
+#[derive(Debug)]
+pub struct Decoded {
+    /// In row order.
+    pub blocks: Vec<Block>,
+    /// The schema is empty where there are no rows.
+    pub counts: Counts,
+}
+
+/// Decodes shards by one recipe, several at once if need be.
+pub struct Decoder {
+    recipe: Recipe,
+    tokens: Option<Tokens>,
+    pool: Pool,
+}
+
+impl Decoder {
+    pub fn new(recipe: &Recipe, tokenizer_json: Option<&[u8]>, pool: Pool) -> Result<Self> {
+        let tokens = recipe.tokenizer.as_ref().map(|tokenizer| {
+            Tokens::new(tokenizer, tokenizer_json.ok_or_else(|| Error::usage("the tokenizer has no tokenizer.json"))?)
+        });
+        Ok(Self { recipe: recipe.clone(), tokens: tokens.transpose()?, pool })
+    }
+
+    /// With no `writer`, only counts. `progress` grows by the bytes of the shard's files as they are decoded.
+    pub fn decode(
+        &self,
+        shard: Shard,
+        writer: Option<&TableWriter>,
+        progress: &AtomicU64,
+        cancel: &Cancel,
+    ) -> Result<Decoded> {
+        let tokens = self.tokens.as_ref();
+        let job = Job { name: shard.name, recipe: &self.recipe, tokens, pool: &self.pool, writer, cancel };
+        let part = catch_panic(&format!("decoding `{}`", shard.name), || {
+            let meter = Meter::new(shard.name, progress, cancel);
+            let mut stream = Stream::open(&mut *shard.data, &meter)?;
+            let format = detect::format(shard.name, self.recipe.file_format, &mut stream)?
+                .ok_or_else(|| detect::unknown(shard.name))?;
+            if format == FileFormat::Idx {
+                return idx::read(&job, stream, shard.labels, progress);
+            }
+            match read_in_one_pass(&job, format, stream)? {
+                Some(part) => Ok(part),
+                None => read_whole(&job, format, &Seekable::new(shard.data, &meter)?, Depth::Facts),
+            }
+        })?;
+        let counts = Counts {
+            rows: part.rows,
+            tokens: tokens.map(|_| part.tokens),
+            skipped_rows: self.recipe.skips_bad_rows().then_some(part.skipped),
+            schema: part.schema,
+        };
+        Ok(Decoded { blocks: part.blocks, counts })
+    }
+}
+
+/// How much of a file to read when nothing is stored.
+#[derive(Clone, Copy, PartialEq)]
+enum Depth {
+    /// Enough for its counts and schema.
+    Facts,
+    Everything,
+}
+
+/// Returns `None` for a file that must be read out of order or twice.
+fn read_in_one_pass(job: &Job, format: FileFormat, mut stream: Stream) -> Result<Option<Part>> {
+    Ok(Some(match format {
+        FileFormat::Json => json::read(job, stream)?,
+        FileFormat::Text => text::read(job, stream)?,
+        FileFormat::Arrow if !stream.head()?.starts_with(arrow::FILE_MAGIC) => arrow::read_stream(job, stream)?,
+        _ => return Ok(None),
+    }))
+}
+
+fn read_whole(job: &Job, format: FileFormat, file: &Seekable, depth: Depth) -> Result<Part> {
+    let part = match format {
+        FileFormat::Parquet => parquet::read(job, file, depth),
+        FileFormat::Arrow => arrow::read_file(job, file),
+        _ => csv::read(job, file, format),
+    }?;
+    file.finish();
+    Ok(part)
+}
+
+/// Looks for damage in a file that has no digest, by decoding all of it. A format that is not known passes.
+pub fn check(name: &str, format: Option<FileFormat>, data: &mut dyn Input, pool: &Pool, cancel: &Cancel) -> Result<()> {
+    let (recipe, progress) = (Recipe::default(), AtomicU64::new(0));
+    let job = Job { name, recipe: &recipe, tokens: None, pool, writer: None, cancel };
+    let meter = Meter::new(name, &progress, cancel);
+    catch_panic(&format!("checking `{name}`"), || {
+        let mut stream = Stream::open(&mut *data, &meter)?;
+        let Some(format) = detect::format(name, format, &mut stream)? else { return stream.drain() };
+        if format == FileFormat::Idx {
+            return idx::read(&job, stream, None, &progress).map(drop);
+        }
+        // A checksum vouches for compressed text, and a bad row in it is then the publisher's, not damage.
+        let is_text = !matches!(format, FileFormat::Parquet | FileFormat::Arrow);
+        if is_text && stream.has_checksum() {
+            return stream.drain();
+        }
+        match read_in_one_pass(&job, format, stream)? {
+            Some(_) => Ok(()),
+            None => read_whole(&job, format, &Seekable::new(data, &meter)?, Depth::Everything).map(drop),
+        }
+    })
+}
+
+/// Runs another crate's parser, whose panic means that the file is damaged.
+fn catch_damage<T>(name: &str, format: &str, parse: impl FnOnce() -> Result<T>) -> Result<T> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(parse))
+        .unwrap_or_else(|_| Err(damaged(name, format, "its structure is inconsistent")))
+}
+
+fn damaged(name: &str, format: &str, cause: impl std::fmt::Display) -> Error {
+    Error::unreadable(format!("`{name}` is cut short or is not valid {format}: {cause}"))
+        .with_hint("fetch or write the file again")
+}

@@ -89,6 +89,7 @@ const BIG_INT: &str = "decimal128(38, 0)";
 impl Column {
     pub const BIG_INT: &str = BIG_INT;
     pub const WIDE_INTEGER: &str = "an integer too large for a float";
+    pub const TOO_MANY_KEYS: &str = "more distinct keys than the limit for a struct";
 
     pub fn new(name: impl Into<String>, kind: impl Into<String>) -> Self {
         Self { name: name.into(), kind: kind.into(), ..Self::default() }

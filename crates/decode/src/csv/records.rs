@@ -1,0 +1,105 @@
+//! Splits CSV into records. It is stricter than the usual parsers, which drop a stray quote without a word.
+
+use std::borrow::Cow;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) struct Syntax {
+    pub delimiter: u8,
+    /// Many TSV files give quotes no meaning.
+    pub quotes: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Flaw {
+    OpenQuote,
+    TextAfterQuote,
+}
+
+impl Flaw {
+    pub(super) fn cause(self) -> &'static str {
+        match self {
+            Self::OpenQuote => "a quote is never closed, or the file is cut short",
+            Self::TextAfterQuote => "text follows a closing quote; a quote inside a quoted cell must be doubled",
+        }
+    }
+}
+
+/// A cell's text, less its outer quotes.
+#[derive(Clone, Copy)]
+pub(super) struct Cell<'a> {
+    pub bytes: &'a [u8],
+    has_doubled_quotes: bool,
+}
+
+impl Cell<'_> {
+    /// `text` is the cell's bytes, decoded.
+    pub(super) fn unquote(self, text: Cow<'_, str>) -> Cow<'_, str> {
+        if self.has_doubled_quotes { text.replace("\"\"", "\"").into() } else { text }
+    }
+}
+
+pub(super) struct Record {
+    /// With its line end.
+    pub len: usize,
+    /// Whether a line end closed it.
+    pub is_closed: bool,
+    pub flaw: Option<Flaw>,
+}
+
+impl Syntax {
+    /// Reads the record that `bytes` open with, giving each cell to `each`.
+    pub(super) fn record<'a>(self, bytes: &'a [u8], mut each: impl FnMut(Cell<'a>)) -> Record {
+        let (mut at, mut flaw) = (0, None);
+        loop {
+            let mut quoted = None;
+            if self.quotes && bytes.get(at) == Some(&b'"') {
+                let Some(cell) = quoted_cell(&bytes[at + 1..]) else {
+                    return Record { len: bytes.len(), is_closed: false, flaw: Some(Flaw::OpenQuote) };
+                };
+                at += cell.bytes.len() + 2;
+                quoted = Some(cell);
+            }
+            let end = memchr::memchr2(self.delimiter, b'\n', &bytes[at..]).map_or(bytes.len(), |len| at + len);
+            let is_last = bytes.get(end) != Some(&self.delimiter);
+            let text = &bytes[at..end];
+            let text = text.strip_suffix(b"\r").filter(|_| is_last).unwrap_or(text);
+            if quoted.is_some() && !text.trim_ascii().is_empty() {
+                flaw = Some(Flaw::TextAfterQuote);
+            }
+            each(quoted.unwrap_or(Cell { bytes: text, has_doubled_quotes: false }));
+            if is_last {
+                return Record { len: (end + 1).min(bytes.len()), is_closed: end < bytes.len(), flaw };
+            }
+            at = end + 1;
+        }
+    }
+
+    /// How many of `bytes` are whole records.
+    pub(super) fn whole_records(self, bytes: &[u8]) -> usize {
+        if !self.quotes || memchr::memchr(b'"', bytes).is_none() {
+            return memchr::memrchr(b'\n', bytes).map_or(0, |at| at + 1);
+        }
+        let mut at = 0;
+        while let Record { len, is_closed: true, .. } = self.record(&bytes[at..], |_| {}) {
+            at += len;
+        }
+        at
+    }
+}
+
+/// `bytes` follow the opening quote.
+fn quoted_cell(bytes: &[u8]) -> Option<Cell<'_>> {
+    let mut at = 0;
+    loop {
+        let quote = at + memchr::memchr(b'"', &bytes[at..])?;
+        if bytes.get(quote + 1) != Some(&b'"') {
+            return Some(Cell { bytes: &bytes[..quote], has_doubled_quotes: at > 0 });
+        }
+        at = quote + 2;
+    }
+}
+
+/// Whether a record's bytes are a blank line.
+pub(super) fn is_blank(record: &[u8]) -> bool {
+    record.iter().all(|byte| matches!(byte, b'\r' | b'\n'))
+}

@@ -1,0 +1,63 @@
+//! Tells a file's format by its first bytes, and by its name where those leave it open.
+
+use shardfeed_error::{Error, Result};
+use shardfeed_manifest::FileFormat;
+
+use crate::charset::BOM;
+use crate::stream::Stream;
+use crate::{arrow, idx};
+
+/// `None` where nothing tells. What is plainly not data is refused.
+pub(crate) fn format(name: &str, forced: Option<FileFormat>, stream: &mut Stream) -> Result<Option<FileFormat>> {
+    let head = stream.head()?;
+    let named = FileFormat::from_name(name);
+    let text = head.strip_prefix(BOM).unwrap_or(head).trim_ascii_start();
+    let opens = |start: &str| text.get(..start.len()).is_some_and(|text| text.eq_ignore_ascii_case(start.as_bytes()));
+    if opens("version https://git-lfs.github.com/spec/") {
+        return Err(Error::unreadable(format!("`{name}` is a Git LFS pointer, not the data"))
+            .with_hint("run `git lfs pull` in the repository, or name the dataset as hf://datasets/ORG/NAME"));
+    }
+    let is_data = named.is_some() || shardfeed_manifest::is_compressed_name(name);
+    if forced != Some(FileFormat::Text) && (is_data || forced.is_some()) && (opens("<!doctype html") || opens("<html"))
+    {
+        return Err(Error::unreadable(format!("`{name}` is an HTML page, not the data"))
+            .with_hint("a login page or a proxy's error may have been saved in its place; check the address"));
+    }
+    let (binary, is_json) = (by_magic(head), opens("{") || opens("["));
+    if let Some(archive) = archive(head).filter(|_| named.or(forced).is_some()) {
+        return Err(Error::unreadable(format!("`{name}` is a {archive}")).with_hint("unpack it, or export its data"));
+    }
+    Ok(forced.or(binary).or(match named {
+        Some(FileFormat::Text) => named,
+        Some(FileFormat::Csv | FileFormat::Tsv) if !opens("{\"") && !opens("[{") => named,
+        _ if is_json => Some(FileFormat::Json),
+        None if head.is_empty() => Some(FileFormat::Text),
+        _ => named,
+    }))
+}
+
+fn by_magic(head: &[u8]) -> Option<FileFormat> {
+    match head {
+        // A control byte follows the magic, which sets it apart from a CSV header that opens with the same letters.
+        [b'P', b'A', b'R', b'1' | b'E', next, ..] if !next.is_ascii_graphic() && !next.is_ascii_whitespace() => {
+            Some(FileFormat::Parquet)
+        }
+        [0xff, 0xff, 0xff, 0xff, ..] => Some(FileFormat::Arrow),
+        _ if head.starts_with(arrow::FILE_MAGIC) => Some(FileFormat::Arrow),
+        _ if idx::has_magic(head) => Some(FileFormat::Idx),
+        _ => None,
+    }
+}
+
+fn archive(head: &[u8]) -> Option<&'static str> {
+    match head {
+        [b'P', b'K', 3, 4, ..] => Some("zip archive or a spreadsheet"),
+        [0xd0, 0xcf, 0x11, 0xe0, ..] => Some("spreadsheet or another Office file"),
+        _ => None,
+    }
+}
+
+pub(crate) fn unknown(name: &str) -> Error {
+    Error::unreadable(format!("the format of `{name}` is not known from its name or its content"))
+        .with_hint("say it with --file-format, or leave the file out with a glob")
+}

@@ -1,0 +1,117 @@
+//! Finds the rows of JSON whose rows are not lines. Only brackets and quotes are followed; the parser checks the rest.
+
+use std::ops::Range;
+
+use shardfeed_error::{Error, Result};
+
+use crate::chunks::{Chunk, Chunker, count_lines};
+use crate::job::Job;
+
+pub(super) struct Frame {
+    pub bytes: Range<usize>,
+    pub line: u64,
+}
+
+/// What may come next, between rows.
+#[derive(Clone, Copy, PartialEq)]
+enum Expect {
+    /// Not in an array: objects follow one another.
+    Object,
+    Opening,
+    FirstItem,
+    Item,
+    Comma,
+    Nothing,
+}
+
+pub(super) struct Framer {
+    expect: Expect,
+    /// Where the last scan stopped.
+    line: u64,
+}
+
+impl Framer {
+    pub(super) fn array() -> Self {
+        Self { expect: Expect::Opening, line: 1 }
+    }
+
+    pub(super) fn objects() -> Self {
+        Self { expect: Expect::Object, line: 1 }
+    }
+
+    pub(super) fn next(&mut self, job: &Job, chunks: &mut Chunker) -> Result<Option<(Chunk, Vec<Frame>)>> {
+        let mut frames = Vec::new();
+        let chunk = chunks.next(|bytes, line| self.scan(job, bytes, line, &mut frames))?;
+        let is_whole = match &chunk {
+            Some(Chunk { is_last: false, .. }) => return Ok(chunk.map(|chunk| (chunk, frames))),
+            Some(chunk) => self.scan(job, &chunk.bytes, chunk.line, &mut frames)? == chunk.bytes.len(),
+            None => true,
+        };
+        if !is_whole || !matches!(self.expect, Expect::Object | Expect::Nothing) {
+            return Err(broken(job, self.line, "the JSON is cut short, or a bracket or quote is never closed"));
+        }
+        Ok(chunk.map(|chunk| (chunk, frames)))
+    }
+
+    /// Adds the whole rows at the start of `bytes` to `frames`, and says how many bytes it is done with.
+    fn scan(&mut self, job: &Job, bytes: &[u8], line: u64, frames: &mut Vec<Frame>) -> Result<usize> {
+        let mut at = 0;
+        self.line = line;
+        while let Some(&byte) = bytes.get(at) {
+            let (len, expect) = match (self.expect, byte) {
+                (expect, b' ' | b'\t' | b'\r' | b'\n') => (1, expect),
+                (Expect::Opening, b'[') => (1, Expect::FirstItem),
+                (Expect::FirstItem | Expect::Comma, b']') => (1, Expect::Nothing),
+                (Expect::Comma, b',') => (1, Expect::Item),
+                (Expect::Comma, _) => return Err(broken(job, self.line, "expected `,` or `]` after a row")),
+                (Expect::Nothing | Expect::Opening, _) => {
+                    return Err(broken(
+                        job,
+                        self.line,
+                        "more follows the array; each line of JSON Lines must be an object",
+                    ));
+                }
+                (_, b',' | b']' | b'}') => return Err(broken(job, self.line, "expected a row")),
+                (expect, _) => {
+                    let Some(len) = value_len(&bytes[at..]) else { break };
+                    frames.push(Frame { bytes: at..at + len, line: self.line });
+                    (len, if expect == Expect::Object { expect } else { Expect::Comma })
+                }
+            };
+            self.line += if len == 1 { u64::from(byte == b'\n') } else { count_lines(&bytes[at..at + len]) };
+            self.expect = expect;
+            at += len;
+        }
+        Ok(at)
+    }
+}
+
+fn broken(job: &Job, line: u64, cause: &str) -> Error {
+    job.error_at(line, cause).with_hint("fix the file, or write it again as JSON Lines, one object a line")
+}
+
+/// The length of the value that `bytes` open with, or `None` where it may go on past them.
+fn value_len(bytes: &[u8]) -> Option<usize> {
+    if !matches!(bytes[0], b'{' | b'[' | b'"') {
+        return bytes.iter().position(|byte| matches!(byte, b',' | b']' | b'}' | b' ' | b'\t' | b'\r' | b'\n'));
+    }
+    let (mut at, mut depth) = (0, 0usize);
+    loop {
+        match bytes.get(at)? {
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' => depth -= 1,
+            b'"' => loop {
+                at += 1 + memchr::memchr2(b'"', b'\\', bytes.get(at + 1..)?)?;
+                if bytes[at] == b'"' {
+                    break;
+                }
+                at += 1;
+            },
+            _ => {}
+        }
+        at += 1;
+        if depth == 0 {
+            return Some(at);
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Parses rows of JSON into columns, and says what is wrong with a bad one.
+
+use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
+use shardfeed_error::{Error, Result};
+
+use super::node::{Context, Members};
+use crate::chunks::count_lines;
+use crate::job::{Job, Rows};
+use crate::limits::{MAX_DEPTH, MAX_KEYS};
+
+/// What the rows of a file are.
+#[derive(Clone, Copy)]
+pub(super) enum Shape {
+    Objects,
+    /// The items of an array, which make the one column of this name.
+    Values(&'static str),
+}
+
+impl Shape {
+    pub(super) fn of_first_item(item: &[u8]) -> Self {
+        match item.first() {
+            None | Some(b'{') => Self::Objects,
+            Some(b'"') => Self::Values("text"),
+            Some(_) => Self::Values("value"),
+        }
+    }
+}
+
+pub(super) enum Fault {
+    Syntax(JiterError),
+    NotAnObject,
+    RepeatedKey(String),
+    /// A number that no type holds exactly.
+    Huge(String),
+    TooDeep,
+    TooManyKeys,
+    /// There is nothing to tokenise.
+    NoText,
+}
+
+impl From<JiterError> for Fault {
+    fn from(cause: JiterError) -> Self {
+        Self::Syntax(cause)
+    }
+}
+
+impl Fault {
+    /// The line and the cause, for a row that starts on `line`.
+    pub(super) fn explain(self, mut line: u64, row: &[u8]) -> (u64, String) {
+        let cause = match self {
+            Self::Syntax(error) => {
+                line += count_lines(&row[..error.index.min(row.len())]);
+                explain_syntax(&error, row)
+            }
+            Self::NotAnObject => {
+                let start = String::from_utf8_lossy(&row[..row.len().min(40)]);
+                format!("a row must be a JSON object, and this one opens with `{}`", start.escape_debug())
+            }
+            Self::RepeatedKey(key) => {
+                format!("the key `{:.100}` appears twice in one object", key.escape_debug().to_string())
+            }
+            Self::Huge(number) => format!("the number {number:.60} is too large to keep exactly"),
+            Self::TooDeep => too_deep(),
+            Self::TooManyKeys => {
+                format!("the rows have too many distinct keys (the limit is {MAX_KEYS}, or less if most are absent)")
+            }
+            Self::NoText => "the row has no text".into(),
+        };
+        (line, cause)
+    }
+
+    pub(super) fn into_error(self, job: &Job, line: u64, row: &[u8]) -> Error {
+        if let (Self::NoText, Some(column)) = (&self, job.text_column()) {
+            let cause =
+                format!("the row has no string `{column}` to tokenise; its keys are: {:.300}", keys(row).join(", "));
+            let hint = "name the column with --text-column, or leave such rows out with --on-bad-row skip";
+            return job.error_at(line, cause).with_hint(hint);
+        }
+        let (line, cause) = self.explain(line, row);
+        job.error_at(line, cause).with_hint("ask only for the columns that you need")
+    }
+}
+
+fn too_deep() -> String {
+    format!("the row is nested deeper than the limit of {MAX_DEPTH}")
+}
+
+fn explain_syntax(error: &JiterError, row: &[u8]) -> String {
+    use JsonErrorType::*;
+    match &error.error_type {
+        JiterErrorType::JsonError(
+            EofWhileParsingList | EofWhileParsingObject | EofWhileParsingString | EofWhileParsingValue,
+        ) => "the row is cut short: its JSON is never closed".into(),
+        JiterErrorType::JsonError(LoneLeadingSurrogateInHexEscape | UnexpectedEndOfHexEscape) => lone_surrogate(),
+        JiterErrorType::JsonError(RecursionLimitExceeded) => too_deep(),
+        _ if str::from_utf8(row).is_err() => "the row is not valid UTF-8, as JSON must be".into(),
+        JiterErrorType::JsonError(InvalidEscape | InvalidUnicodeCodePoint) if ends_in_surrogate(row, error.index) => {
+            lone_surrogate()
+        }
+        JiterErrorType::WrongType { .. } | JiterErrorType::JsonError(_) => {
+            let before = &row[..error.index.min(row.len())];
+            let column = before.len() - memchr::memrchr(b'\n', before).map_or(0, |at| at + 1) + 1;
+            format!("invalid JSON at byte {column}: {}", error.error_type)
+        }
+    }
+}
+
+fn lone_surrogate() -> String {
+    "a string holds a lone surrogate (\\ud800 to \\udfff), which is not a character".into()
+}
+
+fn ends_in_surrogate(row: &[u8], end: usize) -> bool {
+    let near = &row[end.min(row.len()).saturating_sub(6)..end.min(row.len())];
+    near.windows(3).any(|escape| escape.eq_ignore_ascii_case(b"\\ud"))
+}
+
+fn keys(row: &[u8]) -> Vec<String> {
+    let (mut json, mut keys) = (Jiter::new(row).with_allow_inf_nan(), Vec::new());
+    let mut key = json.next_object().map(|key| key.map(|key| key.escape_debug().to_string()));
+    while let Ok(Some(name)) = key {
+        keys.push(name);
+        key = json.next_skip().and_then(|()| Ok(json.next_key()?.map(|key| key.escape_debug().to_string())));
+    }
+    keys
+}
+
+pub(super) struct RowBuilder<'a> {
+    job: &'a Job<'a>,
+    shape: Shape,
+    columns: Members,
+    len: usize,
+    context: Context,
+    /// The parser's scratch space.
+    tape: Vec<u8>,
+}
+
+impl<'a> RowBuilder<'a> {
+    pub(super) fn new(job: &'a Job<'a>, shape: Shape, bytes: usize) -> Self {
+        Self { job, shape, columns: Members::default(), len: 0, context: Context::new(bytes), tape: Vec::new() }
+    }
+
+    /// After a fault the builder is of no further use.
+    pub(super) fn push(&mut self, line: u64, text: &[u8]) -> Result<(), Fault> {
+        let mut json = Jiter::with_tape(text, std::mem::take(&mut self.tape)).with_allow_inf_nan();
+        let wants = |name: &str| self.job.wants(name);
+        self.context.line = line;
+        let mut peek = json.peek()?;
+        loop {
+            match self.shape {
+                Shape::Objects if peek != Peek::Object => return Err(Fault::NotAnObject),
+                Shape::Objects => self.columns.push_object(&mut json, self.len, 0, &wants, &mut self.context)?,
+                Shape::Values(name) => {
+                    let member = self.columns.find(name, 0, &wants);
+                    self.columns.push_member(member, &mut json, self.len, 0, &mut self.context)?;
+                }
+            }
+            self.len += 1;
+            if self.columns.is_too_sparse(self.len) {
+                return Err(Fault::TooManyKeys);
+            }
+            if self.job.text_column().is_some_and(|name| !self.columns.ends_in_string(name, self.len)) {
+                return Err(Fault::NoText);
+            }
+            // Joining files that lack a final newline puts two objects on one line.
+            match json.peek() {
+                Ok(Peek::Object) => peek = Peek::Object,
+                _ => break json.finish()?,
+            }
+        }
+        self.tape = json.into_tape();
+        Ok(())
+    }
+
+    pub(super) fn finish(self, skipped: u64) -> Result<Rows> {
+        let columns = self.columns.finish(self.len);
+        columns.and_then(|columns| Rows::new(columns, self.len, skipped)).map_err(|cause| self.job.unfit(cause))
+    }
+}

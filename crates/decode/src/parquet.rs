@@ -1,0 +1,121 @@
+//! Parquet: only the wanted columns are read, and a count reads only those whose values shape the schema.
+
+use std::io::{BufReader, Read};
+
+use bytes::Bytes;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::RowGroupMetaData;
+use parquet::file::reader::{ChunkReader, Length};
+use shardfeed_error::{Error, Result};
+use shardfeed_manifest::Column;
+use shardfeed_table::column_of;
+
+use crate::arrow::{check_schema, size_of_rows, store_batches};
+use crate::input::{FileAt, Seekable};
+use crate::job::{Job, Part};
+use crate::limits::{BLOCK_BYTES, check_expansion};
+use crate::{Depth, catch_damage, damaged};
+
+const FORMAT: &str = "Parquet";
+/// Bounds a batch whose size the footer understates, as it does for runs of one value.
+const MAX_BATCH_ROWS: u64 = 32_768;
+
+impl Length for FileAt {
+    fn len(&self) -> u64 {
+        self.len
+    }
+}
+
+impl ChunkReader for FileAt {
+    type T = BufReader<Self>;
+
+    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
+        let mut file = self.clone();
+        file.position = start;
+        Ok(BufReader::new(file))
+    }
+
+    fn get_bytes(&self, start: u64, len: usize) -> Result<Bytes, ParquetError> {
+        if start.saturating_add(len as u64) > self.len {
+            return Err(ParquetError::EOF("a page lies past the end of the file".into()));
+        }
+        let mut bytes = vec![0; len];
+        self.get_read(start)?.into_inner().read_exact(&mut bytes)?;
+        Ok(bytes.into())
+    }
+}
+
+pub(crate) fn read(job: &Job, file: &Seekable, depth: Depth) -> Result<Part> {
+    let bytes = file.unpacked()?;
+    let load = || ArrowReaderMetadata::load(&bytes, ArrowReaderOptions::new()).map_err(|cause| failed(job, cause));
+    let footer = catch_damage(job.name, FORMAT, load)?;
+    check_schema(job, footer.schema())?;
+    let groups = footer.metadata().row_groups();
+    let rows = groups.iter().try_fold(0u64, |sum, group| sum.checked_add(group.num_rows().try_into().ok()?));
+    let rows = rows.ok_or_else(|| failed(job, "its footer has an impossible row count"))?;
+
+    let only_counts = depth == Depth::Facts && job.writer.is_none() && job.tokens.is_none();
+    let columns = footer.schema().fields().iter().map(|field| column_of(field)).enumerate();
+    let wanted: Vec<(usize, Column)> = columns.filter(|(_, column)| job.wants(&column.name)).collect();
+    let read: Vec<usize> =
+        wanted.iter().filter(|(_, column)| !only_counts || has_numbers(column)).map(|(at, _)| *at).collect();
+    let mut part = Part { rows, ..Part::default() };
+    if !only_counts || !read.is_empty() {
+        let mask = ProjectionMask::roots(footer.parquet_schema(), read);
+        let (mut reader, mut started, mut expanded) = (None::<ParquetRecordBatchReader>, 0, 0);
+        part = store_batches(job, FORMAT, || {
+            loop {
+                if let Some(batch) = reader.as_mut().and_then(Iterator::next) {
+                    let batch = batch.map_err(|cause| failed(job, cause))?;
+                    expanded += size_of_rows(&batch) as u64;
+                    return check_expansion(job.name, file.len(), expanded).map(|()| Some(batch));
+                }
+                file.reach(started, groups.len());
+                let Some(group) = groups.get(started) else { return Ok(None) };
+                let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes.clone(), footer.clone())
+                    .with_row_groups(vec![started])
+                    .with_projection(mask.clone())
+                    .with_batch_size(batch_rows(group, &mask));
+                reader = Some(builder.build().map_err(|cause| failed(job, cause))?);
+                started += 1;
+            }
+        })?;
+    }
+    if part.rows + part.skipped != rows {
+        return Err(failed(
+            job,
+            format_args!("its footer promises {rows} rows, and it holds {}", part.rows + part.skipped),
+        ));
+    }
+    if only_counts && rows > 0 {
+        let mut measured = std::mem::take(&mut part.schema).into_iter();
+        let described =
+            wanted.into_iter().map(|(_, column)| if has_numbers(&column) { measured.next() } else { Some(column) });
+        part.schema = described.flatten().collect();
+    }
+    Ok(part)
+}
+
+fn failed(job: &Job, cause: impl std::fmt::Display) -> Error {
+    damaged(job.name, FORMAT, cause)
+}
+
+/// The schema records the nulls, range and shape of numbers, which only their values tell.
+fn has_numbers(column: &Column) -> bool {
+    column.is_numeric() || column.kind.starts_with("decimal") || column.fields.iter().any(has_numbers)
+}
+
+/// How many rows make a block.
+fn batch_rows(group: &RowGroupMetaData, mask: &ProjectionMask) -> usize {
+    let chunks = group.columns().iter().enumerate().filter(|(at, _)| mask.leaf_included(*at));
+    let sizes = chunks.map(|(_, chunk)| {
+        let decoded = chunk.unencoded_byte_array_data_bytes().unwrap_or(0).max(chunk.num_values().saturating_mul(4));
+        chunk.uncompressed_size().max(decoded).max(0) as u64
+    });
+    let row_bytes = sizes.fold(0, u64::saturating_add) / group.num_rows().max(1) as u64;
+    (BLOCK_BYTES as u64 / row_bytes.max(1)).clamp(1, MAX_BATCH_ROWS) as usize
+}

@@ -1,0 +1,112 @@
+//! Replaces a block's text with its token ids.
+
+mod eos;
+mod tokenizer;
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{UInt16Type, UInt32Type};
+use arrow_array::{
+    Array, ArrayRef, ArrowPrimitiveType, BooleanArray, ListArray, PrimitiveArray, RecordBatch, StringArray,
+};
+use arrow_buffer::{ArrowNativeType, OffsetBuffer};
+use arrow_schema::{DataType, Field};
+use shardfeed_error::{Error, Result};
+use shardfeed_manifest::{Column, TokenizerRecipe};
+use shardfeed_table::{EOS_APPENDED, TOKENS, column_of};
+
+pub use self::eos::eos_id;
+use self::tokenizer::Tokenizer;
+use crate::job::{Job, batch_of};
+
+pub(crate) struct Tokens {
+    tokenizer: Box<dyn Tokenizer>,
+    text_column: String,
+    eos: Option<u32>,
+}
+
+impl Tokens {
+    pub(crate) fn new(recipe: &TokenizerRecipe, json: &[u8]) -> Result<Self> {
+        let tokenizer = tokenizer::load(json).map_err(|cause| {
+            let name = recipe.name.as_deref().map(|name| format!(" of `{name}`")).unwrap_or_default();
+            Error::unreadable(format!("cannot load the tokenizer.json{name}: {cause}"))
+                .with_hint("give the tokenizer.json that a fast tokenizer's `save_pretrained` writes")
+        })?;
+        Ok(Self { tokenizer, text_column: recipe.text_column.clone(), eos: recipe.eos_id })
+    }
+
+    /// Returns the block to store and its number of tokens, and makes `schema` describe it.
+    pub(crate) fn tokenise(
+        &self,
+        job: &Job,
+        batch: &RecordBatch,
+        schema: &mut Vec<Column>,
+    ) -> Result<(RecordBatch, u64)> {
+        let texts = batch.column_by_name(&self.text_column).ok_or_else(|| Error::panicked("finding the text"))?;
+        let texts = arrow_cast::cast(texts, &DataType::Utf8).map_err(|cause| job.unfit(cause))?;
+        let (ids, appended) = if self.tokenizer.largest_id().max(self.eos.unwrap_or(0)) <= u16::MAX.into() {
+            self.encode::<UInt16Type>(job, texts.as_string())?
+        } else {
+            self.encode::<UInt32Type>(job, texts.as_string())?
+        };
+        let count = ids.values().len() as u64;
+        let keeps = |name: &str| job.keeps(name) && name != TOKENS && name != EOS_APPENDED;
+        let ids_field = Field::new(TOKENS, ids.data_type().clone(), false);
+        schema.retain(|column| keeps(&column.name));
+        schema.insert(0, column_of(&ids_field));
+
+        let mut columns: Vec<(Field, ArrayRef)> =
+            vec![(ids_field, Arc::new(ids)), (Field::new(EOS_APPENDED, DataType::Boolean, false), Arc::new(appended))];
+        let others = batch.schema_ref().fields().iter().zip(batch.columns()).filter(|(field, _)| keeps(field.name()));
+        columns.extend(others.map(|(field, array)| (field.as_ref().clone(), array.clone())));
+        let (fields, arrays) = columns.into_iter().unzip();
+        Ok((batch_of(fields, arrays, batch.num_rows()).map_err(|cause| job.unfit(cause))?, count))
+    }
+
+    fn encode<T: ArrowPrimitiveType>(&self, job: &Job, texts: &StringArray) -> Result<(ListArray, BooleanArray)> {
+        let mut ids: Vec<T::Native> =
+            Vec::with_capacity(texts.value_offsets()[texts.len()].as_usize().min(1 << 22) / 3);
+        let (mut lengths, mut appended) = (Vec::with_capacity(texts.len()), Vec::with_capacity(texts.len()));
+        let mut encoder = self.tokenizer.encoder();
+        for text in texts {
+            job.cancel.check()?;
+            let failed = |cause| Error::unreadable(format!("cannot tokenise a row of `{}`: {cause}", job.name));
+            let (start, document) = (ids.len(), encoder.encode(text.unwrap_or_default()).map_err(failed)?);
+            let eos = self.eos.filter(|eos| document.last() != Some(eos));
+            ids.extend(document.iter().map(|id| T::Native::usize_as(*id as usize)));
+            ids.extend(eos.map(|id| T::Native::usize_as(id as usize)));
+            lengths.push(ids.len() - start);
+            appended.push(eos.is_some());
+        }
+        let (item, ids) = (Field::new_list_field(T::DATA_TYPE, true), PrimitiveArray::<T>::new(ids.into(), None));
+        let list = ListArray::try_new(item.into(), OffsetBuffer::from_lengths(lengths), Arc::new(ids), None);
+        Ok((list.map_err(|cause| job.unfit(cause))?, appended.into()))
+    }
+}
+
+/// Checks the text column of a format that declares its types. `before` rows of the file precede the batch.
+pub(crate) fn rows_with_text(job: &Job, batch: RecordBatch, before: u64) -> Result<RecordBatch> {
+    let Some((name, texts)) = job.text_column().and_then(|name| Some((name, batch.column_by_name(name)?))) else {
+        return Ok(batch);
+    };
+    let kind = match texts.data_type() {
+        DataType::Dictionary(_, values) => values,
+        kind => kind,
+    };
+    if !matches!(kind, DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View | DataType::Null) {
+        return Err(Error::unreadable(format!("column `{name}` of `{}` holds {kind}, not text to tokenise", job.name))
+            .with_hint("name the column with --text-column"));
+    }
+    let Some(valid) = texts.logical_nulls().filter(|nulls| nulls.null_count() > 0) else { return Ok(batch) };
+    if !job.recipe.skips_bad_rows() {
+        let row = before + valid.iter().take_while(|valid| *valid).count() as u64 + 1;
+        return Err(Error::unreadable(format!(
+            "`{}` row {row}: `{name}` is null, so there is nothing to tokenise",
+            job.name
+        ))
+        .with_hint("leave such rows out with --on-bad-row skip"));
+    }
+    let keep = BooleanArray::new(valid.into_inner(), None);
+    arrow_select::filter::filter_record_batch(&batch, &keep).map_err(|cause| job.unfit(cause))
+}
