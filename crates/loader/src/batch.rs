@@ -1,0 +1,97 @@
+//! A gathered batch.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Float32Type, Int64Type};
+use arrow_array::{ArrayRef, ArrowPrimitiveType, FixedSizeListArray, PrimitiveArray};
+use arrow_buffer::{Buffer, ScalarBuffer};
+use arrow_schema::{ArrowError, DataType};
+
+use crate::Pooled;
+
+/// The type of a tensor's elements.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Dtype {
+    /// Arrow's name for it, which is also numpy's.
+    pub name: &'static str,
+    pub bytes: usize,
+}
+
+impl Dtype {
+    pub const U8: Self = Self::new("uint8", 1);
+    pub const U16: Self = Self::new("uint16", 2);
+    pub const U32: Self = Self::new("uint32", 4);
+    pub const I64: Self = Self::new("int64", 8);
+    pub const F32: Self = Self::new("float32", 4);
+    const OTHERS: [Self; 7] = [
+        Self::new("bool", 1),
+        Self::new("int8", 1),
+        Self::new("int16", 2),
+        Self::new("int32", 4),
+        Self::new("uint64", 8),
+        Self::new("float16", 2),
+        Self::new("float64", 8),
+    ];
+
+    const fn new(name: &'static str, bytes: usize) -> Self {
+        Self { name, bytes }
+    }
+
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        let all = [Self::U8, Self::U16, Self::U32, Self::I64, Self::F32].into_iter().chain(Self::OTHERS);
+        all.into_iter().find(|dtype| dtype.name == name)
+    }
+}
+
+/// Contiguous rows, in memory that nothing else refers to. The column's `Output` has their type and shape.
+#[derive(Debug)]
+pub struct Tensor {
+    pub memory: Pooled,
+}
+
+impl Tensor {
+    /// Wraps a computed column, which is float32 or int64 and at most one list deep.
+    pub(crate) fn into_array(self, data_type: &DataType, rows: usize) -> Result<ArrayRef, ArrowError> {
+        fn scalars<T: ArrowPrimitiveType>(bytes: Buffer) -> ArrayRef {
+            Arc::new(PrimitiveArray::<T>::new(ScalarBuffer::from(bytes), None))
+        }
+        let bytes = Buffer::from(bytes::Bytes::from_owner(self.memory));
+        let of_type = |leaf: &DataType| match leaf {
+            DataType::Float32 => scalars::<Float32Type>(bytes),
+            _ => scalars::<Int64Type>(bytes),
+        };
+        let DataType::FixedSizeList(item, len) = data_type else { return Ok(of_type(data_type)) };
+        let items = of_type(item.data_type());
+        Ok(Arc::new(FixedSizeListArray::try_new_with_length(item.clone(), *len, items, None, rows)?))
+    }
+}
+
+#[derive(Debug)]
+pub enum Values {
+    Tensor(Tensor),
+    /// May be a view of a table.
+    Array(ArrayRef),
+}
+
+#[derive(Debug)]
+pub struct Batch {
+    pub rows: usize,
+    /// In the order of [`crate::Loader::outputs`].
+    pub columns: Vec<Values>,
+}
+
+/// The items of a list array's rows, or `None` if it is not one.
+pub(crate) fn list_items(array: &ArrayRef) -> Option<ArrayRef> {
+    fn of_list<O: arrow_array::OffsetSizeTrait>(array: &ArrayRef) -> ArrayRef {
+        let list = array.as_list::<O>();
+        let (start, end) = (list.offsets().first().as_usize(), list.offsets().last().as_usize());
+        list.values().slice(start, end - start)
+    }
+    match array.data_type() {
+        DataType::List(_) => Some(of_list::<i32>(array)),
+        DataType::LargeList(_) => Some(of_list::<i64>(array)),
+        DataType::FixedSizeList(..) => Some(array.as_fixed_size_list().values().clone()),
+        _ => None,
+    }
+}

@@ -1,0 +1,72 @@
+//! A checked block, with its columns in the form that the gather reads.
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch};
+use arrow_buffer::Buffer;
+use shardfeed_error::{Error, Result};
+use shardfeed_table::{EOS_APPENDED, conform};
+
+use crate::batch::list_items;
+use crate::plan::{Input, has_nulls};
+
+#[derive(Debug)]
+pub(crate) struct View {
+    pub array: ArrayRef,
+    /// The scalars of all rows, if the input has a stride.
+    pub memory: Buffer,
+}
+
+#[derive(Debug)]
+pub(crate) struct Block {
+    /// In the order of the plan's inputs.
+    pub views: Vec<View>,
+    pub eos_appended: Option<BooleanArray>,
+}
+
+/// Neighbouring rows of one block, or neighbouring tokens when packing.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Span<'a> {
+    pub block: &'a Block,
+    pub start: usize,
+    pub len: usize,
+}
+
+impl Block {
+    pub(crate) fn new(stored: &RecordBatch, tokens: usize, inputs: &[Input]) -> Result<Self> {
+        let view = |input: &Input| {
+            let (name, rows) = (&input.name, stored.num_rows());
+            let misfit = |cause: &dyn std::fmt::Display| {
+                Error::unreadable(format!("column `{name}` does not fit the manifest's schema: {cause}"))
+                    .with_hint("write the manifest again with `shardfeed prefetch SOURCE -o FILE`")
+            };
+            let array = conform(stored.column_by_name(name), &input.data_type, rows).map_err(|cause| misfit(&cause))?;
+            let Some(stride) = input.stride else { return Ok(View { array, memory: Buffer::default() }) };
+            let (memory, nulls) = scalars(&array);
+            match (input.tokens, nulls) {
+                (false, true) => Err(has_nulls(name)),
+                _ if memory.len() == stride * if input.tokens { tokens } else { rows } => Ok(View { array, memory }),
+                _ => Err(misfit(&"its rows have another length")),
+            }
+        };
+        let eos_appended = stored.column_by_name(EOS_APPENDED).and_then(|flags| flags.as_boolean_opt()).cloned();
+        Ok(Self { views: inputs.iter().map(view).collect::<Result<_>>()?, eos_appended })
+    }
+}
+
+/// The numbers at the bottom of nested lists, and whether any level has nulls.
+fn scalars(array: &ArrayRef) -> (Buffer, bool) {
+    let (mut level, mut nulls) = (array.clone(), array.null_count() > 0);
+    while let Some(items) = list_items(&level) {
+        nulls |= items.null_count() > 0;
+        level = items;
+    }
+    let memory = match (level.as_boolean_opt(), level.data_type().primitive_width()) {
+        (Some(bits), _) => Buffer::from_vec(bits.values().iter().map(u8::from).collect()),
+        (_, Some(width)) => {
+            let data = level.to_data();
+            data.buffers()[0].slice_with_length(data.offset() * width, data.len() * width)
+        }
+        _ => Buffer::default(),
+    };
+    (memory, nulls)
+}

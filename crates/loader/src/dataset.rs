@@ -1,0 +1,211 @@
+//! The tables of one split. A table is leased, and a block checked, when a batch first needs it.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use shardfeed_error::{Error, Kind, Result};
+use shardfeed_manifest::Split;
+use shardfeed_table::Table;
+
+use crate::block::{Block, Span};
+use crate::plan::Plan;
+use crate::{Cause, TableSource, lock};
+
+const MAX_REPAIRS: usize = 2;
+
+/// Why some samples could not be located.
+#[derive(Debug)]
+pub(crate) enum Miss {
+    /// A block failed its check, so the table must be repaired.
+    Damaged(Error),
+    Failed(Error),
+}
+
+#[derive(Debug)]
+struct Shard {
+    name: String,
+    rows: u64,
+    tokens: Option<u64>,
+    table: Mutex<Option<Arc<OpenTable>>>,
+    /// Held while leasing, so that threads which need the same shard ask once.
+    leasing: Mutex<()>,
+}
+
+#[derive(Debug)]
+pub(crate) struct OpenTable {
+    table: Table,
+    /// The first row of each block, or its first token when packing; and then the total.
+    starts: Vec<u64>,
+    blocks: Vec<OnceLock<Box<Result<Block>>>>,
+    tokens: Vec<u64>,
+    /// How many earlier copies of this table were damaged.
+    repairs: usize,
+}
+
+pub(crate) struct Dataset {
+    pub source: Arc<dyn TableSource>,
+    plan: Arc<Plan>,
+    shards: Vec<Shard>,
+    /// The number of each shard's first sample, and then the total.
+    starts: Vec<u64>,
+    /// Threads that wait for a table.
+    leasing: AtomicUsize,
+    /// Threads that read a block for the first time.
+    checking: AtomicUsize,
+}
+
+fn running_totals(sizes: impl Iterator<Item = u64>) -> Vec<u64> {
+    let mut total = 0;
+    let totals = sizes.map(|size| {
+        total += size;
+        total
+    });
+    std::iter::once(0).chain(totals).collect()
+}
+
+/// The part that holds `at`, and the place within it. Empty parts are passed over.
+fn locate(starts: &[u64], at: u64) -> (usize, u64) {
+    let part = starts.partition_point(|start| *start <= at) - 1;
+    (part, at - starts[part])
+}
+
+fn counted<T>(threads: &AtomicUsize, work: impl FnOnce() -> T) -> T {
+    threads.fetch_add(1, Relaxed);
+    let outcome = work();
+    threads.fetch_sub(1, Relaxed);
+    outcome
+}
+
+impl Dataset {
+    /// The split must be counted.
+    pub(crate) fn new(source: Arc<dyn TableSource>, split: &Split, plan: Arc<Plan>) -> Self {
+        let shards: Vec<Shard> = (split.shards().iter().map(|shard| &split.files[shard.data]))
+            .map(|file| Shard {
+                name: file.name.clone(),
+                rows: file.rows.unwrap_or(0),
+                tokens: file.tokens,
+                table: Mutex::default(),
+                leasing: Mutex::default(),
+            })
+            .collect();
+        let starts = running_totals(shards.iter().map(|shard| match plan.seq_len {
+            Some(seq_len) => shard.tokens.unwrap_or(0) / seq_len as u64,
+            None => shard.rows,
+        }));
+        Self { source, plan, shards, starts, leasing: AtomicUsize::new(0), checking: AtomicUsize::new(0) }
+    }
+
+    pub(crate) fn samples(&self) -> u64 {
+        self.starts[self.shards.len()]
+    }
+
+    pub(crate) fn tokens(&self) -> u64 {
+        self.shards.iter().filter_map(|shard| shard.tokens).sum()
+    }
+
+    pub(crate) fn shard_count(&self) -> usize {
+        self.shards.len()
+    }
+
+    /// The shard of a sample, and the sample's number within it.
+    pub(crate) fn locate(&self, sample: u64) -> (usize, u64) {
+        locate(&self.starts, sample)
+    }
+
+    /// What this dataset's threads are waiting for, if anything.
+    pub(crate) fn cause(&self) -> Option<Cause> {
+        if self.leasing.load(Relaxed) > 0 {
+            return Some(self.source.cause());
+        }
+        (self.checking.load(Relaxed) > 0).then_some(Cause::Disk)
+    }
+
+    pub(crate) fn held(&self, shard: usize) -> Option<Arc<OpenTable>> {
+        lock(&self.shards[shard].table).clone()
+    }
+
+    /// Blocks until the shard's table is mapped. `damaged` is a copy that failed a check, and how.
+    pub(crate) fn open(&self, at: usize, damaged: Option<(&Arc<OpenTable>, Error)>) -> Result<Arc<OpenTable>> {
+        let shard = &self.shards[at];
+        counted(&self.leasing, || {
+            let _alone = lock(&shard.leasing);
+            let is_damaged = |held: &Arc<_>| damaged.as_ref().is_some_and(|(bad, _)| Arc::ptr_eq(bad, held));
+            if let Some(table) = self.held(at).filter(|held| !is_damaged(held)) {
+                return Ok(table);
+            }
+            let (mut repairs, mut damage) = damaged.map_or((0, None), |(bad, how)| (bad.repairs, Some(how)));
+            let table = loop {
+                if let Some(damage) = &damage {
+                    if repairs == MAX_REPAIRS {
+                        let context = format!("the table of `{}` is damaged again after {repairs} repairs", shard.name);
+                        return Err(damage.clone().within(context).with_hint("check this node's disk and memory"));
+                    }
+                    repairs += 1;
+                }
+                let (file, key) = self.source.lease(at, damage.as_ref())?;
+                match Table::map(&file, key) {
+                    Err(error) if error.kind == Kind::Integrity => damage = Some(error),
+                    mapped => break mapped?,
+                }
+            };
+            let table = Arc::new(self.index(shard, table, repairs)?);
+            *lock(&shard.table) = Some(table.clone());
+            Ok(table)
+        })
+    }
+
+    fn index(&self, shard: &Shard, table: Table, repairs: usize) -> Result<OpenTable> {
+        let (rows, tokens): (Vec<u64>, Vec<u64>) = table.block_sizes().unzip();
+        for (unit, sizes, stated) in [("rows", &rows, Some(shard.rows)), ("tokens", &tokens, shard.tokens)] {
+            let found: u64 = sizes.iter().sum();
+            if let Some(stated) = stated.filter(|stated| *stated != found) {
+                let message = format!("`{}` has {found} {unit}, but the manifest says {stated}", shard.name);
+                return Err(
+                    Error::integrity(message).with_hint("write it again with `shardfeed prefetch SOURCE -o FILE`")
+                );
+            }
+        }
+        let starts = running_totals(if self.plan.seq_len.is_some() { &tokens } else { &rows }.iter().copied());
+        Ok(OpenTable { table, starts, blocks: rows.iter().map(|_| OnceLock::new()).collect(), tokens, repairs })
+    }
+
+    /// Appends where a sample of `table` lies. Rows that follow the last span join it.
+    #[inline]
+    pub(crate) fn push_spans<'a>(&self, table: &'a OpenTable, row: u64, spans: &mut Vec<Span<'a>>) -> Result<(), Miss> {
+        let mut left = self.plan.seq_len.unwrap_or(1);
+        let (mut at, mut start) = locate(&table.starts, row * left as u64);
+        while left > 0 {
+            let len = left.min((table.starts[at + 1] - table.starts[at] - start) as usize);
+            let block = self.block(table, at)?;
+            match spans.last_mut() {
+                Some(last) if std::ptr::eq(last.block, block) && last.start + last.len == start as usize => {
+                    last.len += len;
+                }
+                _ => spans.push(Span { block, start: start as usize, len }),
+            }
+            (at, start, left) = (at + 1, 0, left - len);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn block<'a>(&self, table: &'a OpenTable, at: usize) -> Result<&'a Block, Miss> {
+        let read = || Block::new(&table.table.block(at)?, table.tokens[at] as usize, &self.plan.inputs);
+        match &**table.blocks[at].get_or_init(|| Box::new(counted(&self.checking, read))) {
+            Ok(block) => Ok(block),
+            Err(error) if error.kind == Kind::Integrity => Err(Miss::Damaged(error.clone())),
+            Err(error) => Err(Miss::Failed(error.clone())),
+        }
+    }
+
+    pub(crate) fn shard_name(&self, shard: usize) -> &str {
+        &self.shards[shard].name
+    }
+
+    /// Lets go of every table. It never waits, so a forked child may call it.
+    pub(crate) fn release(&self) {
+        for shard in &self.shards {
+            drop(shard.table.try_lock().map(|mut table| table.take()));
+        }
+    }
+}

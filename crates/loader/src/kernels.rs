@@ -1,0 +1,88 @@
+//! The inner loops. The vector instructions are chosen at run time, and every choice gives the same bits.
+
+use multiversion::multiversion;
+
+use crate::Normalize;
+
+const CACHE_LINE: usize = 64;
+/// How far the reads run ahead of the writes.
+const PREFETCHED_BYTES: usize = 2048;
+
+/// Calls `convert` on each source and the part of `out` that it fills, while fetching later sources into the cache.
+#[inline(always)]
+fn fill<S: bytemuck::Pod, D>(sources: &[&[u8]], mut out: &mut [D], mut convert: impl FnMut(&[S], &mut [D])) {
+    let (mut ahead, mut in_flight) = (sources.iter(), 0);
+    for source in sources {
+        let own = source.len().clamp(CACHE_LINE, PREFETCHED_BYTES);
+        while in_flight < own + PREFETCHED_BYTES
+            && let Some(later) = ahead.next()
+        {
+            prefetch(&later[..later.len().min(PREFETCHED_BYTES)]);
+            in_flight += later.len().clamp(CACHE_LINE, PREFETCHED_BYTES);
+        }
+        in_flight -= own;
+        let source: &[S] = bytemuck::cast_slice(source);
+        let (part, rest) = out.split_at_mut(source.len());
+        convert(source, part);
+        out = rest;
+    }
+    assert!(out.is_empty(), "a batch must not show an earlier one's bytes");
+}
+
+#[inline(always)]
+#[allow(unsafe_code, unused_variables)]
+fn prefetch(bytes: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    for line in bytes.iter().step_by(CACHE_LINE).chain(bytes.last()) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 processor has SSE, and a prefetch reads nothing that the program can see.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(line).cast()) };
+    }
+}
+
+pub(crate) fn copy(sources: &[&[u8]], out: &mut [u8]) {
+    fill(sources, out, |source: &[u8], out| match (source.as_array::<8>(), out.as_mut_array::<8>()) {
+        (Some(word), Some(out)) => *out = *word,
+        _ => out.copy_from_slice(source),
+    });
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+pub(crate) fn widen<S: bytemuck::Pod + Into<i64>>(sources: &[&[u8]], out: &mut [i64]) {
+    fill(
+        sources,
+        out,
+        #[inline(always)]
+        |source: &[S], out| out.iter_mut().zip(source).for_each(|(wide, narrow)| *wide = (*narrow).into()),
+    );
+}
+
+/// `byte / 255`, correctly rounded, without dividing: the first product is exact and the second is a small correction.
+#[inline(always)]
+fn unit(byte: u8) -> f32 {
+    const HEAD: f32 = 257.0 / 65536.0;
+    const TAIL: f32 = (1.0 / 255.0 - HEAD as f64) as f32;
+    f32::from(byte) * HEAD + f32::from(byte) * TAIL
+}
+
+/// Each source is whole rows of `row_len` bytes, channel after channel. The result has torchvision's very bits.
+#[multiversion(targets("x86_64+avx2"))]
+pub(crate) fn normalize(sources: &[&[u8]], row_len: usize, by: &Normalize, out: &mut [f32]) {
+    let plane = (row_len / by.mean.len()).max(1);
+    fill(
+        sources,
+        out,
+        #[inline(always)]
+        |source: &[u8], out| {
+            let channels = by.mean.iter().zip(&by.std).cycle();
+            for ((source, out), (&mean, &std)) in source.chunks(plane).zip(out.chunks_mut(plane)).zip(channels) {
+                let pairs = out.iter_mut().zip(source);
+                if std == 1.0 {
+                    pairs.for_each(|(out, byte)| *out = unit(*byte) - mean);
+                } else {
+                    pairs.for_each(|(out, byte)| *out = (unit(*byte) - mean) / std);
+                }
+            }
+        },
+    );
+}

@@ -1,0 +1,360 @@
+//! One rank's view of a dataset: passes, the position, and the ring that runs ahead of it.
+//!
+//! A consumer asks which step is `wanted`, gets its batch from `ready` (calling `attend` until it is), and then says
+//! that it was `delivered`. Only that last call moves the position, so an interrupted wait loses nothing.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use arrow_schema::SchemaRef;
+use shardfeed_error::{Error, Result};
+use shardfeed_manifest::Manifest;
+use shardfeed_order::{Cursor, State, Steps, Stream};
+
+use crate::dataset::Dataset;
+use crate::gather::{Gatherer, Patience};
+use crate::plan::Plan;
+use crate::ring::Ring;
+use crate::sampler::{Sampler, in_file_order};
+use crate::stats::Meter;
+use crate::{Batch, Memory, Notice, Options, Output, Stats, Step, TableSource, lock};
+
+const MAX_BATCH_BYTES: u64 = 32 << 30;
+/// What choosing and locating a row takes while its batch is gathered.
+const BOOKKEEPING_BYTES: u64 = 96;
+/// The ring's tensors should stay in the processor's last cache.
+const RING_BYTES: usize = 4 << 20;
+const MAX_DEPTH: usize = 16;
+const MAX_DEFAULT_THREADS: usize = 4;
+/// Batches that have left the ring but whose buffers are soon to come back.
+const BATCHES_IN_USE: usize = 4;
+
+/// A rank's place in the job and on its node.
+pub struct Seat {
+    pub rank: u64,
+    pub world_size: u64,
+    /// Ranks that share this process's CPUs.
+    pub neighbours: usize,
+    pub threads: Option<usize>,
+    /// Each gathering thread calls this first.
+    pub settle: Arc<dyn Fn() + Send + Sync>,
+}
+
+/// Names an iterator. A newer one ends it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct PassId(u64);
+
+struct Running {
+    sampler: Arc<Sampler>,
+    ring: Ring,
+}
+
+struct Progress {
+    cursor: Cursor,
+    meter: Meter,
+    pass: PassId,
+    /// The position is fixed at a pass's first batch, so `set_epoch` may follow `iter`.
+    pass_begun: bool,
+    running: Option<Arc<Running>>,
+    closed: bool,
+    valid_rows: u64,
+    warned_of_filler: bool,
+    notices: Vec<Notice>,
+}
+
+pub struct Loader {
+    options: Options,
+    dataset: Arc<Dataset>,
+    plan: Arc<Plan>,
+    /// What the ring gathers: `plan`, unless the consumer keeps the samples.
+    ring_plan: Arc<Plan>,
+    progress: Mutex<Progress>,
+}
+
+impl Progress {
+    fn running(&self) -> Result<&Arc<Running>> {
+        match &self.running {
+            Some(running) => Ok(running),
+            None if self.closed => Err(Error::usage("the Loader is closed")),
+            None => Err(Error::usage("the Loader does not know its rank yet")),
+        }
+    }
+
+    fn end_pass(&mut self) {
+        self.cursor.abandon_pass();
+        (self.pass, self.pass_begun) = (PassId(self.pass.0 + 1), false);
+    }
+}
+
+impl Loader {
+    pub fn new(source: Arc<dyn TableSource>, manifest: &Manifest, options: Options) -> Result<Self> {
+        let split = manifest.split(&options.split)?;
+        let schema = split.schema.as_deref().filter(|_| split.is_counted(&manifest.recipe));
+        let schema = schema.ok_or_else(|| Error::other(format!("split `{}` has not been counted", options.split)))?;
+        let plan = Arc::new(Plan::new(schema, &manifest.recipe, &options)?);
+        let dataset = Arc::new(Dataset::new(source, split, plan.clone()));
+        let notices = Vec::from_iter(check_sizes(&dataset, &plan, &options)?);
+        let cursor = Cursor::new(Stream {
+            fingerprint: manifest.fingerprint(&options.split)?.to_string(),
+            samples: dataset.samples(),
+            shuffle: options.shuffle,
+            seed: options.seed,
+            seq_len: options.seq_len.unwrap_or(0),
+        });
+        let progress = Mutex::new(Progress {
+            cursor,
+            meter: Meter::new(),
+            pass: PassId(0),
+            pass_begun: false,
+            running: None,
+            closed: false,
+            valid_rows: 0,
+            warned_of_filler: options.index,
+            notices,
+        });
+        let ring_plan = if options.resident { Arc::new(Plan::index_only()) } else { plan.clone() };
+        Ok(Self { options, dataset, plan, ring_plan, progress })
+    }
+
+    /// The columns of `read`.
+    pub fn columns(&self) -> &[Output] {
+        &self.plan.outputs
+    }
+
+    /// The columns of a step's batch.
+    pub fn outputs(&self) -> &[Output] {
+        &self.ring_plan.outputs
+    }
+
+    pub fn schema(&self) -> SchemaRef {
+        self.ring_plan.schema()
+    }
+
+    pub fn stream(&self) -> Stream {
+        lock(&self.progress).cursor.stream().clone()
+    }
+
+    /// Fixes the rank and starts the threads. `lend` may give the memory that tensors are gathered into: it gets a
+    /// number of buffers and their size.
+    pub fn start(&self, seat: &Seat, lend: impl FnMut(usize, usize) -> Result<Vec<Box<dyn Memory>>>) -> Result<()> {
+        let Options { batch_size, drop_last, shuffle, seed, .. } = self.options;
+        let steps = Steps::new(self.dataset.samples(), batch_size, seat.rank, seat.world_size, drop_last)?;
+        let sampler = Arc::new(Sampler { dataset: self.dataset.clone(), steps, seed: shuffle.then_some(seed) });
+        let cores = std::thread::available_parallelism().map_or(1, usize::from) / seat.neighbours.max(1);
+        // One core is the consumer's.
+        let threads = seat.threads.unwrap_or(cores.saturating_sub(1).min(MAX_DEFAULT_THREADS)).max(1);
+        let rows = batch_size.min(self.dataset.samples()) as usize;
+        let depth = (RING_BYTES / (rows * self.ring_plan.row_bytes()).max(1)).min(MAX_DEPTH).max(2 * threads + 2);
+        let datasets = vec![self.dataset.clone()];
+        let gatherer = Gatherer::new(datasets, self.ring_plan.clone(), rows, depth + BATCHES_IN_USE, lend)?;
+        let ring = Ring::start(sampler.clone(), gatherer, depth, threads, &seat.settle)?;
+        let mut progress = lock(&self.progress);
+        if !progress.closed {
+            (progress.meter.stats.rank, progress.meter.stats.world_size) = (seat.rank, seat.world_size);
+            progress.running = Some(Arc::new(Running { sampler, ring }));
+        }
+        progress.running().map(drop)
+    }
+
+    /// Steps in a whole epoch.
+    pub fn steps(&self) -> Result<u64> {
+        let progress = lock(&self.progress);
+        Ok(progress.running()?.sampler.steps.remaining(0))
+    }
+
+    pub fn new_pass(&self) -> Result<PassId> {
+        let mut progress = lock(&self.progress);
+        progress.running()?;
+        progress.end_pass();
+        Ok(progress.pass)
+    }
+
+    /// The consumer has let go of the pass.
+    pub fn drop_pass(&self, pass: PassId) {
+        let mut progress = lock(&self.progress);
+        if progress.pass == pass {
+            progress.end_pass();
+        }
+    }
+
+    /// The pass's next step, or `None` once it has ended.
+    pub fn wanted(&self, pass: PassId) -> Result<Option<Step>> {
+        let progress = &mut *lock(&self.progress);
+        if progress.pass != pass {
+            return Ok(None);
+        }
+        progress.running()?;
+        if !std::mem::replace(&mut progress.pass_begun, true) {
+            progress.meter.begin_pass(progress.cursor.upcoming().epoch);
+            progress.cursor.begin_pass();
+        }
+        let Some(position) = progress.cursor.current() else { return Ok(None) };
+        let step = progress.running()?.sampler.step(position);
+        if step.is_none() {
+            progress.cursor.finish_pass();
+            progress.end_pass();
+        }
+        Ok(step)
+    }
+
+    fn running(&self) -> Result<Arc<Running>> {
+        lock(&self.progress).running().cloned()
+    }
+
+    /// The step's batch if it is finished. It never waits.
+    pub fn ready(&self, step: &Step) -> Result<Option<Batch>> {
+        self.running()?.ring.ready(step).transpose()
+    }
+
+    /// The batch after the last one taken, if it is finished, for a consumer that looks ahead itself.
+    pub fn following(&self) -> Option<(Step, Batch)> {
+        self.running().ok()?.ring.following()
+    }
+
+    /// Gathers a batch, or waits for at most `limit`, after `ready` had nothing.
+    pub fn attend(&self, limit: Duration) -> Result<()> {
+        let since = Instant::now();
+        let cause = self.running()?.ring.attend(limit);
+        let mut progress = lock(&self.progress);
+        progress.meter.stats.waited[cause as usize] += since.elapsed().as_secs_f64();
+        if progress.meter.tick() {
+            self.report(progress, false);
+        }
+        Ok(())
+    }
+
+    /// Moves past `step`. Returns false if it is no longer the one wanted, because another thread moved the position.
+    pub fn delivered(&self, pass: PassId, step: &Step) -> Result<bool> {
+        let mut progress = lock(&self.progress);
+        if progress.pass != pass || progress.cursor.current() != Some(step.position) {
+            return Ok(false);
+        }
+        let share = &step.share;
+        let last = progress.running()?.sampler.steps.remaining(share.next_offset) == 0;
+        progress.cursor.advance(share.next_offset);
+        if last {
+            progress.cursor.finish_pass();
+            progress.end_pass();
+        }
+        let rows = if share.filler { 0 } else { share.positions.end - share.positions.start };
+        if share.filler && !std::mem::replace(&mut progress.warned_of_filler, true) {
+            let rank = progress.meter.stats.rank;
+            progress.notices.push(Notice::Warning(format!(
+                "the last step has no sample left for rank {rank}, so it gets one filler row, a repeat; leave it out \
+                 of metrics with `valid_rows` or index=True, or set drop_last=True"
+            )));
+        }
+        progress.valid_rows = rows;
+        let due = progress.meter.tick();
+        progress.meter.count_batch(rows);
+        if due || last {
+            self.report(progress, last);
+        }
+        Ok(true)
+    }
+
+    fn report(&self, mut progress: MutexGuard<Progress>, pass_ended: bool) {
+        let stall = progress.meter.stall(pass_ended);
+        progress.notices.extend(stall);
+        let stats = progress.meter.stats.clone();
+        drop(progress);
+        self.dataset.source.report(&stats);
+    }
+
+    pub fn take_notices(&self) -> Vec<Notice> {
+        std::mem::take(&mut lock(&self.progress).notices)
+    }
+
+    /// Gathers samples in file order, waiting for their tables. It leaves the position alone.
+    pub fn read(&self, samples: Range<u64>) -> Result<Batch> {
+        let picks = in_file_order(&self.dataset, samples.start..samples.end.min(self.dataset.samples()));
+        let gatherer = Gatherer::new(vec![self.dataset.clone()], self.plan.clone(), picks.len(), 0, |_, _| Ok(vec![]))?;
+        gatherer.gather(&picks, false, Patience::Wait)?.ok_or_else(|| Error::panicked("reading samples"))
+    }
+
+    pub fn set_epoch(&self, epoch: u64) {
+        lock(&self.progress).cursor.set_epoch(epoch);
+    }
+
+    pub fn seek(&self, step: u64) -> Result<()> {
+        let mut progress = lock(&self.progress);
+        let steps = progress.running()?.sampler.steps;
+        if step > steps.remaining(0) {
+            return Err(Error::usage(format!("cannot seek to step {step} of an epoch of {}", steps.remaining(0))));
+        }
+        progress.cursor.seek(step.saturating_mul(steps.global_batch()));
+        Ok(())
+    }
+
+    pub fn state(&self) -> State {
+        lock(&self.progress).cursor.state()
+    }
+
+    pub fn restore(&self, state: &State) -> Result<()> {
+        lock(&self.progress).cursor.restore(state)
+    }
+
+    /// The epoch of the running pass, or else of the next one.
+    pub fn epoch(&self) -> u64 {
+        let cursor = &lock(&self.progress).cursor;
+        cursor.current().unwrap_or(cursor.upcoming()).epoch
+    }
+
+    pub fn valid_rows(&self) -> u64 {
+        lock(&self.progress).valid_rows
+    }
+
+    pub fn stats(&self) -> Stats {
+        lock(&self.progress).meter.stats.clone()
+    }
+
+    /// Stops the threads and lets go of the source and its tables. Batches stay valid, and so does the state.
+    pub fn close(&self) {
+        let running = {
+            let mut progress = lock(&self.progress);
+            progress.closed = true;
+            progress.running.take()
+        };
+        running.iter().for_each(|running| running.ring.close());
+        self.dataset.source.close();
+        running.iter().for_each(|running| running.ring.join());
+        self.dataset.release();
+    }
+
+    /// In a forked child: unmaps the tables, whose mappings hold leases. The Loader must then be leaked, not used.
+    pub fn forsake(&self) {
+        if let Ok(progress) = self.progress.try_lock() {
+            progress.running.iter().for_each(|running| running.ring.forsake());
+        }
+        self.dataset.release();
+    }
+}
+
+impl Drop for Loader {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+/// Refuses a batch that cannot be made, and warns if packing leaves much out.
+fn check_sizes(dataset: &Dataset, plan: &Plan, options: &Options) -> Result<Option<Notice>> {
+    let rows = options.batch_size.min(dataset.samples());
+    if rows.saturating_mul((plan.row_bytes() as u64).saturating_add(BOOKKEEPING_BYTES)) > MAX_BATCH_BYTES {
+        let message = format!("a batch of {rows} rows would take more than {} GiB", MAX_BATCH_BYTES >> 30);
+        return Err(Error::usage(message).with_hint("lower batch_size"));
+    }
+    let (Some(seq_len), tokens) = (options.seq_len, dataset.tokens()) else { return Ok(None) };
+    let lost = tokens - dataset.samples() * seq_len;
+    if tokens > 0 && lost == tokens {
+        return Err(Error::usage(format!("no shard has {seq_len} tokens, and a sequence never spans shards"))
+            .with_hint("lower seq_len, or join the shards into larger files"));
+    }
+    Ok((lost > tokens / 100).then(|| {
+        Notice::Warning(format!(
+            "packing leaves out {:.1}% of the tokens, in the tails of shards that are shorter than seq_len={seq_len}; \
+             larger shards or a smaller seq_len lose less",
+            100.0 * lost as f64 / tokens as f64
+        ))
+    }))
+}

@@ -1,0 +1,275 @@
+//! Decides, once, how each column of a batch is made from the columns of the tables.
+
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Field};
+use shardfeed_error::{Error, Result};
+use shardfeed_manifest::{Column, Recipe};
+use shardfeed_table::{TOKENS, arrow_field, tensor_metadata};
+
+use crate::{Dtype, Form, Normalize, Options, Transform};
+
+const INDEX: &str = "index";
+const POSITION_IDS: &str = "position_ids";
+
+/// A column of the tables that some output reads.
+#[derive(Debug)]
+pub(crate) struct Input {
+    pub name: String,
+    pub data_type: DataType,
+    /// The bytes of a row, or of a token, if the values are read as plain memory.
+    pub stride: Option<usize>,
+    pub tokens: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Convert {
+    Copy,
+    /// Token ids become int64.
+    Widen(Dtype),
+    /// `mean` and `std` are equally long.
+    Normalize(Normalize),
+}
+
+/// The numbers are places in [`Plan::inputs`].
+#[derive(Debug, Clone)]
+pub(crate) enum Read {
+    Memory(usize, Convert),
+    Rows(usize),
+    /// Each document's ids, less an appended EOS.
+    Documents(usize),
+    /// Each packed token's place in its document.
+    Positions(usize),
+    /// The sample's number, or -1 for filler.
+    Index,
+}
+
+#[derive(Debug, Clone)]
+pub struct TensorType {
+    pub dtype: Dtype,
+    /// Of one row.
+    pub shape: Vec<usize>,
+}
+
+impl TensorType {
+    pub fn row_bytes(&self) -> usize {
+        self.shape.iter().fold(self.dtype.bytes, |bytes, len| bytes.saturating_mul(*len))
+    }
+}
+
+/// A column of the batches.
+#[derive(Debug, Clone)]
+pub struct Output {
+    /// Its name, and its type as an Arrow array.
+    pub field: Field,
+    /// Set if it is gathered into a buffer of its own.
+    pub tensor: Option<TensorType>,
+    /// What is left for a device to do.
+    pub deferred: Convert,
+    pub(crate) read: Read,
+}
+
+impl Output {
+    fn array(field: Field, read: Read) -> Self {
+        Self { field, tensor: None, deferred: Convert::Copy, read }
+    }
+
+    fn tensor(name: &str, dtype: Dtype, shape: Vec<usize>, read: Read) -> Self {
+        let leaf = if dtype == Dtype::F32 { DataType::Float32 } else { DataType::Int64 };
+        let len = shape.iter().fold(1, |len: i32, side| len.saturating_mul((*side).try_into().unwrap_or(i32::MAX)));
+        let field = match shape.len() {
+            0 => Field::new(name, leaf, false),
+            _ => Field::new(name, DataType::new_fixed_size_list(leaf, len, true), false),
+        };
+        let metadata = (shape.len() > 1).then(|| tensor_metadata(&shape)).into_iter().flatten();
+        let field = field.with_metadata(metadata.collect::<std::collections::HashMap<_, _>>());
+        Self { tensor: Some(TensorType { dtype, shape }), ..Self::array(field, read) }
+    }
+
+    fn index(name: &str) -> Self {
+        Self::tensor(name, Dtype::I64, Vec::new(), Read::Index)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Plan {
+    pub inputs: Vec<Input>,
+    pub outputs: Vec<Output>,
+    /// Tokens in a sample, when packing.
+    pub seq_len: Option<usize>,
+    pub form: Form,
+}
+
+impl Plan {
+    pub(crate) fn new(schema: &[Column], recipe: &Recipe, options: &Options) -> Result<Self> {
+        let seq_len = packed_length(recipe, options)?;
+        let mut plan = Self { seq_len, form: options.form, ..Self::default() };
+        for column in select(schema, options)? {
+            let steps = options.transforms.get(&column.name).map_or(&[][..], Vec::as_slice);
+            let output = plan.output(column, steps, recipe.tokenizer.is_some() && column.name == TOKENS)?;
+            plan.add(output)?;
+        }
+        if let Some(name) = options.transforms.keys().find(|name| plan.input(name).is_none()) {
+            return Err(no_such_column(name, plan.inputs.iter().map(|input| input.name.as_str())).within("transforms"));
+        }
+        if options.position_ids {
+            plan.add_positions()?;
+        }
+        if options.index {
+            plan.add(Output::index(INDEX))?;
+        }
+        if options.resident
+            && let Some(output) = plan.outputs.iter().find(|output| output.tensor.is_none())
+        {
+            let message = format!("resident=True needs fixed-width columns, and `{}` is not one", output.field.name());
+            return Err(Error::usage(message).with_hint("leave it out with columns=[…], or set resident=False"));
+        }
+        Ok(plan)
+    }
+
+    /// Batches that hold nothing but `index`.
+    pub(crate) fn index_only() -> Self {
+        Self { outputs: vec![Output::index(INDEX)], ..Self::default() }
+    }
+
+    fn input(&self, name: &str) -> Option<usize> {
+        self.inputs.iter().position(|input| input.name == name)
+    }
+
+    fn add(&mut self, output: Output) -> Result<()> {
+        let name = output.field.name();
+        if self.outputs.iter().any(|other| other.field.name() == name) {
+            return Err(Error::usage(format!("the batch would have two columns named `{name}`"))
+                .with_hint("name each column once, and leave the data's own out with columns=[…]"));
+        }
+        self.outputs.push(output);
+        Ok(())
+    }
+
+    fn output(&mut self, column: &Column, steps: &[Transform], tokens: bool) -> Result<Output> {
+        if let Some(clash) = column.describe_clash() {
+            return Err(Error::unreadable(clash).with_hint("correct the files, or leave it out with columns=[…]"));
+        }
+        let (name, field, at) = (&column.name, arrow_field(column)?, self.inputs.len());
+        self.inputs.push(Input { name: name.clone(), data_type: field.data_type().clone(), stride: None, tokens });
+        let stored = Dtype::named(&column.leaf().kind);
+        if tokens {
+            let ids = stored.filter(|ids| column.kind == "list" && [Dtype::U16, Dtype::U32].contains(ids));
+            let ids = ids.ok_or_else(|| Error::unreadable(format!("`{name}` does not hold token ids")))?;
+            if !steps.is_empty() {
+                return Err(Error::usage(format!("`{name}` holds token ids, which take no transforms")));
+            }
+            self.inputs[at].stride = Some(ids.bytes);
+            let Some(seq_len) = self.seq_len else {
+                let field = Field::new(name, DataType::new_list(DataType::Int64, true), true);
+                return Ok(Output::array(field, Read::Documents(at)));
+            };
+            return Ok(self.converted(at, TensorType { dtype: ids, shape: vec![seq_len] }, Convert::Widen(ids)));
+        }
+        if self.seq_len.is_some() {
+            return Err(Error::usage(format!("a packed sequence joins several rows, so it has no `{name}`"))
+                .with_hint(format!("pass columns=[\"{TOKENS}\"], or leave out seq_len")));
+        }
+        let shape = if column.is_numeric() { Some(Vec::new()) } else { column.shape.clone() };
+        let stored = stored.zip(shape).map(|(dtype, shape)| TensorType { dtype, shape });
+        let convert = compile(column, stored.as_ref(), steps)?;
+        let Some(stored) = stored.filter(|_| self.form != Form::Arrow || convert != Convert::Copy) else {
+            return Ok(Output::array(field, Read::Rows(at)));
+        };
+        if column.nulls {
+            return Err(has_nulls(name));
+        }
+        self.inputs[at].stride = Some(stored.row_bytes());
+        Ok(self.converted(at, stored, convert))
+    }
+
+    fn converted(&self, at: usize, stored: TensorType, convert: Convert) -> Output {
+        let (now, deferred) =
+            if self.form == Form::Narrow { (Convert::Copy, convert) } else { (convert, Convert::Copy) };
+        let dtype = match now {
+            Convert::Copy => stored.dtype,
+            Convert::Widen(_) => Dtype::I64,
+            Convert::Normalize(_) => Dtype::F32,
+        };
+        Output { deferred, ..Output::tensor(&self.inputs[at].name, dtype, stored.shape, Read::Memory(at, now)) }
+    }
+
+    fn add_positions(&mut self) -> Result<()> {
+        let (Some(seq_len), Some(at)) = (self.seq_len, self.input(TOKENS)) else {
+            return Err(Error::usage(format!("`{POSITION_IDS}` goes with packed `{TOKENS}`"))
+                .with_hint(format!("set seq_len, and keep `{TOKENS}` among the columns")));
+        };
+        let (dtype, deferred) = match self.form {
+            Form::Narrow => (Dtype::U32, Convert::Widen(Dtype::U32)),
+            _ => (Dtype::I64, Convert::Copy),
+        };
+        self.add(Output { deferred, ..Output::tensor(POSITION_IDS, dtype, vec![seq_len], Read::Positions(at)) })
+    }
+
+    pub(crate) fn schema(&self) -> arrow_schema::SchemaRef {
+        Arc::new(arrow_schema::Schema::new(self.outputs.iter().map(|output| output.field.clone()).collect::<Vec<_>>()))
+    }
+
+    /// The bytes of a row's tensors.
+    pub(crate) fn row_bytes(&self) -> usize {
+        let tensors = self.outputs.iter().filter_map(|output| output.tensor.as_ref());
+        tensors.fold(0, |bytes, tensor| bytes.saturating_add(tensor.row_bytes()))
+    }
+}
+
+fn packed_length(recipe: &Recipe, options: &Options) -> Result<Option<usize>> {
+    let Some(seq_len) = options.seq_len else { return Ok(None) };
+    if !(1..=i32::MAX as u64).contains(&seq_len) {
+        return Err(Error::usage(format!("seq_len must be from 1 to {}, not {seq_len}", i32::MAX)));
+    }
+    match &recipe.tokenizer {
+        None => Err(Error::usage("seq_len packs tokens, and this dataset has no tokenizer")
+            .with_hint("pass tokenizer=NAME, or prefetch it with --tokenizer")),
+        Some(tokenizer) if tokenizer.eos_id.is_none() => {
+            Err(Error::usage("packing ends each document with EOS, and the tokenizer's config names none")
+                .with_hint("pass eos_id=N, or prefetch it with --eos-id"))
+        }
+        Some(_) => Ok(Some(seq_len as usize)),
+    }
+}
+
+fn select<'a>(schema: &'a [Column], options: &Options) -> Result<Vec<&'a Column>> {
+    let Some(names) = &options.columns else {
+        return Ok(schema.iter().filter(|column| options.seq_len.is_none() || column.name == TOKENS).collect());
+    };
+    let find = |name: &String| {
+        let found = schema.iter().find(|column| column.name == *name);
+        found.ok_or_else(|| no_such_column(name, schema.iter().map(|column| column.name.as_str())))
+    };
+    names.iter().map(find).collect()
+}
+
+/// Turns a column's steps into the one pass that does them all.
+fn compile(column: &Column, stored: Option<&TensorType>, steps: &[Transform]) -> Result<Convert> {
+    let name = &column.name;
+    let by = match steps {
+        [] => return Ok(Convert::Copy),
+        [Transform::Normalize(by)] => by,
+        _ => return Err(Error::usage(format!("`{name}`: Normalize must be the last step, and come once"))),
+    };
+    let Some(stored) = stored.filter(|stored| stored.dtype == Dtype::U8) else {
+        let found = stored.map_or(column.kind.as_str(), |stored| stored.dtype.name);
+        return Err(Error::usage(format!("Normalize takes uint8 tensors, and `{name}` holds {found}")));
+    };
+    let (given, channels) = (by.mean.len().max(by.std.len()), stored.shape.first().copied().unwrap_or(1));
+    if [&by.mean, &by.std].iter().any(|values| values.len() != 1 && values.len() != channels) || given == 0 {
+        let message = format!("Normalize has {given} channels, and `{name}` has the shape {:?}", stored.shape);
+        return Err(Error::usage(message).with_hint("give one value, or one for each entry of the first dimension"));
+    }
+    let spread = |values: &[f32]| values.iter().copied().cycle().take(given).collect();
+    Ok(Convert::Normalize(Normalize { mean: spread(&by.mean), std: spread(&by.std) }))
+}
+
+fn no_such_column<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Error {
+    Error::usage(format!("there is no column `{name}`; the columns are: {}", known.collect::<Vec<_>>().join(", ")))
+}
+
+pub(crate) fn has_nulls(name: &str) -> Error {
+    Error::unreadable(format!("the numeric column `{name}` has nulls, which a tensor cannot hold"))
+        .with_hint("use format=\"arrow\", or leave it out with columns=[…]")
+}

@@ -1,0 +1,100 @@
+//! How fast a rank reads, what it waits for, and when that deserves a warning.
+
+use std::time::{Duration, Instant};
+
+use crate::Cause;
+
+const REPORT_EVERY: Duration = Duration::from_secs(1);
+const WARN_SHARE: f64 = 0.1;
+/// Less waiting than this, in seconds, is not worth a warning.
+const WARN_SECONDS: f64 = 1.0;
+/// A loop that spends less than this on a batch, in seconds, does nothing but read, and so is bound to wait.
+const IDLE_STEP: f64 = 500e-6;
+
+#[derive(Debug, Clone, Default)]
+pub struct Stats {
+    pub rank: u64,
+    pub world_size: u64,
+    pub epoch: u64,
+    pub batches: u64,
+    /// Filler is not counted.
+    pub samples: u64,
+    /// Time spent in passes.
+    pub seconds: f64,
+    /// Seconds, in the order of [`Cause::ALL`].
+    pub waited: [f64; 4],
+}
+
+/// Something to tell the user, once.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Notice {
+    /// About the data or the options.
+    Warning(String),
+    /// About the run.
+    Stall(String),
+}
+
+#[derive(Debug)]
+pub(crate) struct Meter {
+    pub stats: Stats,
+    /// The figures when the first batch was delivered.
+    at_first_batch: Option<Stats>,
+    ticked: Instant,
+    reported: Instant,
+    warned: bool,
+}
+
+impl Meter {
+    pub(crate) fn new() -> Self {
+        let now = Instant::now();
+        Self { stats: Stats::default(), at_first_batch: None, ticked: now, reported: now, warned: false }
+    }
+
+    pub(crate) fn begin_pass(&mut self, epoch: u64) {
+        (self.stats.epoch, self.ticked) = (epoch, Instant::now());
+    }
+
+    /// Counts the time since the last call, and returns whether a report is due.
+    pub(crate) fn tick(&mut self) -> bool {
+        let now = Instant::now();
+        self.stats.seconds += (now - self.ticked).as_secs_f64();
+        self.ticked = now;
+        let due = now - self.reported >= REPORT_EVERY;
+        if due {
+            self.reported = now;
+        }
+        due
+    }
+
+    pub(crate) fn count_batch(&mut self, samples: u64) {
+        self.stats.batches += 1;
+        self.stats.samples += samples;
+        self.at_first_batch.get_or_insert_with(|| self.stats.clone());
+    }
+
+    /// The one warning, if it is due. The wait for the first batch counts only against a whole pass.
+    pub(crate) fn stall(&mut self, pass_ended: bool) -> Option<Notice> {
+        let (now, zero) = (&self.stats, Stats::default());
+        let since = if pass_ended { &zero } else { self.at_first_batch.as_ref()? };
+        let seconds = now.seconds - since.seconds;
+        let waits = Cause::ALL.map(|cause| (cause, now.waited[cause as usize] - since.waited[cause as usize]));
+        let waited: f64 = waits.iter().map(|(_, seconds)| seconds).sum();
+        let (cause, _) = waits.into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
+        let only_reads = seconds - waited < IDLE_STEP * (now.batches - since.batches) as f64;
+        let expected = only_reads && matches!(cause, Cause::Disk | Cause::Gather);
+        if self.warned || expected || waited < WARN_SECONDS || waited <= WARN_SHARE * seconds {
+            return None;
+        }
+        self.warned = true;
+        let remedy = match cause {
+            Cause::Download => "run `shardfeed prefetch` before the job, or use a nearer mirror",
+            Cause::Decode => "run `shardfeed prefetch` before the job, or give the daemon more CPUs",
+            Cause::Disk => "keep the tables on a faster disk, or give the node enough memory to hold them",
+            Cause::Gather => "give the rank more CPUs, or raise num_threads",
+        };
+        let (rank, percent, cause) = (now.rank, 100.0 * waited / seconds, cause.name());
+        Some(Notice::Stall(format!(
+            "rank {rank} waited for data {percent:.0}% of the time, mostly on {cause}; {remedy}"
+        )))
+    }
+}
