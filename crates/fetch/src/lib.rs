@@ -1,1 +1,22 @@
+//! Sources to file lists to verified blobs. Nothing here parses rows.
+//!
+//! The API blocks. Sockets are driven by a runtime that starts with the first request, so a warm cache starts no thread.
 
+mod download;
+mod fetcher;
+mod file;
+mod net;
+mod pins;
+mod place;
+mod progress;
+mod redact;
+mod resolve;
+mod settings;
+
+pub use download::{Arriving, Check};
+pub use fetcher::Fetcher;
+pub use file::SourceFile;
+pub use progress::{Progress, Transfer};
+pub use redact::redact;
+pub use resolve::{Listing, TokenizerListing, absolute_source, local_manifest, torchvision_folder};
+pub use settings::{Selection, Settings};

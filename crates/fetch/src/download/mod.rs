@@ -1,0 +1,272 @@
+//! Gets a file into the cache, whatever its servers do.
+//!
+//! A *try* asks one place for what is missing. An *attempt* is one temporary file, filled by as many tries as it takes
+//! while one thread hashes it and another checks it. Nothing is published until the digest, or else the check, agrees.
+
+mod rota;
+mod sink;
+mod transfer;
+
+use std::sync::Arc;
+use std::thread::{Builder, Scope, ScopedJoinHandle};
+
+use parking_lot::Mutex;
+use shardfeed_error::{Cancel, Error, IoContext, Kind, Result, catch_panic};
+use shardfeed_manifest::{Checksum, Digest, Hasher, Hashes, is_compressed_name};
+use shardfeed_store::{Blob, Journal, hash_reader};
+
+use self::rota::Rota;
+pub use self::sink::Arriving;
+use self::sink::{End, Sink};
+use self::transfer::Try;
+use crate::net::{Class, Fault};
+use crate::pins::Validator;
+use crate::place::Place;
+use crate::{Fetcher, SourceFile, Transfer};
+
+/// A body of the wrong size is fetched all the same, so that its digest can be shown, unless it is this much too long.
+const SURPLUS: u64 = 64 << 20;
+/// A file this large is not fetched a third time to see the same unreadable bytes.
+const LARGE: u64 = 32 << 20;
+
+/// Reads a file while it arrives. [`Kind::Unreadable`] means that the bytes are at fault.
+pub type Check<'a, T> = &'a (dyn Fn(Arriving) -> Result<T> + Sync);
+
+/// What a download is after.
+pub(crate) struct Goal<'a> {
+    fetcher: &'a Fetcher,
+    file: &'a SourceFile,
+    cancel: &'a Cancel,
+    /// Published, or pinned by an earlier fetch.
+    expected: Option<Checksum>,
+    size: Option<u64>,
+    checked: bool,
+    shown: Arc<Mutex<Transfer>>,
+}
+
+/// How an attempt ended, short of an error that ends the download.
+enum Attempt<T> {
+    Done(Blob, Option<T>),
+    /// The rota knows why.
+    Again,
+    /// All of the file came, and is wrong.
+    Rejected {
+        spot: usize,
+        fault: Fault,
+        hashes: Hashes,
+    },
+}
+
+/// The spot that finished a file, and whether all of it came from there in this run.
+struct Filled {
+    spot: usize,
+    alone: bool,
+}
+
+impl Fetcher {
+    /// Fetches a file that is not in the cache. Hold the lock for [`SourceFile::key`] to do it once for all processes.
+    ///
+    /// `check` runs on a thread of its own, once an attempt. If it finds a file with no digest unreadable, the file is
+    /// fetched again. If the digest matches, the blob is published whatever `check` says, and its error is returned.
+    pub fn download<T: Send>(
+        &self,
+        file: &SourceFile,
+        check: Option<Check<'_, T>>,
+        cancel: &Cancel,
+    ) -> Result<(Blob, Option<T>)> {
+        let places = self.allowed_places(file)?;
+        self.store.require_writable().map_err(|error| error.within(format_args!("`{}` is not cached", file.name)))?;
+        let pin = self.pin_of(file);
+        let expected = file.checksum.clone().or(pin.as_ref().map(|pin| Checksum::Sha256(pin.sha256)));
+        let size = pin.map(|pin| pin.size).or(file.size);
+        let shown = self.net.progress.begin(&file.name, size);
+        Goal { fetcher: self, file, cancel, expected, size, checked: check.is_some(), shown }.pursue(places, check)
+    }
+
+    fn allowed_places(&self, file: &SourceFile) -> Result<Vec<Place>> {
+        let (name, mut places) = (&file.name, file.places());
+        let setting = places.iter().find_map(|place| self.forbidden_by(place));
+        let setting = setting.or(self.net.settings.offline.then_some("--offline"));
+        let is_absent = |place: &Place| matches!(place, Place::Path(path) if setting.is_some() && !path.exists());
+        places.retain(|place| self.forbidden_by(place).is_none() && !is_absent(place));
+        match setting {
+            _ if !places.is_empty() => Ok(places),
+            Some(setting) => Err(self.not_cached(format_args!("`{name}`"), setting)),
+            None => {
+                Err(Error::source(format!("`{name}` is not in the cache, and the manifest does not say where it is"))
+                    .with_hint("name a URL or folder that has it with --mirror"))
+            }
+        }
+    }
+}
+
+fn spawn<'scope, T: Send + 'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    name: &'static str,
+    work: impl FnOnce() -> Result<T> + Send + 'scope,
+) -> Result<ScopedJoinHandle<'scope, Result<T>>> {
+    let spawned = Builder::new().name(name.into()).spawn_scoped(scope, move || catch_panic("reading a download", work));
+    spawned.map_err(|cause| Error::io("start a thread", cause))
+}
+
+fn join<T>(thread: ScopedJoinHandle<'_, Result<T>>) -> Result<T> {
+    thread.join().unwrap_or_else(|_| Err(Error::panicked("reading a download")))
+}
+
+/// Wakes the followers on every way out of an attempt, so that they can be joined.
+struct AbandonOnDrop<'a>(&'a Sink);
+
+impl Drop for AbandonOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.end(End::Abandoned);
+    }
+}
+
+impl Goal<'_> {
+    fn pursue<T: Send>(&self, places: Vec<Place>, check: Option<Check<'_, T>>) -> Result<(Blob, Option<T>)> {
+        let (store, key) = (&self.fetcher.store, self.file.key());
+        let mut rota = Rota::new(&self.fetcher.net, places);
+        let mut resumed = store.resume(key, |journal| {
+            let trusted = self.expected.is_some() || journal.is_from_this_boot();
+            trusted && self.can_join(journal.validator.as_ref())
+        })?;
+        let mut last_unreadable: Option<Digest> = None;
+        while rota.next().is_some() {
+            let (partial, journal) = match resumed.take() {
+                Some(resumed) => resumed,
+                None => (store.partial(key, true)?, Journal::new(None, None)),
+            };
+            let sink = Sink::new(partial, journal, self.shown.clone())?;
+            match self.attempt(&sink, &mut rota, check) {
+                Ok(Attempt::Done(blob, made)) => return Ok((blob, made)),
+                Ok(Attempt::Again) => {}
+                Ok(Attempt::Rejected { spot, fault, hashes }) => {
+                    let is_unreadable = fault.error.kind == Kind::Unreadable;
+                    rota.blame(spot, fault, hashes.size);
+                    if is_unreadable && last_unreadable.replace(hashes.sha256) == Some(hashes.sha256) {
+                        rota.lose_hope(spot, hashes.size > LARGE);
+                    }
+                }
+                Err(error) => {
+                    let is_resumable = self.can_join(sink.journal().validator.as_ref());
+                    if is_resumable && (error.kind == Kind::Source || self.cancel.is_cancelled()) {
+                        sink.keep();
+                    }
+                    return Err(error);
+                }
+            }
+        }
+        Err(rota.verdict())
+    }
+
+    fn attempt<T: Send>(&self, sink: &Sink, rota: &mut Rota, check: Option<Check<'_, T>>) -> Result<Attempt<T>> {
+        std::thread::scope(|scope| {
+            let _abandon = AbandonOnDrop(sink);
+            let (to_hash, to_check) = (sink.follower(), sink.follower());
+            let hasher = Hasher::new(self.expected.as_ref(), self.size.unwrap_or_default());
+            let hashing = spawn(scope, "sf-hash", move || {
+                hash_reader(to_hash, hasher, self.cancel).map_err(|cause| Error::io("hash the download", cause))
+            })?;
+            // The check may tie up a core's worth of memory, so it does not start before there is something to read.
+            let start = |check: Check<'_, T>| to_check.wait_beyond(0).and_then(|_| check(to_check));
+            let checking = check.map(|check| spawn(scope, "sf-check", move || start(check))).transpose()?;
+
+            let Some(Filled { spot, alone }) = self.fetcher.block_on(self.cancel, self.fill(sink, rota))? else {
+                return Ok(Attempt::Again);
+            };
+            sink.end(End::Complete);
+            let data = &sink.partial.data;
+            if !hashing.is_finished() {
+                data.file().sync_data().doing("write", data.path())?;
+            }
+            let hashes = join(hashing)?;
+            let validator = sink.journal().validator.clone();
+            let reject = |error: Error| {
+                let fault = Fault::of(Class::Corrupt, error);
+                // Bytes from an earlier run or another mirror may be the wrong ones.
+                Ok(if alone { Attempt::Rejected { spot, fault, hashes: hashes.clone() } } else { Attempt::Again })
+            };
+            let publish = || {
+                let blob = self.fetcher.store.publish_blob(data, hashes.sha256)?;
+                let validator = validator.clone().map(|value| Validator::new(&rota.spots[spot].visit.place, value));
+                self.fetcher.pin(self.file, &blob, validator).map(|()| blob)
+            };
+            if let Some(mismatch) = self.mismatch(&hashes, validator.as_ref()) {
+                return reject(mismatch);
+            }
+            if self.expected.is_some() {
+                let blob = publish()?;
+                return Ok(Attempt::Done(blob, checking.map(join).transpose()?));
+            }
+            match checking.map(join).transpose() {
+                Ok(made) => Ok(Attempt::Done(publish()?, made)),
+                Err(error) if error.kind == Kind::Unreadable => reject(error),
+                Err(error) => Err(error),
+            }
+        })
+    }
+
+    /// Tries until the sink is full. `None` means that what it holds is of no use.
+    async fn fill(&self, sink: &Sink, rota: &mut Rota<'_>) -> Result<Option<Filled>, Fault> {
+        let mut first_source = None;
+        loop {
+            let at = rota.next().ok_or_else(|| rota.verdict())?;
+            let known = sink.journal().clone();
+            let can_go_on = known.size.is_some() && self.can_join(known.validator.as_ref());
+            if known.bytes_done() == 0 {
+                first_source = Some(at);
+            } else if !(can_go_on && rota.spots[at].serves_ranges) {
+                return Ok(None);
+            }
+            first_source = first_source.filter(|first| *first == at);
+            rota.back_off(at).await;
+            let fault = match (Try { goal: self, spot: &rota.spots[at], sink }).run().await {
+                Ok(()) => return Ok(Some(Filled { spot: at, alone: first_source.is_some() })),
+                Err(fault) if fault.class == Class::Fatal => return Err(fault),
+                // The part that we had was of another version or mirror, which is no fault of this place.
+                Err(fault) if fault.class == Class::Changed && first_source.is_none() => return Ok(None),
+                Err(fault) => fault,
+            };
+            let (class, done) = (fault.class, sink.journal().bytes_done());
+            rota.blame(at, fault, done);
+            if matches!(class, Class::Changed | Class::Corrupt | Class::NoRanges) {
+                return Ok(None);
+            }
+        }
+    }
+
+    /// Whether parts from several replies can be joined, because a mix of two versions would be noticed.
+    fn can_join(&self, validator: Option<&String>) -> bool {
+        self.expected.is_some() || validator.is_some() || (self.checked && is_compressed_name(&self.file.name))
+    }
+
+    fn check_bound(&self, len: u64) -> Result<(), Fault> {
+        match (&self.expected, self.size) {
+            (Some(expected), Some(size)) if len > size.saturating_add(SURPLUS) => {
+                let message =
+                    format!("size mismatch\n  expected {size} bytes with {expected}, and the server has {len} or more");
+                Err(Fault::of(Class::Corrupt, Error::integrity(message)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn mismatch(&self, hashes: &Hashes, validator: Option<&String>) -> Option<Error> {
+        let wrong_size = self.size.filter(|size| *size != hashes.size);
+        let sizes = wrong_size.map(|size| format!("{} bytes where {size} were expected", hashes.size));
+        let Some(expected) = &self.expected else {
+            let is_listed_version = validator.is_some() && validator == self.file.version.as_ref();
+            return sizes.filter(|_| is_listed_version).map(|sizes| Error::integrity(format!("received {sizes}")));
+        };
+        let sizes = sizes.map(|sizes| format!(" ({sizes})")).unwrap_or_default();
+        (!hashes.satisfy(expected)).then(|| {
+            let received = hashes.comparable();
+            Error::integrity(format!("checksum mismatch\n  expected {expected}, received {received}{sizes}; nothing was cached"))
+                .with_hint(if self.file.checksum.is_some() && !self.file.from_manifest {
+                    "try another place with --mirror; if the file changed on purpose, give its new digest with --checksums"
+                } else {
+                    "try another place with --mirror; if the file changed on purpose, prefetch its source again to pin the new bytes"
+                })
+        })
+    }
+}

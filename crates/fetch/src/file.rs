@@ -1,0 +1,103 @@
+//! One file of a dataset: its name, what is known of its bytes, and where to get them.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use shardfeed_manifest::{Checksum, Digest, FileEntry};
+
+use crate::place::Place;
+
+#[derive(Clone)]
+pub struct SourceFile {
+    pub name: String,
+    pub size: Option<u64>,
+    pub checksum: Option<Checksum>,
+    /// Absent where a manifest does not say; then only the cache or a mirror has the file.
+    pub(crate) origin: Option<Place>,
+    /// Folders that are tried instead of the origin.
+    pub(crate) mirrors: Arc<[Place]>,
+    /// What a listing said of the content, short of a digest: an ETag or a time.
+    pub(crate) version: Option<String>,
+    /// The time of a pin that the origin has since contradicted.
+    pub(crate) stale_pin: Option<SystemTime>,
+    pub(crate) copy: bool,
+    pub(crate) from_manifest: bool,
+    /// A manifest's source and the file's name do not say where it is.
+    pub(crate) needs_url: bool,
+}
+
+impl SourceFile {
+    pub(crate) fn new(name: impl Into<String>, origin: Option<Place>) -> Self {
+        Self {
+            name: name.into(),
+            size: None,
+            checksum: None,
+            needs_url: !matches!(origin, Some(Place::Hub(..))),
+            origin,
+            mirrors: Arc::default(),
+            version: None,
+            stale_pin: None,
+            copy: false,
+            from_manifest: false,
+        }
+    }
+
+    pub(crate) fn of_entry(entry: &FileEntry, origin: Option<Place>) -> Self {
+        Self {
+            size: Some(entry.size),
+            checksum: Some(Checksum::Sha256(entry.sha256)),
+            from_manifest: true,
+            needs_url: entry.url.is_some(),
+            ..Self::new(&entry.name, origin)
+        }
+    }
+
+    /// The same for all who want these bytes, on any node.
+    pub fn key(&self) -> Digest {
+        match &self.checksum {
+            Some(Checksum::Sha256(digest)) => *digest,
+            Some(other) => Digest::of_parts(["checksum", &other.to_string()]),
+            None => self.origin_key(),
+        }
+    }
+
+    /// Names the file by where it is from, whatever its mirrors and checksum.
+    pub(crate) fn origin_key(&self) -> Digest {
+        let origin = self.origin.as_ref().map_or_else(|| self.name.clone(), Place::identity);
+        Digest::of_parts(["origin", &origin, self.version.as_deref().unwrap_or_default()])
+    }
+
+    /// What a manifest records as the file's `url`.
+    pub fn manifest_url(&self) -> Option<String> {
+        self.origin.as_ref().filter(|_| self.needs_url).map(Place::to_string)
+    }
+
+    /// Whether it is a local file that is read where it lies, and needs no space in the cache.
+    pub fn is_in_place(&self) -> bool {
+        self.path_in_place().is_some()
+    }
+
+    pub(crate) fn path_in_place(&self) -> Option<&Path> {
+        match &self.origin {
+            Some(Place::Path(path)) if !self.copy && self.mirrors.is_empty() => Some(path),
+            _ => None,
+        }
+    }
+
+    /// Where to ask, in order.
+    pub(crate) fn places(&self) -> Vec<Place> {
+        if self.mirrors.is_empty() {
+            return self.origin.iter().cloned().collect();
+        }
+        self.mirrors.iter().map(|mirror| mirror.join(&self.name)).collect()
+    }
+}
+
+impl fmt::Debug for SourceFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let origin = self.origin.as_ref().map(Place::to_string);
+        f.debug_struct("SourceFile").field("name", &self.name).field("origin", &origin).finish_non_exhaustive()
+    }
+}

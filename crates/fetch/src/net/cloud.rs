@@ -1,0 +1,282 @@
+//! S3, Google Cloud Storage and Azure. `object_store` signs and parses; our client sends, waits and retries.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt};
+use http::HeaderValue;
+use http::header::ACCEPT_ENCODING;
+use http_body_util::BodyExt;
+use object_store::client::{
+    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpResponseBody, HttpService,
+};
+use object_store::path::Path;
+use object_store::{ClientOptions, GetOptions, ObjectMeta, ObjectStore};
+use serde::{Deserialize, Serialize};
+use shardfeed_error::{Error, Result};
+use url::Url;
+
+use crate::net::fault::causes;
+use crate::net::{Class, Fault, Net, Reply, credentials, header};
+use crate::place::Place;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Cloud {
+    Amazon,
+    Google,
+    Azure,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Bucket {
+    pub cloud: Cloud,
+    pub name: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Object {
+    pub key: String,
+    pub size: u64,
+    pub version: String,
+}
+
+pub(crate) struct Clouds {
+    net: Arc<Net>,
+    sessions: tokio::sync::Mutex<HashMap<Bucket, Arc<Session>>>,
+}
+
+pub(crate) struct Session {
+    pub store: Box<dyn ObjectStore>,
+    pub anonymous: bool,
+    /// Where S3 said that the bucket is.
+    pub region: Option<String>,
+}
+
+impl Bucket {
+    pub(crate) fn new(scheme: &str, name: &str) -> Result<Self> {
+        let cloud = match scheme {
+            "s3" | "s3a" => Cloud::Amazon,
+            "gs" | "gcs" => Cloud::Google,
+            "az" | "azure" => Cloud::Azure,
+            _ => {
+                return Err(Error::usage(format!("`{scheme}://` cannot be used here"))
+                    .with_hint("use a path, or a URL that starts with https://, http://, s3://, gs:// or az://"));
+            }
+        };
+        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.$".contains(&byte)) {
+            return Err(Error::usage(format!("`{scheme}://` must be followed by a bucket's name"))
+                .with_hint("credentials go in the cloud's usual variables, not in the URL"));
+        }
+        Ok(Self { cloud, name: name.to_owned() })
+    }
+
+    /// What tells this bucket from one of the same name on another server.
+    pub(crate) fn endpoint(&self) -> String {
+        credentials::endpoint(self.cloud).unwrap_or_default()
+    }
+}
+
+impl fmt::Display for Bucket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}", ["s3", "gs", "az"][self.cloud as usize], self.name)
+    }
+}
+
+impl From<ObjectMeta> for Object {
+    fn from(meta: ObjectMeta) -> Self {
+        // Azure quotes an ETag in a header and not in a listing.
+        let version = meta.e_tag.map_or_else(|| meta.last_modified.to_string(), |tag| tag.trim_matches('"').to_owned());
+        Self { key: meta.location.into(), size: meta.size, version }
+    }
+}
+
+fn path_of(key: &str) -> Result<Path> {
+    Path::parse(key).map_err(|cause| Error::usage(format!("`{key}` cannot be an object's name: {cause}")))
+}
+
+impl Clouds {
+    pub(crate) fn new(net: Arc<Net>) -> Self {
+        Self { net, sessions: Default::default() }
+    }
+
+    pub(crate) async fn open(&self, bucket: &Bucket, key: &str, range: Option<Range<u64>>) -> Result<Reply, Fault> {
+        let (path, options) =
+            (path_of(key)?, GetOptions { range: range.clone().map(Into::into), ..Default::default() });
+        let got = self.call(bucket, async |store| store.get_opts(&path, options.clone()).await).await?;
+        let (range, object) = (range.map(|_| got.range.clone()), Object::from(got.meta.clone()));
+        let body = got.into_stream().map_err(|cause| fault_of(&cause)).boxed();
+        Ok(Reply::new(range, Some(object.size), Some(object.version), body))
+    }
+
+    pub(crate) async fn head(&self, bucket: &Bucket, key: &str, retries: u32) -> Result<Object, Fault> {
+        let (path, options) = (path_of(key)?, GetOptions { head: true, ..Default::default() });
+        let head = async || self.call(bucket, async |store| store.get_opts(&path, options.clone()).await).await;
+        Ok(self.net.retrying(&Place::Object(bucket.clone(), key.to_owned()), retries, head).await?.meta.into())
+    }
+
+    /// The objects in a folder, and with `deep` those in its subfolders too.
+    pub(crate) async fn list(
+        &self,
+        bucket: &Bucket,
+        folder: &str,
+        deep: bool,
+        retries: u32,
+    ) -> Result<Vec<Object>, Fault> {
+        let (path, mut found) = (path_of(folder)?, Vec::<ObjectMeta>::new());
+        let mut list = async |store: &dyn ObjectStore| {
+            if !deep {
+                found = store.list_with_delimiter(Some(&path)).await?.objects;
+                return Ok(());
+            }
+            // A second try goes on from the last page of the first.
+            let mut rest = match found.last() {
+                Some(last) => store.list_with_offset(Some(&path), &last.location),
+                None => store.list(Some(&path)),
+            };
+            while let Some(meta) = rest.try_next().await? {
+                found.push(meta);
+            }
+            Ok(())
+        };
+        let place = Place::Object(bucket.clone(), folder.to_owned());
+        self.net.retrying(&place, retries, async || self.call(bucket, &mut list).await).await?;
+        Ok(found.into_iter().map(Object::from).collect())
+    }
+
+    /// Makes a call, and makes it again if the bucket is in another region or the credentials have run out.
+    async fn call<T>(
+        &self,
+        bucket: &Bucket,
+        mut call: impl AsyncFnMut(&dyn ObjectStore) -> object_store::Result<T>,
+    ) -> Result<T, Fault> {
+        let session = self.session(bucket, None).await?;
+        let fault = match call(&*session.store).await {
+            Ok(value) => return Ok(value),
+            Err(cause) => fault_of(&cause),
+        };
+        let moved = fault.answer.as_ref().filter(|answer| matches!(answer.status.as_u16(), 301 | 307 | 400));
+        let region = (moved.and_then(|answer| header(&answer.headers, "x-amz-bucket-region")))
+            .filter(|region| region.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-'));
+        if region.is_none() && !has_expired(&fault) {
+            return Err(explain(fault, bucket, &session));
+        }
+        let region = region.map(str::to_owned).or_else(|| session.region.clone());
+        let renewed = self.session(bucket, Some((&session, region))).await?;
+        call(&*renewed.store).await.map_err(|cause| explain(fault_of(&cause), bucket, &renewed))
+    }
+
+    async fn session(&self, bucket: &Bucket, stale: Option<(&Arc<Session>, Option<String>)>) -> Result<Arc<Session>> {
+        let mut sessions = self.sessions.lock().await;
+        if let Some(session) = sessions.get(bucket)
+            && stale.as_ref().is_none_or(|(stale, _)| !Arc::ptr_eq(stale, session))
+        {
+            return Ok(session.clone());
+        }
+        let transport = Transport { net: self.net.clone(), cloud: bucket.cloud };
+        let session = Arc::new(credentials::sign_in(bucket, transport, stale.and_then(|(_, region)| region)).await?);
+        sessions.insert(bucket.clone(), session.clone());
+        Ok(session)
+    }
+}
+
+fn fault_of(error: &object_store::Error) -> Fault {
+    if let Some(fault) = causes(error).find_map(|cause| cause.downcast_ref::<Fault>()) {
+        return fault.clone();
+    }
+    // Only the innermost cause is sure to have no URL in it.
+    let cause = causes(error).last().map(ToString::to_string).unwrap_or_default();
+    let class = if cause.to_ascii_lowercase().contains("range") { Class::NoRanges } else { Class::Transient };
+    Fault::new(class, format!("the reply makes no sense: {cause:.200}"))
+}
+
+fn has_expired(fault: &Fault) -> bool {
+    fault.code().is_some_and(|code| code.contains("Expired") || code == "TokenRefreshRequired")
+}
+
+fn explain(mut fault: Fault, bucket: &Bucket, session: &Session) -> Fault {
+    let variables = [
+        "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE",
+        "GOOGLE_APPLICATION_CREDENTIALS",
+        "AZURE_STORAGE_ACCOUNT_KEY, AZURE_STORAGE_SAS_TOKEN or AZURE_STORAGE_CONNECTION_STRING",
+    ][bucket.cloud as usize];
+    if has_expired(&fault) {
+        fault.error = fault.error.within("the credentials have expired");
+        return fault.with_hint(format!("renew {variables}, and run again; what has arrived is kept"));
+    }
+    match fault.status() {
+        Some(401 | 403) if session.anonymous => {
+            fault.with_hint(format!("no credentials were found, and the bucket is not public; set {variables}"))
+        }
+        Some(401 | 403) => fault.with_hint(format!("check {variables}, and that they may list and read the bucket")),
+        Some(404) => fault.with_hint("check the names of the bucket and the object"),
+        _ => fault,
+    }
+}
+
+/// Carries `object_store`'s requests. A failure comes back to us inside its error, as a [`Fault`].
+#[derive(Clone)]
+pub(crate) struct Transport {
+    net: Arc<Net>,
+    cloud: Cloud,
+}
+
+impl Transport {
+    pub(crate) async fn exchange(&self, request: HttpRequest) -> Result<HttpResponse, Fault> {
+        let (parts, body) = request.into_parts();
+        let url = Url::parse(&parts.uri.to_string()).map_err(|_| Error::usage("the store's endpoint is not a URL"))?;
+        let host = url.host_str().unwrap_or_default();
+        let is_metadata = host.starts_with("169.254.") || host == "metadata.google.internal";
+        let mut request = reqwest::Request::new(parts.method, url);
+        *request.headers_mut() = parts.headers;
+        *request.body_mut() = body.as_bytes().filter(|bytes| !bytes.is_empty()).cloned().map(Into::into);
+        let is_for_object = request.method() != http::Method::POST && request.url().query().is_none() && !is_metadata;
+        if self.cloud == Cloud::Google && is_for_object {
+            // Else Google unpacks an object that was stored with `Content-Encoding: gzip`.
+            request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+        }
+        let response = self.net.send(request, is_metadata).await?;
+        if !response.status().is_success() {
+            return Err(self.net.refusal(response).await);
+        }
+        self.net.progress.tick();
+        if is_for_object || response.headers().contains_key("etag") {
+            let response = http::Response::<reqwest::Body>::from(response);
+            return Ok(
+                response.map(|body| HttpResponseBody::new(body.map_err(|cause| carry(Fault::of_transport(cause)))))
+            );
+        }
+        // A listing is read here, where a server that goes silent is noticed.
+        let mut whole = http::Response::new(());
+        (*whole.status_mut(), *whole.headers_mut()) = (response.status(), response.headers().clone());
+        let (mut body, mut bytes) = (response.bytes_stream().map_err(Fault::of_transport).boxed(), Vec::new());
+        while let Some(chunk) = self.net.next_chunk(&mut body).await? {
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok(whole.map(|()| bytes.into()))
+    }
+}
+
+fn carry(fault: Fault) -> HttpError {
+    HttpError::new(HttpErrorKind::Unknown, fault)
+}
+
+#[async_trait::async_trait]
+impl HttpService for Transport {
+    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        self.exchange(request).await.map_err(carry)
+    }
+}
+
+impl HttpConnector for Transport {
+    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
+        Ok(HttpClient::new(self.clone()))
+    }
+}
+
+impl fmt::Debug for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Transport").field(&self.cloud).finish()
+    }
+}

@@ -1,0 +1,209 @@
+//! Finds each cloud's endpoint and credentials where its own tools look, and goes without where there are none.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::time::Duration;
+
+use ini::Ini;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as S3};
+use object_store::azure::{AzureConfigKey as Azure, MicrosoftAzureBuilder};
+use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey as Google};
+use object_store::{ObjectStore, RetryConfig};
+use shardfeed_error::{Error, Result};
+
+use crate::net::cloud::{Bucket, Cloud, Session, Transport};
+use crate::settings::{env, env_flag, initializer_env};
+
+/// A metadata service is on the machine's own link, and answers at once or never.
+const METADATA_PATIENCE: Duration = Duration::from_secs(2);
+
+type Pairs = HashMap<String, String>;
+
+pub(crate) async fn sign_in(bucket: &Bucket, transport: Transport, region: Option<String>) -> Result<Session> {
+    let session = match bucket.cloud {
+        Cloud::Amazon => amazon(&bucket.name, transport, region).await,
+        Cloud::Google => google(&bucket.name, transport).await,
+        Cloud::Azure => azure(&bucket.name, transport).await,
+    };
+    session.map_err(|error| error.within(format_args!("cannot open `{bucket}`")))
+}
+
+/// A server other than the cloud's own, or for Azure the account's.
+pub(crate) fn endpoint(cloud: Cloud) -> Option<String> {
+    let (found, scheme) = match cloud {
+        Cloud::Amazon => {
+            let named = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"].into_iter().find_map(env);
+            (initializer_env("ENDPOINT").or(named).or_else(|| aws_profile().remove("endpoint_url")), "https")
+        }
+        Cloud::Google => (env("STORAGE_EMULATOR_HOST").or_else(|| env("GOOGLE_BASE_URL")), "http"),
+        Cloud::Azure => {
+            let named = ["AZURE_STORAGE_ENDPOINT", "AZURE_ENDPOINT"].into_iter().find_map(env);
+            (named.or_else(|| connection_string().remove("blobendpoint")), "https")
+        }
+    };
+    found.map(|text| if text.contains("://") { text } else { format!("{scheme}://{text}") })
+}
+
+/// The variables with this prefix that `object_store` has a key for. Its own `from_env` takes empty ones for set.
+fn variables<K: std::str::FromStr>(prefix: &str) -> impl Iterator<Item = (K, String)> {
+    let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    (names.filter(move |name| name.starts_with(prefix)))
+        .filter_map(|name| Some((name.to_ascii_lowercase().parse().ok()?, env(&name)?)))
+}
+
+fn no_retries() -> RetryConfig {
+    RetryConfig { max_retries: 0, ..RetryConfig::default() }
+}
+
+fn misconfigured(cause: object_store::Error) -> Error {
+    Error::usage(cause.to_string()).with_hint("check the cloud's variables and credential files")
+}
+
+fn session(store: object_store::Result<impl ObjectStore>, anonymous: bool) -> Result<Session> {
+    Ok(Session { store: Box::new(store.map_err(misconfigured)?), anonymous, region: None })
+}
+
+async fn answers<T>(request: impl Future<Output = object_store::Result<T>>) -> bool {
+    matches!(tokio::time::timeout(METADATA_PATIENCE, request).await, Ok(Ok(_)))
+}
+
+/// The keys of the chosen profile, from the config file and then the credentials file.
+fn aws_profile() -> Pairs {
+    let name = env("AWS_PROFILE").unwrap_or_else(|| "default".to_owned());
+    let mut pairs = Pairs::new();
+    for (variable, file) in [("AWS_CONFIG_FILE", "config"), ("AWS_SHARED_CREDENTIALS_FILE", "credentials")] {
+        let path = env(variable).or_else(|| Some(format!("{}/.aws/{file}", env("HOME")?)));
+        let Some(ini) = path.and_then(|path| Ini::load_from_file_noescape(path).ok()) else { continue };
+        let sections = [name.clone(), format!("profile {name}")].into_iter().filter_map(|name| ini.section(Some(name)));
+        pairs.extend(
+            sections
+                .flat_map(|section| section.iter())
+                .map(|(key, value)| (key.to_ascii_lowercase(), value.to_owned())),
+        );
+    }
+    pairs
+}
+
+async fn amazon(bucket: &str, transport: Transport, moved_to: Option<String>) -> Result<Session> {
+    let mut builder =
+        variables("AWS_").fold(AmazonS3Builder::new(), |builder, (key, value)| builder.with_config(key, value));
+    let (mut profile, endpoint) = (aws_profile(), endpoint(Cloud::Amazon));
+    let region = (moved_to.clone().or_else(|| initializer_env("REGION")))
+        .or_else(|| env("AWS_REGION").or_else(|| env("AWS_DEFAULT_REGION")))
+        .or_else(|| profile.remove("region"));
+    let mut given = vec![
+        (S3::Region, region),
+        (S3::S3Endpoint, endpoint.clone()),
+        (S3::MetadataEndpoint, env("AWS_EC2_METADATA_SERVICE_ENDPOINT")),
+        (S3::AccessKeyId, initializer_env("ACCESS_KEY_ID")),
+        (S3::SecretAccessKey, initializer_env("SECRET_ACCESS_KEY")),
+        (S3::RoleArn, initializer_env("ROLE_ARN")),
+    ];
+    let in_environment = ["AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE"].into_iter().find_map(env);
+    if in_environment.or_else(|| initializer_env("ACCESS_KEY_ID")).is_none() {
+        if let Some(name) = env("AWS_PROFILE").filter(|_| !profile.contains_key("aws_access_key_id")) {
+            return Err(Error::usage(format!("the AWS profile `{name}` does not exist or has no access key"))
+                .with_hint("for SSO or a role, first run: eval \"$(aws configure export-credentials --format env)\""));
+        }
+        given.push((S3::AccessKeyId, profile.remove("aws_access_key_id")));
+        given.push((S3::SecretAccessKey, profile.remove("aws_secret_access_key")));
+        given.push((S3::Token, profile.remove("aws_session_token")));
+    }
+    for (key, value) in given {
+        builder = value.into_iter().fold(builder, |builder, value| builder.with_config(key, value));
+    }
+    builder =
+        builder.with_bucket_name(bucket).with_allow_http(true).with_retry(no_retries()).with_http_connector(transport);
+    let has = |key| builder.get_config_value(&key).is_some();
+    let has_credentials = has(S3::AccessKeyId)
+        || has(S3::SecretAccessKey)
+        || (has(S3::WebIdentityTokenFile) && has(S3::RoleArn))
+        || has(S3::ContainerCredentialsRelativeUri)
+        || (has(S3::ContainerCredentialsFullUri) && has(S3::ContainerAuthorizationTokenFile));
+    let may_probe = !env_flag("AWS_EC2_METADATA_DISABLED") && (endpoint.is_none() || has(S3::MetadataEndpoint));
+    if !env_flag("AWS_SKIP_SIGNATURE") && !env_flag("AWS_NO_SIGN_REQUEST") {
+        let signed = builder.clone().build().map_err(misconfigured)?;
+        if has_credentials || (may_probe && answers(signed.credentials().get_credential()).await) {
+            return Ok(Session { region: moved_to, ..session(Ok(signed), false)? });
+        }
+    }
+    Ok(Session { region: moved_to, ..session(builder.with_skip_signature(true).build(), true)? })
+}
+
+async fn google(bucket: &str, transport: Transport) -> Result<Session> {
+    let mut builder = (variables("GOOGLE_")
+        .fold(GoogleCloudStorageBuilder::new(), |builder, (key, value)| builder.with_config(key, value)))
+    .with_bucket_name(bucket)
+    .with_retry(no_retries())
+    .with_http_connector(transport);
+    let endpoint = endpoint(Cloud::Google);
+    if let Some(endpoint) = &endpoint {
+        builder = builder.with_base_url(endpoint.trim_end_matches('/'));
+    }
+    let named =
+        [Google::ServiceAccount, Google::ServiceAccountKey, Google::ApplicationCredentials, Google::BearerToken];
+    let has_credentials = named.iter().any(|key| builder.get_config_value(key).is_some());
+    let logged_in = env("HOME")
+        .is_some_and(|home| Path::new(&home).join(".config/gcloud/application_default_credentials.json").exists());
+    if !env_flag("GOOGLE_SKIP_SIGNATURE") && (has_credentials || endpoint.is_none()) {
+        let signed = builder.clone().build().map_err(misconfigured)?;
+        if has_credentials || logged_in || answers(signed.credentials().get_credential()).await {
+            return session(Ok(signed), false);
+        }
+    }
+    session(builder.with_skip_signature(true).build(), true)
+}
+
+fn connection_string() -> Pairs {
+    let text = env("AZURE_STORAGE_CONNECTION_STRING").unwrap_or_default();
+    let pairs = text.split(';').filter_map(|pair| pair.split_once('='));
+    pairs.map(|(key, value)| (key.trim().to_ascii_lowercase(), value.to_owned())).collect()
+}
+
+async fn azure(container: &str, transport: Transport) -> Result<Session> {
+    let (mut connection, endpoint) = (connection_string(), endpoint(Cloud::Azure));
+    let account = connection.remove("accountname").or_else(|| env("AZURE_STORAGE_ACCOUNT"));
+    let in_other_cloud = (account.as_ref().zip(connection.get("endpointsuffix")))
+        .map(|(account, suffix)| format!("https://{account}.blob.{suffix}"));
+    let given = [
+        (Azure::AccountName, account),
+        (Azure::AccessKey, connection.remove("accountkey").or_else(|| env("AZURE_STORAGE_KEY"))),
+        (Azure::SasKey, connection.remove("sharedaccesssignature")),
+        (Azure::UseEmulator, connection.remove("usedevelopmentstorage")),
+        (Azure::Endpoint, endpoint.clone().or(in_other_cloud)),
+        (Azure::MsiEndpoint, env("IDENTITY_ENDPOINT")),
+    ];
+    let mut builder = (given.into_iter().filter_map(|(key, value)| Some((key, value?))).chain(variables("AZURE_")))
+        .fold(MicrosoftAzureBuilder::new(), |builder, (key, value)| builder.with_config(key, value))
+        .with_container_name(container)
+        .with_allow_http(true)
+        .with_retry(no_retries())
+        .with_http_connector(transport);
+    let is_on = |key| builder.get_config_value(&key).is_some_and(|value| matches!(value.as_str(), "true" | "1"));
+    let (emulated, by_cli, unsigned) =
+        (is_on(Azure::UseEmulator), is_on(Azure::UseAzureCli), is_on(Azure::SkipSignature));
+    if !emulated && builder.get_config_value(&Azure::AccountName).is_none() {
+        if endpoint.is_none() {
+            return Err(Error::usage("no storage account is named")
+                .with_hint("set AZURE_STORAGE_ACCOUNT_NAME or AZURE_STORAGE_CONNECTION_STRING"));
+        }
+        // Only a shared key signs with the name.
+        builder = builder.with_account("unnamed");
+    }
+    let named = [
+        Azure::AccessKey,
+        Azure::SasKey,
+        Azure::Token,
+        Azure::ClientSecret,
+        Azure::FederatedTokenFile,
+        Azure::MsiEndpoint,
+    ];
+    let has_credentials = emulated || by_cli || named.iter().any(|key| builder.get_config_value(key).is_some());
+    if !unsigned {
+        let signed = builder.clone().build().map_err(misconfigured)?;
+        if has_credentials || (endpoint.is_none() && answers(signed.credentials().get_credential()).await) {
+            return session(Ok(signed), false);
+        }
+    }
+    session(builder.with_skip_signature(true).build(), true)
+}

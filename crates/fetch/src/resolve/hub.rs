@@ -1,0 +1,338 @@
+//! Lists a Hub repository at one commit, and only the folders that are needed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use shardfeed_error::{Error, Result};
+use shardfeed_manifest::{Checksum, Hasher};
+use url::Url;
+
+use crate::SourceFile;
+use crate::net::{Ask, Class, Fault, Reply, Repo, RepoKind, Visit, header};
+use crate::place::{Place, split_scheme};
+use crate::resolve::card::{CARD, Chosen, MAX_CARD_BYTES, choose_config};
+use crate::resolve::memo::{Fresh, Question};
+use crate::resolve::pattern::{Globs, goes_deep, has_wildcard, split_folder};
+use crate::resolve::splits::{Layout, is_hidden, keep_data, wanted};
+use crate::resolve::{Found, Resolver};
+
+const MAX_PAGE_BYTES: u64 = 64 << 20;
+/// Refs whose names have slashes of their own.
+const SPECIAL_REFS: [&str; 2] = ["refs/convert/", "refs/pr/"];
+
+pub(super) struct HubSource {
+    pub repo: Repo,
+    /// A file, folder or glob; empty for the whole repository.
+    pub path: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Entry {
+    #[serde(rename = "type")]
+    kind: String,
+    pub path: String,
+    #[serde(default)]
+    size: u64,
+    oid: Option<String>,
+    lfs: Option<Lfs>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Lfs {
+    oid: String,
+    size: u64,
+}
+
+impl HubSource {
+    /// `hf://[datasets/]ORG/NAME[@REVISION][/PATH]`
+    pub(super) fn parse(source: &str) -> Result<Self> {
+        let rest = split_scheme(source).map_or(source, |(_, rest)| rest);
+        let rest = rest.strip_prefix("datasets/").unwrap_or(rest);
+        let ends = rest.match_indices('/').map(|(at, _)| at).nth(1).into_iter().chain(rest.find('@'));
+        let (id, rest) = rest.split_at(ends.min().unwrap_or(rest.len()));
+        let (revision, path) = match rest.strip_prefix('@') {
+            Some(rest) => {
+                let skipped =
+                    SPECIAL_REFS.iter().find(|special| rest.starts_with(**special)).map_or(0, |special| special.len());
+                let (revision, path) = rest.split_at(rest[skipped..].find('/').map_or(rest.len(), |at| skipped + at));
+                (Some(percent_encoding::percent_decode_str(revision).decode_utf8_lossy()), path)
+            }
+            None => (None, rest),
+        };
+        let repo = Repo::new(RepoKind::Dataset, id.trim_end_matches('/'), revision.as_deref())?;
+        Ok(Self { repo, path: path.trim_matches('/').to_owned() })
+    }
+}
+
+impl Entry {
+    pub(super) fn is_file(&self) -> bool {
+        self.kind == "file"
+    }
+
+    /// Absent where a gated repository hides it.
+    fn checksum(&self) -> Option<Checksum> {
+        let is_object_id =
+            |oid: &&String| matches!(oid.len(), 40 | 64) && oid.bytes().all(|byte| byte.is_ascii_hexdigit());
+        match &self.lfs {
+            Some(lfs) => lfs.oid.parse().ok().map(Checksum::Sha256),
+            None => self.oid.as_ref().filter(is_object_id).map(|oid| Checksum::GitBlob(oid.to_ascii_lowercase())),
+        }
+    }
+
+    pub(super) fn file(&self, repo: &Arc<Repo>) -> SourceFile {
+        let checksum = self.checksum();
+        SourceFile {
+            size: Some(self.lfs.as_ref().map_or(self.size, |lfs| lfs.size)),
+            version: checksum.is_none().then(|| repo.revision.clone()),
+            checksum,
+            ..SourceFile::new(&self.path, Some(Place::Hub(repo.clone(), self.path.clone())))
+        }
+    }
+}
+
+impl Resolver<'_> {
+    /// With `layout`, the splits' globs are known already and the card is not read.
+    pub(super) fn hub(&self, sources: &[HubSource], fresh: Fresh, layout: Option<Layout>) -> Result<Found> {
+        let Some(named) = sources
+            .first()
+            .map(|source| &source.repo)
+            .filter(|repo| sources.iter().all(|source| source.repo == **repo))
+        else {
+            return Err(Error::usage("several Hub sources must be in one repository, at one revision"));
+        };
+        let repo = self.at_commit(named, fresh)?;
+        let at =
+            if named.revision == "main" { String::new() } else { format!("@{}", named.revision.replace('/', "%2F")) };
+        let names =
+            sources.iter().map(|source| format!("{named}{at}/{}", source.path).trim_end_matches('/').to_owned());
+        let mut found = Found::new(names.collect::<Vec<_>>().join("\n"), Vec::new());
+        found.revision = Some(repo.revision.clone());
+        if sources.iter().all(|source| !source.path.is_empty()) && self.selection.config.is_none() {
+            for source in sources {
+                self.add_path(&mut found, &repo, &source.path)?;
+            }
+            return Ok(found);
+        }
+        let chosen = match layout {
+            Some(layout) => Chosen { name: String::new(), folder: String::new(), layout: Some(layout) },
+            None => self.config_of(&repo)?,
+        };
+        found.config = Some(chosen.name).filter(|name| !name.is_empty());
+        found.layout = chosen.layout;
+        self.add_config(&mut found, &repo, &chosen.folder)?;
+        if sources.iter().all(|source| !source.path.is_empty()) {
+            let paths =
+                Globs::new(sources.iter().flat_map(|source| [source.path.clone(), format!("{}/**", source.path)]))?;
+            found.files.retain(|file| paths.matches(&file.name));
+        }
+        Ok(found)
+    }
+
+    /// Adds the files that the wanted splits need.
+    fn add_config(&self, found: &mut Found, repo: &Arc<Repo>, folder: &str) -> Result<()> {
+        let wanted = wanted(self.selection)?;
+        let (placed, loose): (Vec<&str>, Vec<&str>) =
+            wanted.iter().filter_map(|want| want.glob).partition(|glob| glob.contains('/'));
+        let names: Vec<&str> = wanted.iter().filter(|want| want.glob.is_none()).map(|want| want.name).collect();
+        let needs_all = wanted.is_empty() || !loose.is_empty();
+        let mut globs = placed;
+        match &found.layout {
+            Some(layout) => {
+                if let Some(unknown) = names.iter().find(|name| layout.iter().all(|(split, _)| split != *name)) {
+                    return Err(shardfeed_manifest::Manifest::no_such_split(
+                        unknown,
+                        layout.iter().map(|(split, _)| split),
+                    ));
+                }
+                let needed = layout.iter().filter(|(split, _)| needs_all || names.contains(&split.as_str()));
+                globs.extend(needed.flat_map(|(_, globs)| globs).map(String::as_str));
+            }
+            None if needs_all || !names.is_empty() => {
+                found.all_named = false;
+                found.files = self.files_under(repo, folder, true)?;
+                keep_data(&mut found.files, |file| &file.name, self.selection);
+            }
+            None => {}
+        }
+        found.files.extend(self.matching(repo, &globs)?);
+        Ok(())
+    }
+
+    fn add_path(&self, found: &mut Found, repo: &Arc<Repo>, path: &str) -> Result<()> {
+        let mut files = self.matching(repo, &[path])?;
+        if files.is_empty() && !has_wildcard(path) && !path.contains('{') {
+            found.all_named = false;
+            files = self.files_under(repo, path, true)?;
+            keep_data(&mut files, |file| &file.name, self.selection);
+        }
+        if files.is_empty() {
+            return Err(Error::source(format!("no data file in `{repo}` matches `{path}`"))
+                .with_hint("check the path and the revision"));
+        }
+        found.files.extend(files);
+        Ok(())
+    }
+
+    fn matching(&self, repo: &Arc<Repo>, globs: &[&str]) -> Result<Vec<SourceFile>> {
+        let mut folders = BTreeMap::<&str, bool>::new();
+        for (folder, rest) in globs.iter().map(|glob| split_folder(glob.trim_start_matches("./"))) {
+            *folders.entry(folder).or_default() |= goes_deep(rest);
+        }
+        let mut listed = Vec::new();
+        for (folder, deep) in folders {
+            listed.extend(self.files_under(repo, folder, deep)?);
+        }
+        let mut files = Vec::new();
+        for glob in globs {
+            let matcher = Globs::new([glob])?;
+            let is_wanted =
+                |file: &&SourceFile| matcher.matches(&file.name) && (is_hidden(glob) || !is_hidden(&file.name));
+            let mut matched: Vec<SourceFile> = listed.iter().filter(is_wanted).cloned().collect();
+            if glob.ends_with('*') && !is_hidden(glob) {
+                keep_data(&mut matched, |file| &file.name, self.selection);
+            }
+            files.extend(matched);
+        }
+        Ok(files)
+    }
+
+    fn files_under(&self, repo: &Arc<Repo>, folder: &str, deep: bool) -> Result<Vec<SourceFile>> {
+        // The top has been listed already, in search of the card.
+        let is_flat = || self.tree(repo, "", false).is_ok_and(|entries| entries.iter().all(Entry::is_file));
+        let entries = self.tree(repo, folder, deep && !(folder.is_empty() && is_flat()))?;
+        Ok(entries.iter().filter(|entry| entry.is_file()).map(|entry| entry.file(repo)).collect())
+    }
+
+    fn config_of(&self, repo: &Arc<Repo>) -> Result<Chosen> {
+        let (top, wanted) = (self.tree(repo, "", false)?, self.selection.config.as_deref());
+        let card = top.iter().find(|entry| entry.path == CARD).map(|entry| self.card(repo, entry)).transpose()?;
+        let chosen =
+            choose_config(&card.unwrap_or_default(), wanted).map_err(|error| error.within(format_args!("`{repo}`")))?;
+        match (chosen, wanted) {
+            (Some(chosen), _) => Ok(chosen),
+            (None, None | Some("default")) => Ok(Chosen { name: String::new(), folder: String::new(), layout: None }),
+            (None, Some(name)) if top.iter().any(|entry| entry.path == name && !entry.is_file()) => {
+                Ok(Chosen { name: name.to_owned(), folder: name.to_owned(), layout: None })
+            }
+            (None, Some(name)) => {
+                Err(Error::usage(format!("`{repo}` declares no configs, and has no folder `{name}`"))
+                    .with_hint("leave out --config"))
+            }
+        }
+    }
+
+    fn card(&self, repo: &Arc<Repo>, entry: &Entry) -> Result<String> {
+        let (place, expected) = (Place::Hub(repo.clone(), CARD.to_owned()), entry.checksum());
+        let verified = |bytes: bytes::Bytes| {
+            let mut hasher = Hasher::new(expected.as_ref(), bytes.len() as u64);
+            hasher.update(&bytes);
+            let hashes = hasher.finish();
+            match expected.as_ref().filter(|expected| !hashes.satisfy(expected)) {
+                Some(expected) => Err(Error::integrity(format!(
+                    "checksum mismatch\n  expected {expected}, received {}",
+                    hashes.comparable()
+                ))),
+                None => Ok(String::from_utf8_lossy(&bytes).into_owned()),
+            }
+        };
+        let topic = ["card", &repo.revision];
+        self.remembered(&Question::new(&place, &topic, Fresh::Always), async |retries| {
+            self.document(&place, MAX_CARD_BYTES, retries, verified).await
+        })
+    }
+
+    pub(super) fn at_commit(&self, repo: &Repo, fresh: Fresh) -> Result<Arc<Repo>> {
+        #[derive(Deserialize)]
+        struct Revision {
+            sha: String,
+        }
+        if repo.is_at_commit() {
+            return Ok(Arc::new(repo.clone()));
+        }
+        let (place, topic) = (Place::Hub(Arc::new(repo.clone()), String::new()), ["commit", &repo.revision]);
+        let revision = self.remembered(&Question::new(&place, &topic, fresh), async |retries| {
+            let (Revision { sha }, _) =
+                self.api(repo, &repo.api("revision", "", Some("expand=sha"))?, None, retries).await?;
+            if !(Repo { revision: sha.clone(), ..repo.clone() }).is_at_commit() {
+                return Err(Fault::new(Class::Refused, "the Hub named no commit").about(repo, 1));
+            }
+            Ok(sha)
+        })?;
+        Ok(Arc::new(Repo { revision, ..repo.clone() }))
+    }
+
+    /// A folder that does not exist is empty.
+    pub(super) fn tree(&self, repo: &Arc<Repo>, folder: &str, deep: bool) -> Result<Vec<Entry>> {
+        let place = Place::Hub(repo.clone(), folder.to_owned());
+        let topic = ["tree", &repo.revision, if deep { "deep" } else { "flat" }];
+        self.remembered(&Question::new(&place, &topic, Fresh::Always), async |retries| {
+            let ask = repo.api("tree", folder, deep.then_some("recursive=true"))?;
+            let (mut entries, mut next, mut seen) = (Vec::<Entry>::new(), Some(ask.url.clone()), BTreeSet::new());
+            while let Some(url) = next {
+                if !seen.insert(url.to_string()) {
+                    return Err(Fault::new(Class::Refused, "the listing's pages go round in a circle").about(&place, 1));
+                }
+                let page: Vec<Entry>;
+                (page, next) = match self.api(repo, &ask, Some(&url), retries).await {
+                    Err(fault) if fault.code() == Some("EntryNotFound") && entries.is_empty() => break,
+                    answer => answer?,
+                };
+                entries.extend(page);
+            }
+            // Hidden digests mean a gate. Its refusal is the better error, and such a listing is not worth keeping.
+            if let Some(hidden) = entries.iter().find(|entry| entry.is_file() && entry.checksum().is_none()) {
+                let visit = Visit::from(Place::Hub(repo.clone(), hidden.path.clone()));
+                let ask = async || self.fetcher.open(&visit, Some(0..1)).await.map(drop);
+                self.fetcher.net.retrying(&visit.place, retries, ask).await?;
+            }
+            Ok(entries)
+        })
+    }
+
+    /// One page of an API call, and the URL of the next.
+    async fn api<T: DeserializeOwned>(
+        &self,
+        repo: &Repo,
+        ask: &Ask,
+        page: Option<&Url>,
+        retries: u32,
+    ) -> Result<(T, Option<Url>), Fault> {
+        let (net, url) = (&self.fetcher.net, page.unwrap_or(&ask.url));
+        let call = async || {
+            let mut reply = Reply::of_response(net.follow(ask, url).await.map_err(|fault| repo.explain(fault))?)?;
+            let answer = serde_json::from_slice(&reply.read(net, MAX_PAGE_BYTES).await?).map_err(|cause| {
+                Fault::transient(format!("the answer is not the Hub's: {cause}")).with_hint("check HF_ENDPOINT")
+            })?;
+            Ok((answer, header(&reply.headers, "link").and_then(next_link).and_then(|link| url.join(link).ok())))
+        };
+        net.retrying(repo, retries, call).await
+    }
+}
+
+fn next_link(links: &str) -> Option<&str> {
+    let mut links = links.split('<').filter_map(|link| link.split_once('>'));
+    links.find(|(_, rest)| rest.contains("rel=\"next\"") || rest.contains("rel=next")).map(|(url, _)| url)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_source_splits_into_repository_revision_and_path() {
+        for (source, parts) in [
+            ("hf://datasets/a/b", ["a/b", "main", ""]),
+            ("hf://a/b/", ["a/b", "main", ""]),
+            ("hf://datasets/squad@v1/x/*.gz", ["squad", "v1", "x/*.gz"]),
+            ("hf://datasets/a/b/c@d.json", ["a/b", "main", "c@d.json"]),
+            ("hf://datasets/a/b@refs/convert/parquet/en", ["a/b", "refs/convert/parquet", "en"]),
+            ("hf://datasets/a/b@x%2Fy", ["a/b", "x/y", ""]),
+        ] {
+            let HubSource { repo, path } = HubSource::parse(source).unwrap();
+            assert_eq!([repo.id, repo.revision, path], parts);
+        }
+        assert!(HubSource::parse("hf://datasets/../x").is_err());
+    }
+}

@@ -1,0 +1,152 @@
+//! Lists files, folders and globs on this machine.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+
+use shardfeed_error::{Error, Result};
+use walkdir::WalkDir;
+
+use crate::SourceFile;
+use crate::place::{Place, split_scheme};
+use crate::resolve::card::{CARD, choose_config};
+use crate::resolve::gather::Group;
+use crate::resolve::manifest::is_manifest_file;
+use crate::resolve::pattern::{Globs, expand_braces, goes_deep, has_wildcard, split_folder};
+use crate::resolve::presets::Preset;
+use crate::resolve::splits::{is_hidden, keep_data};
+use crate::resolve::{Found, Resolver};
+
+/// Makes a local path or glob absolute, so that it means the same to another process. Presets and URLs stay.
+pub fn absolute_source(source: &str) -> String {
+    if split_scheme(source).is_some() || Preset::named(source).is_some() {
+        return source.to_owned();
+    }
+    let home = source.strip_prefix("~/").filter(|_| !Path::new("~").exists()).zip(std::env::home_dir());
+    let path = home.map_or_else(|| PathBuf::from(source), |(rest, home)| home.join(rest));
+    let Ok(path) = std::path::absolute(path) else { return source.to_owned() };
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        // After a link, `..` does not lead back.
+        if !(part == Component::ParentDir && plain.is_dir() && !plain.is_symlink() && plain.pop()) {
+            plain.push(part);
+        }
+    }
+    plain.into_os_string().into_string().unwrap_or_else(|_| source.to_owned())
+}
+
+fn cannot_open(path: &Path, cause: &dyn std::fmt::Display) -> Error {
+    Error::source(format!("cannot open `{}`: {cause}", path.display())).with_hint("check the path and its permissions")
+}
+
+pub(super) fn local_file(name: &str, path: PathBuf) -> Result<SourceFile> {
+    let meta = fs::metadata(&path).map_err(|cause| cannot_open(&path, &cause))?;
+    if !meta.is_file() {
+        return Err(Error::usage(format!("`{}` is not a regular file", path.display()))
+            .with_hint("the data is read more than once, so save it to a file first"));
+    }
+    let times = [meta.mtime(), meta.mtime_nsec(), meta.ctime(), meta.ctime_nsec()];
+    let version = Some(format!("{} {times:?}", meta.len()));
+    Ok(SourceFile { size: Some(meta.len()), version, ..SourceFile::new(name, Some(Place::Path(path))) })
+}
+
+impl Resolver<'_> {
+    pub(super) fn local(&self, source: &Path) -> Result<Vec<Group>> {
+        let text = source.to_string_lossy();
+        let patterns = if source.exists() { vec![text.to_string()] } else { expand_braces(&text)? };
+        patterns.iter().map(|pattern| self.local_group(pattern)).collect()
+    }
+
+    fn local_group(&self, pattern: &str) -> Result<Group> {
+        let path = Path::new(pattern);
+        if path.is_dir() {
+            return self.walk(path, None);
+        }
+        if !path.exists() && has_wildcard(pattern) {
+            let (folder, rest) = split_folder(pattern);
+            return self.walk(Path::new(if folder.is_empty() { "/" } else { folder }), Some(rest));
+        }
+        let (folder, name) = pattern.rsplit_once('/').unwrap_or_default();
+        let file = local_file(name, path.to_owned()).map_err(|error| match path.try_exists() {
+            Ok(false) => error.with_hint(
+                "check the path; a source may also be fashion-mnist, mnist, c4, a URL or hf://datasets/ORG/NAME",
+            ),
+            _ => error,
+        })?;
+        Ok(Group { host: String::new(), folder: folder.to_owned(), files: vec![file], all_named: true })
+    }
+
+    fn walk(&self, folder: &Path, glob: Option<&str>) -> Result<Group> {
+        let globs = glob.map(|glob| Globs::new([glob])).transpose()?;
+        let depth = glob
+            .filter(|glob| !glob.contains("**"))
+            .map(|glob| if goes_deep(glob) { glob.split('/').count() } else { 1 });
+        let sees_hidden = glob.is_some_and(is_hidden);
+        let is_visible = |entry: &walkdir::DirEntry| {
+            let is_cache = entry.file_type().is_dir() && entry.path().join("CACHEDIR.TAG").exists();
+            entry.depth() == 0 || (!is_cache && (sees_hidden || !is_hidden(&entry.file_name().to_string_lossy())))
+        };
+        let mut paths = Vec::new();
+        for entry in WalkDir::new(folder)
+            .follow_links(true)
+            .max_depth(depth.unwrap_or(usize::MAX))
+            .into_iter()
+            .filter_entry(is_visible)
+        {
+            self.cancel.check()?;
+            self.fetcher.net.progress.tick();
+            let path = match entry {
+                Ok(entry) if entry.file_type().is_file() => entry.into_path(),
+                Ok(_) => continue,
+                Err(cause) if cause.loop_ancestor().is_some() => continue,
+                // A dangling link is an error only if it is data, which is seen below.
+                Err(cause) => match cause.path().filter(|path| path.is_symlink() && !path.exists()) {
+                    Some(link) => link.to_owned(),
+                    None if cause.path().is_some_and(|path| path.ends_with("lost+found")) => continue,
+                    None => {
+                        return Err(cannot_open(
+                            cause.path().unwrap_or(folder),
+                            cause.io_error().map_or(&cause as _, |cause| cause as _),
+                        ));
+                    }
+                },
+            };
+            let name = path.strip_prefix(folder).unwrap_or(&path).to_string_lossy().into_owned();
+            if globs.as_ref().is_none_or(|globs| globs.matches(&name)) {
+                paths.push((name, path));
+            }
+        }
+        paths.retain(|(name, path)| !(name.ends_with(".json") && is_manifest_file(path)));
+        if !sees_hidden && glob.is_none_or(|glob| glob.ends_with('*')) {
+            keep_data(&mut paths, |(name, _)| name, self.selection);
+        }
+        if let Some((name, _)) = paths.iter().find(|(_, path)| path.to_str().is_none()) {
+            return Err(Error::usage(format!("the name of `{name}` is not UTF-8")).with_hint("rename the file"));
+        }
+        if paths.is_empty() {
+            let what = glob.map_or_else(|| "is in".to_owned(), |glob| format!("matches `{glob}` in"));
+            return Err(
+                Error::source(format!("no data file {what} `{}`", folder.display())).with_hint("check the path")
+            );
+        }
+        let files = paths.into_iter().map(|(name, path)| local_file(&name, path)).collect::<Result<_>>()?;
+        Ok(Group {
+            host: String::new(),
+            folder: folder.to_string_lossy().into_owned(),
+            files,
+            all_named: glob.is_some(),
+        })
+    }
+
+    /// A folder may be a copy of a Hub repository, card and all.
+    pub(super) fn apply_card(&self, folder: &Path, found: &mut Found) -> Result<()> {
+        let Ok(card) = fs::read_to_string(folder.join(CARD)) else { return Ok(()) };
+        let chosen = choose_config(&card, self.selection.config.as_deref());
+        let Some(chosen) = chosen.map_err(|error| error.within(format_args!("`{}`", folder.display())))? else {
+            return Ok(());
+        };
+        found.files.retain(|file| Path::new(&file.name).starts_with(&chosen.folder));
+        (found.config, found.layout) = (Some(chosen.name), chosen.layout);
+        Ok(())
+    }
+}

@@ -1,0 +1,96 @@
+//! Finds a tokenizer's files, on the Hub or on disk, and never a model's weights.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use shardfeed_error::{Cancel, Error, Result};
+use shardfeed_manifest::TokenizerRecipe;
+
+use crate::net::{Repo, RepoKind};
+use crate::place::Place;
+use crate::resolve::Resolver;
+use crate::resolve::local::local_file;
+use crate::resolve::memo::Fresh;
+use crate::{Fetcher, Selection, SourceFile};
+
+const MAIN_FILE: &str = "tokenizer.json";
+/// All that `AutoTokenizer` may read, in order.
+const FILES: [&str; 14] = [
+    "added_tokens.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "config.json",
+    "merges.txt",
+    "sentencepiece.bpe.model",
+    "special_tokens_map.json",
+    "spiece.model",
+    "spm.model",
+    MAIN_FILE,
+    "tokenizer.model",
+    "tokenizer_config.json",
+    "vocab.json",
+    "vocab.txt",
+];
+
+#[derive(Debug, Clone)]
+pub struct TokenizerListing {
+    /// The Hub's name for it.
+    pub name: Option<String>,
+    pub revision: Option<String>,
+    pub files: Vec<SourceFile>,
+}
+
+impl Fetcher {
+    /// Takes `NAME[@REVISION]`, a folder, or a `tokenizer.json` under any name.
+    pub fn resolve_tokenizer(&self, name_or_path: &str, revalidate: bool, cancel: &Cancel) -> Result<TokenizerListing> {
+        let is_path = Path::new(name_or_path).exists()
+            || name_or_path.starts_with(['/', '.', '~'])
+            || name_or_path.ends_with(".json");
+        let listing = if is_path {
+            on_disk(name_or_path)?
+        } else {
+            let name = name_or_path.strip_prefix("hf://").unwrap_or(name_or_path);
+            let (id, revision) = name.split_once('@').map_or((name, None), |(id, revision)| (id, Some(revision)));
+            let resolver = Resolver { fetcher: self, selection: &Selection::default(), revalidate, cancel };
+            let repo = resolver.at_commit(&Repo::new(RepoKind::Model, id, revision)?, Fresh::Briefly)?;
+            let top = resolver.tree(&repo, "", false)?;
+            let listed = |name: &&str| top.iter().find(|entry| entry.is_file() && entry.path == *name);
+            let files = FILES.iter().filter_map(listed).map(|entry| entry.file(&repo)).collect();
+            TokenizerListing { name: Some(repo.id.clone()), revision: Some(repo.revision.clone()), files }
+        };
+        if listing.files.iter().all(|file| file.name != MAIN_FILE) {
+            return Err(Error::usage(format!("the tokenizer `{name_or_path}` has no {MAIN_FILE}"))
+                .with_hint("write one with AutoTokenizer.from_pretrained(NAME).save_pretrained(DIR), and give DIR"));
+        }
+        Ok(listing)
+    }
+
+    /// The tokenizer that a manifest pins.
+    pub fn tokenizer_of(&self, recipe: &TokenizerRecipe) -> TokenizerListing {
+        let repo = recipe.name.as_ref().and_then(|id| Repo::new(RepoKind::Model, id, recipe.revision.as_deref()).ok());
+        let root = repo.map(|repo| Place::Hub(Arc::new(repo), String::new()));
+        let files = recipe.files.iter().map(|entry| {
+            let own = entry.url.as_ref().and_then(|url| Place::parse(url).ok());
+            SourceFile {
+                copy: true,
+                ..SourceFile::of_entry(entry, own.or_else(|| Some(root.as_ref()?.join(&entry.name))))
+            }
+        });
+        TokenizerListing { name: recipe.name.clone(), revision: recipe.revision.clone(), files: files.collect() }
+    }
+}
+
+fn on_disk(path: &str) -> Result<TokenizerListing> {
+    let path = std::path::absolute(path).map_err(|cause| Error::usage(format!("`{path}` is not a path: {cause}")))?;
+    let folder =
+        if path.is_dir() { Some(&*path) } else { path.parent().filter(|_| path.ends_with(MAIN_FILE) && path.exists()) };
+    let files = match folder {
+        Some(folder) => {
+            let present = FILES.iter().filter(|name| folder.join(name).is_file());
+            present.map(|name| local_file(name, folder.join(name))).collect::<Result<_>>()?
+        }
+        None => vec![local_file(MAIN_FILE, path)?],
+    };
+    let files = files.into_iter().map(|file| SourceFile { copy: true, ..file }).collect();
+    Ok(TokenizerListing { name: None, revision: None, files })
+}
