@@ -9,6 +9,7 @@ use shardfeed_store::Store;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::net::{Clouds, Fault, Net};
+use crate::peers::Peers;
 use crate::place::Place;
 use crate::settings::env_flag;
 use crate::{Progress, Settings};
@@ -22,6 +23,7 @@ pub struct Fetcher {
     pub(crate) store: Store,
     pub(crate) net: Arc<Net>,
     pub(crate) clouds: Arc<Clouds>,
+    pub(crate) peers: Arc<Result<Option<Peers>>>,
     /// What another process learnt after this moment is as good as what we would learn now.
     pub(crate) started: SystemTime,
     runtime: Arc<LazyRuntime>,
@@ -34,9 +36,10 @@ struct LazyRuntime {
 
 impl Fetcher {
     pub fn new(store: Store, settings: Settings, progress: Arc<Progress>) -> Self {
+        let peers = Arc::new(Peers::new(&settings));
         let net = Arc::new(Net::new(settings, progress));
         let runtime = Arc::new(LazyRuntime { cell: OnceLock::new(), owner: std::process::id() });
-        Self { store, clouds: Arc::new(Clouds::new(net.clone())), net, started: SystemTime::now(), runtime }
+        Self { store, clouds: Arc::new(Clouds::new(net.clone())), net, peers, started: SystemTime::now(), runtime }
     }
 
     /// Runs `work` on the calling thread, which may therefore block on the disk.

@@ -60,7 +60,7 @@ impl Fetcher {
         self.pin_at(file.key()).filter(|pin| Some(pin.time) != file.stale_pin)
     }
 
-    fn pin_at(&self, key: Digest) -> Option<Pin> {
+    pub(crate) fn pin_at(&self, key: Digest) -> Option<Pin> {
         self.store.record(PIN, key)
     }
 

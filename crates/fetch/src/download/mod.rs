@@ -3,6 +3,7 @@
 //! A *try* asks one place for what is missing. An *attempt* is one temporary file, filled by as many tries as it takes
 //! while one thread hashes it and another checks it. Nothing is published until the digest, or else the check, agrees.
 
+mod peer;
 mod rota;
 mod sink;
 mod transfer;
@@ -44,12 +45,12 @@ pub(crate) struct Goal<'a> {
     shown: Arc<Mutex<Transfer>>,
 }
 
-/// How an attempt ended, short of an error that ends the download.
+/// How an attempt ended, short of a fault that leaves nothing to try.
 enum Attempt<T> {
     Done(Blob, Option<T>),
-    /// The rota knows why.
+    /// Start afresh. If anyone is to blame, that has been noted.
     Again,
-    /// All of the file came, and is wrong.
+    /// All of the file came from one spot, and is wrong.
     Rejected {
         spot: usize,
         fault: Fault,
@@ -57,10 +58,13 @@ enum Attempt<T> {
     },
 }
 
-/// The spot that finished a file, and whether all of it came from there in this run.
+/// Where a file's bytes came from.
 struct Filled {
-    spot: usize,
-    alone: bool,
+    /// Absent if some are from an earlier run or another mirror.
+    spot: Option<usize>,
+    validator: Option<Validator>,
+    /// The digest that a peer gave for them.
+    vouched: Option<Digest>,
 }
 
 impl Fetcher {
@@ -74,13 +78,22 @@ impl Fetcher {
         check: Option<Check<'_, T>>,
         cancel: &Cancel,
     ) -> Result<(Blob, Option<T>)> {
-        let places = self.allowed_places(file)?;
+        let places = self.allowed_places(file);
+        let peers = (*self.peers).as_ref().map_err(Error::clone)?.as_ref().filter(|_| !self.net.settings.offline);
+        let peers = peers.filter(|_| !places.as_ref().is_ok_and(|places| places.iter().all(Place::is_local)));
+        if let (Err(error), None) = (&places, peers) {
+            return Err(error.clone());
+        }
         self.store.require_writable().map_err(|error| error.within(format_args!("`{}` is not cached", file.name)))?;
         let pin = self.pin_of(file);
         let expected = file.checksum.clone().or(pin.as_ref().map(|pin| Checksum::Sha256(pin.sha256)));
         let size = pin.map(|pin| pin.size).or(file.size);
         let shown = self.net.progress.begin(&file.name, size);
-        Goal { fetcher: self, file, cancel, expected, size, checked: check.is_some(), shown }.pursue(places, check)
+        let goal = Goal { fetcher: self, file, cancel, expected, size, checked: check.is_some(), shown };
+        match peers.map(|peers| goal.ask_peers(peers, check)).transpose()?.flatten() {
+            Some(fetched) => Ok(fetched),
+            None => goal.pursue(places?, check),
+        }
     }
 
     fn allowed_places(&self, file: &SourceFile) -> Result<Vec<Place>> {
@@ -137,7 +150,7 @@ impl Goal<'_> {
                 None => (store.partial(key, true)?, Journal::new(None, None)),
             };
             let sink = Sink::new(partial, journal, self.shown.clone())?;
-            match self.attempt(&sink, &mut rota, check) {
+            match self.attempt(&sink, self.fill(&sink, &mut rota), check) {
                 Ok(Attempt::Done(blob, made)) => return Ok((blob, made)),
                 Ok(Attempt::Again) => {}
                 Ok(Attempt::Rejected { spot, fault, hashes }) => {
@@ -147,7 +160,7 @@ impl Goal<'_> {
                         rota.lose_hope(spot, hashes.size > LARGE);
                     }
                 }
-                Err(error) => {
+                Err(Fault { error, .. }) => {
                     let is_resumable = self.can_join(sink.journal().validator.as_ref());
                     if is_resumable && (error.kind == Kind::Source || self.cancel.is_cancelled()) {
                         sink.keep();
@@ -159,7 +172,12 @@ impl Goal<'_> {
         Err(rota.verdict())
     }
 
-    fn attempt<T: Send>(&self, sink: &Sink, rota: &mut Rota, check: Option<Check<'_, T>>) -> Result<Attempt<T>> {
+    fn attempt<T: Send>(
+        &self,
+        sink: &Sink,
+        fill: impl Future<Output = Result<Option<Filled>, Fault>>,
+        check: Option<Check<'_, T>>,
+    ) -> Result<Attempt<T>, Fault> {
         std::thread::scope(|scope| {
             let _abandon = AbandonOnDrop(sink);
             let (to_hash, to_check) = (sink.follower(), sink.follower());
@@ -171,27 +189,22 @@ impl Goal<'_> {
             let start = |check: Check<'_, T>| to_check.wait_beyond(0).and_then(|_| check(to_check));
             let checking = check.map(|check| spawn(scope, "sf-check", move || start(check))).transpose()?;
 
-            let Some(Filled { spot, alone }) = self.fetcher.block_on(self.cancel, self.fill(sink, rota))? else {
-                return Ok(Attempt::Again);
-            };
+            let Some(filled) = self.fetcher.block_on(self.cancel, fill)? else { return Ok(Attempt::Again) };
             sink.end(End::Complete);
             let data = &sink.partial.data;
             if !hashing.is_finished() {
                 data.file().sync_data().doing("write", data.path())?;
             }
             let hashes = join(hashing)?;
-            let validator = sink.journal().validator.clone();
             let reject = |error: Error| {
-                let fault = Fault::of(Class::Corrupt, error);
-                // Bytes from an earlier run or another mirror may be the wrong ones.
-                Ok(if alone { Attempt::Rejected { spot, fault, hashes: hashes.clone() } } else { Attempt::Again })
+                let (fault, hashes) = (Fault::of(Class::Corrupt, error), hashes.clone());
+                Ok(filled.spot.map_or(Attempt::Again, |spot| Attempt::Rejected { spot, fault, hashes }))
             };
             let publish = || {
                 let blob = self.fetcher.store.publish_blob(data, hashes.sha256)?;
-                let validator = validator.clone().map(|value| Validator::new(&rota.spots[spot].visit.place, value));
-                self.fetcher.pin(self.file, &blob, validator).map(|()| blob)
+                self.fetcher.pin(self.file, &blob, filled.validator.clone()).map(|()| blob)
             };
-            if let Some(mismatch) = self.mismatch(&hashes, validator.as_ref()) {
+            if let Some(mismatch) = self.mismatch(&hashes, &filled) {
                 return reject(mismatch);
             }
             if self.expected.is_some() {
@@ -201,7 +214,7 @@ impl Goal<'_> {
             match checking.map(join).transpose() {
                 Ok(made) => Ok(Attempt::Done(publish()?, made)),
                 Err(error) if error.kind == Kind::Unreadable => reject(error),
-                Err(error) => Err(error),
+                Err(error) => Err(error.into()),
             }
         })
     }
@@ -221,7 +234,14 @@ impl Goal<'_> {
             first_source = first_source.filter(|first| *first == at);
             rota.back_off(at).await;
             let fault = match (Try { goal: self, spot: &rota.spots[at], sink }).run().await {
-                Ok(()) => return Ok(Some(Filled { spot: at, alone: first_source.is_some() })),
+                Ok(()) => {
+                    let validator = sink
+                        .journal()
+                        .validator
+                        .clone()
+                        .map(|value| Validator::new(&rota.spots[at].visit.place, value));
+                    return Ok(Some(Filled { spot: first_source, validator, vouched: None }));
+                }
                 Err(fault) if fault.class == Class::Fatal => return Err(fault),
                 // The part that we had was of another version or mirror, which is no fault of this place.
                 Err(fault) if fault.class == Class::Changed && first_source.is_none() => return Ok(None),
@@ -251,11 +271,12 @@ impl Goal<'_> {
         }
     }
 
-    fn mismatch(&self, hashes: &Hashes, validator: Option<&String>) -> Option<Error> {
+    fn mismatch(&self, hashes: &Hashes, filled: &Filled) -> Option<Error> {
         let wrong_size = self.size.filter(|size| *size != hashes.size);
         let sizes = wrong_size.map(|size| format!("{} bytes where {size} were expected", hashes.size));
-        let Some(expected) = &self.expected else {
-            let is_listed_version = validator.is_some() && validator == self.file.version.as_ref();
+        let Some(expected) = &self.expected.clone().or(filled.vouched.map(Checksum::Sha256)) else {
+            let is_listed_version =
+                filled.validator.as_ref().is_some_and(|got| Some(&got.value) == self.file.version.as_ref());
             return sizes.filter(|_| is_listed_version).map(|sizes| Error::integrity(format!("received {sizes}")));
         };
         let sizes = sizes.map(|sizes| format!(" ({sizes})")).unwrap_or_default();
