@@ -59,7 +59,8 @@ pub struct Decoder {
 impl Decoder {
     pub fn new(recipe: &Recipe, tokenizer_json: Option<&[u8]>, pool: Pool) -> Result<Self> {
         let tokens = recipe.tokenizer.as_ref().map(|tokenizer| {
-            Tokens::new(tokenizer, tokenizer_json.ok_or_else(|| Error::usage("the tokenizer has no tokenizer.json"))?)
+            let json = tokenizer_json.ok_or_else(|| Error::usage("the tokenizer has no tokenizer.json"))?;
+            Tokens::new(tokenizer, json, pool.threads())
         });
         Ok(Self { recipe: recipe.clone(), tokens: tokens.transpose()?, pool })
     }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use shardfeed_error::{Error, Result};
 
-use super::tokenizer::vocabulary;
+use super::file::TokenizerFile;
 
 /// Families whose EOS is a default of their Python class, by the start of its name or of the model's type.
 const DEFAULTS: [(&str, Option<&str>); 12] = [
@@ -35,12 +35,11 @@ pub fn eos_id(file: &dyn Fn(&str) -> Option<Vec<u8>>) -> Result<Option<u32>> {
     let is_recent = config.get("added_tokens_decoder").is_some();
     let sources = if is_recent { [&config, &specials] } else { [&specials, &config] };
     let stated = sources.into_iter().find_map(|source| source.get("eos_token"));
-    let id_of = |token: &str| {
-        let id = vocabulary(&read("tokenizer.json")?).find(|(text, _)| *text == token).map(|(_, id)| id);
-        Ok(id.and_then(|id| u32::try_from(id).ok()))
-    };
+    // Whoever loads the tokenizer says what is wrong with a broken one.
+    let json = file("tokenizer.json").unwrap_or_default();
+    let id_of = |token: &str| TokenizerFile::parse(&json).ok()?.id_of(token);
     if let Some(token) = stated {
-        return token.as_str().or(token["content"].as_str()).map_or(Ok(None), id_of);
+        return Ok(token.as_str().or(token["content"].as_str()).and_then(id_of));
     }
     // Python writes `Infinity` in some models' configs, which then say nothing here.
     let model = read("config.json").unwrap_or_default();
@@ -48,7 +47,7 @@ pub fn eos_id(file: &dyn Fn(&str) -> Option<Vec<u8>>) -> Result<Option<u32>> {
     let family = family.to_ascii_lowercase().replace(['-', '_'], "");
     match DEFAULTS.iter().find(|(name, _)| family.starts_with(name)) {
         Some((_, None)) => return Ok(None),
-        Some((_, Some(token))) if let Some(id) = id_of(token)? => return Ok(Some(id)),
+        Some((_, Some(token))) if let Some(id) = id_of(token) => return Ok(Some(id)),
         _ => {}
     }
     Ok(model["eos_token_id"].as_u64().and_then(|id| u32::try_from(id).ok()))

@@ -1,7 +1,9 @@
 //! Replaces a block's text with its token ids.
 
 mod eos;
+mod file;
 mod tokenizer;
+mod words;
 
 use std::sync::Arc;
 
@@ -27,8 +29,8 @@ pub(crate) struct Tokens {
 }
 
 impl Tokens {
-    pub(crate) fn new(recipe: &TokenizerRecipe, json: &[u8]) -> Result<Self> {
-        let tokenizer = tokenizer::load(json).map_err(|cause| {
+    pub(crate) fn new(recipe: &TokenizerRecipe, json: &[u8], threads: usize) -> Result<Self> {
+        let tokenizer = tokenizer::load(json, threads).map_err(|cause| {
             let name = recipe.name.as_deref().map(|name| format!(" of `{name}`")).unwrap_or_default();
             Error::unreadable(format!("cannot load the tokenizer.json{name}: {cause}"))
                 .with_hint("give the tokenizer.json that a fast tokenizer's `save_pretrained` writes")

@@ -1,7 +1,16 @@
-//! The little that we ask of a tokenizer, and the only place that knows the `tokenizers` crate.
+//! The little that we ask of a tokenizer, and the `tokenizers` crate behind it.
 
-use serde_json::Value;
-use tokenizers::pipeline::{EncodeOptions, Override, PipelineToken, PipelineTokenizer};
+use parking_lot::Mutex;
+use tokenizers::pipeline::{
+    Model, PipelineModelScratch, PipelineToken, PipelineTokenizer, PreTokenizer, PreTokenizerScratch, Segment, Span,
+    SpecialSegmentIterator, normalize_all,
+};
+
+use super::file::TokenizerFile;
+use super::words::WordCache;
+
+/// The word caches of all threads together: 64 MB.
+const ALL_WORD_SLOTS: usize = 1 << 21;
 
 pub(super) type Cause = Box<dyn std::error::Error + Send + Sync>;
 
@@ -16,44 +25,36 @@ pub(super) trait Encoder {
     fn encode(&mut self, text: &str) -> Result<&[u32], Cause>;
 }
 
-pub(super) fn load(json: &[u8]) -> Result<Box<dyn Tokenizer>, Cause> {
-    let loaded = std::panic::catch_unwind(|| Pipeline::load(json));
+pub(super) fn load(json: &[u8], threads: usize) -> Result<Box<dyn Tokenizer>, Cause> {
+    let loaded = std::panic::catch_unwind(|| Pipeline::load(json, threads));
     Ok(Box::new(loaded.map_err(|_| "its parts are inconsistent")??))
 }
 
-/// Each token's text and id, added tokens first.
-pub(super) fn vocabulary(json: &Value) -> impl Iterator<Item = (&str, u64)> {
-    let vocab = &json["model"]["vocab"];
-    let added = json["added_tokens"].as_array().into_iter().flatten();
-    let added = added.filter_map(|token| Some((token["content"].as_str()?, token["id"].as_u64()?)));
-    let named = vocab.as_object().into_iter().flatten().filter_map(|(text, id)| Some((text.as_str(), id.as_u64()?)));
-    let scored =
-        vocab.as_array().into_iter().flatten().zip(0..).filter_map(|(entry, id)| Some((entry[0].as_str()?, id)));
-    added.chain(named).chain(scored)
+struct Pipeline {
+    parts: PipelineTokenizer,
+    largest_id: u32,
+    word_slots: usize,
+    idle: Mutex<Vec<Scratch>>,
 }
 
-struct Pipeline {
-    pipeline: PipelineTokenizer,
-    options: EncodeOptions,
-    largest_id: u32,
+struct Scratch {
+    splitter: PreTokenizerScratch,
+    model: PipelineModelScratch,
+    cache: WordCache,
 }
 
 impl Pipeline {
-    fn load(json: &[u8]) -> Result<Self, Cause> {
-        let mut json: Value = serde_json::from_slice(json.strip_prefix(crate::charset::BOM).unwrap_or(json))?;
-        // Dropout would give other ids on each node.
-        if let Some(dropout) = json.pointer_mut("/model/dropout") {
-            *dropout = Value::Null;
-        }
-        let largest_id = u32::try_from(vocabulary(&json).map(|(_, id)| id).max().unwrap_or(0))?;
-        tokenizers::canonicalize_value(&mut json)?;
-        let pipeline = tokenizers::from_json(&json.to_string())?;
-        let options = EncodeOptions { padding: Override::Off, truncation: Override::Off, ..EncodeOptions::default() };
-        // The post-processor's ids need not be in the vocabulary.
-        let mut framing = Vec::new();
-        pipeline.encode_into("", &options, &mut framing)?;
-        let largest_id = framing.iter().map(|token| token.id()).fold(largest_id, u32::max);
-        Ok(Self { pipeline, options, largest_id })
+    fn load(json: &[u8], threads: usize) -> Result<Self, Cause> {
+        let file = TokenizerFile::parse(json)?;
+        let largest_id = file.vocabulary.iter().map(|(_, id)| *id).max().unwrap_or(0);
+        let parts = tokenizers::from_json(&file.canonical()?)?;
+        // The post-processor's ids need not be in the vocabulary, and the reader may number added tokens anew.
+        let frame = &parts.get_post_processor().single;
+        let framing = frame.prefix.iter().chain(&frame.suffix).map(|(token, _)| token.id());
+        let largest_id =
+            framing.chain(parts.get_added_vocabulary().get_vocab().into_values()).fold(largest_id, u32::max);
+        let word_slots = (ALL_WORD_SLOTS / threads.next_power_of_two()).clamp(1 << 12, 1 << 18);
+        Ok(Self { parts, largest_id, word_slots, idle: Mutex::default() })
     }
 }
 
@@ -63,15 +64,72 @@ impl Tokenizer for Pipeline {
     }
 
     fn encoder(&self) -> Box<dyn Encoder + '_> {
-        Box::new((self, Vec::new()))
+        let scratch = self.idle.lock().pop();
+        Box::new(PipelineEncoder { pipeline: self, scratch, words: Vec::new(), ids: Vec::new(), word_ids: Vec::new() })
     }
 }
 
-impl Encoder for (&Pipeline, Vec<PipelineToken>) {
+struct PipelineEncoder<'a> {
+    pipeline: &'a Pipeline,
+    scratch: Option<Scratch>,
+    words: Vec<Span>,
+    ids: Vec<u32>,
+    word_ids: Vec<PipelineToken>,
+}
+
+impl PipelineEncoder<'_> {
+    /// `text` is normalised, and holds no added token.
+    fn encode_words(&mut self, text: &str) -> Result<(), Cause> {
+        let Pipeline { parts, word_slots, .. } = self.pipeline;
+        let Scratch { splitter, model, cache } = match &mut self.scratch {
+            Some(scratch) => scratch,
+            none => none.insert(Scratch {
+                splitter: PreTokenizerScratch::default(),
+                model: parts.get_model().init_scratch(),
+                cache: WordCache::new(*word_slots)?,
+            }),
+        };
+        u32::try_from(text.len()).map_err(|_| "the text is longer than 4 GiB once normalised")?;
+        self.words.clear();
+        parts.get_pre_tokenizer().pre_tokenize(text, splitter, &mut self.words)?;
+        cache.encode(text, &self.words, &mut self.ids, |word, out| {
+            self.word_ids.clear();
+            parts.get_model().tokenize_spans(text, &[word], model, &mut self.word_ids)?;
+            out.extend_from_slice(PipelineToken::cast_slice(&self.word_ids));
+            Ok(())
+        })
+    }
+}
+
+impl Encoder for PipelineEncoder<'_> {
+    /// The steps of `PipelineTokenizer::encode_into`, with our word cache before the model.
     fn encode(&mut self, text: &str) -> Result<&[u32], Cause> {
-        let (tokenizer, ids) = self;
-        ids.clear();
-        tokenizer.pipeline.encode_into(text, &tokenizer.options, ids)?;
-        Ok(PipelineToken::cast_slice(ids))
+        let parts = &self.pipeline.parts;
+        let (added, frame) = (parts.get_added_vocabulary(), &parts.get_post_processor().single);
+        self.ids.clear();
+        self.ids.extend(frame.prefix.iter().map(|(token, _)| token.id()));
+        for segment in SpecialSegmentIterator::new(text, added, false, false) {
+            let text = match segment {
+                Segment::Text { text, input_offset } => normalize_all(parts.get_normalizers(), text, input_offset)?,
+                Segment::SpecialToken(id) => {
+                    self.ids.push(id);
+                    continue;
+                }
+            };
+            for segment in SpecialSegmentIterator::new(&text, added, true, false) {
+                match segment {
+                    Segment::Text { text, .. } => self.encode_words(text)?,
+                    Segment::SpecialToken(id) => self.ids.push(id),
+                }
+            }
+        }
+        self.ids.extend(frame.suffix.iter().map(|(token, _)| token.id()));
+        Ok(&self.ids)
+    }
+}
+
+impl Drop for PipelineEncoder<'_> {
+    fn drop(&mut self) {
+        self.pipeline.idle.lock().extend(self.scratch.take().filter(|_| !std::thread::panicking()));
     }
 }
