@@ -5,7 +5,7 @@ use shardfeed_manifest::FileFormat;
 
 use crate::charset::BOM;
 use crate::stream::Stream;
-use crate::{arrow, idx};
+use crate::{arrow, idx, tar};
 
 /// `None` where nothing tells. What is plainly not data is refused.
 pub(crate) fn format(name: &str, forced: Option<FileFormat>, stream: &mut Stream) -> Result<Option<FileFormat>> {
@@ -44,6 +44,7 @@ fn by_magic(head: &[u8]) -> Option<FileFormat> {
         }
         [0xff, 0xff, 0xff, 0xff, ..] => Some(FileFormat::Arrow),
         _ if head.starts_with(arrow::FILE_MAGIC) => Some(FileFormat::Arrow),
+        _ if tar::has_magic(head) => Some(FileFormat::Tar),
         _ if idx::has_magic(head) => Some(FileFormat::Idx),
         _ => None,
     }

@@ -93,15 +93,18 @@ impl Job<'_> {
         Error::unreadable(format!("`{}` line {line}: {cause}", self.name))
     }
 
-    /// Counts a bad row, or fails on it.
-    pub(crate) fn bad_row(&self, line: u64, cause: impl Display, skipped: &mut u64) -> Result<()> {
+    /// Counts a bad row, or fails on it. `place` says where it is.
+    pub(crate) fn bad_row(&self, place: impl Display, cause: impl Display, skipped: &mut u64) -> Result<()> {
         if !self.recipe.skips_bad_rows() {
-            return Err(self
-                .error_at(line, cause)
+            return Err(Error::unreadable(format!("`{}` {place}: {cause}", self.name))
                 .with_hint("fix the row, or leave such rows out with --on-bad-row skip"));
         }
         *skipped += 1;
         Ok(())
+    }
+
+    pub(crate) fn bad_line(&self, line: u64, cause: impl Display, skipped: &mut u64) -> Result<()> {
+        self.bad_row(format_args!("line {line}"), cause, skipped)
     }
 
     pub(crate) fn unfit(&self, cause: ArrowError) -> Error {

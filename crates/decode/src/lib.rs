@@ -16,8 +16,10 @@ mod limits;
 mod parquet;
 mod pool;
 mod stream;
+mod tar;
 mod text;
 mod tokens;
+mod webdataset;
 
 use std::sync::atomic::AtomicU64;
 
@@ -110,6 +112,7 @@ enum Depth {
 fn read_in_one_pass(job: &Job, format: FileFormat, mut stream: Stream) -> Result<Option<Part>> {
     Ok(Some(match format {
         FileFormat::Json => json::read(job, stream)?,
+        FileFormat::Tar => webdataset::read(job, stream)?,
         FileFormat::Text => text::read(job, stream)?,
         FileFormat::Arrow if !stream.head()?.starts_with(arrow::FILE_MAGIC) => arrow::read_stream(job, stream)?,
         _ => return Ok(None),

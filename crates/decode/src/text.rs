@@ -31,7 +31,7 @@ fn parse(job: &Job, chunk: &Chunk, charset: Charset) -> Result<Rows> {
     for (number, line) in chunk.lines() {
         match charset.decode(line) {
             Ok(line) => lines.append_value(line),
-            Err(cause) => job.bad_row(number, cause, &mut skipped)?,
+            Err(cause) => job.bad_line(number, cause, &mut skipped)?,
         }
     }
     let (mut column, len) = (Column::new(COLUMN, "string"), lines.len());

@@ -21,6 +21,7 @@ pub enum FileFormat {
     Csv,
     Tsv,
     Text,
+    Tar,
 }
 
 impl FileFormat {
@@ -42,6 +43,7 @@ impl FileFormat {
             Self::Csv => "csv",
             Self::Tsv => "tsv",
             Self::Text => "text",
+            Self::Tar => "tar",
         }
     }
 }
@@ -58,9 +60,10 @@ impl FromStr for FileFormat {
             "csv" => Self::Csv,
             "tsv" => Self::Tsv,
             "text" | "txt" => Self::Text,
+            "tar" | "tgz" | "webdataset" => Self::Tar,
             _ => {
                 return Err(Error::usage(format!("`{text}` is not a file format"))
-                    .with_hint("use json, parquet, arrow, csv, tsv, text or idx"));
+                    .with_hint("use json, parquet, arrow, csv, tsv, text, tar or idx"));
             }
         })
     }

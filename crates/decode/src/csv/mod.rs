@@ -132,13 +132,13 @@ impl Table<'_> {
                         .error_at(line, flaw.cause())
                         .with_hint("fix the row, or fetch the file again"));
                 }
-                (Some(flaw), _) => self.job.bad_row(line, flaw.cause(), &mut skipped)?,
+                (Some(flaw), _) => self.job.bad_line(line, flaw.cause(), &mut skipped)?,
                 _ if count < named || has_extra => {
                     let cut = if record.is_closed || has_extra { "" } else { ", so the file seems cut short" };
                     let cause = format_args!("the row has {count} cells and the header has {width}{cut}");
-                    self.job.bad_row(line, cause, &mut skipped)?;
+                    self.job.bad_line(line, cause, &mut skipped)?;
                 }
-                (None, Err(cause)) => self.job.bad_row(line, cause, &mut skipped)?,
+                (None, Err(cause)) => self.job.bad_line(line, cause, &mut skipped)?,
                 (None, Ok(())) => each(line, &cells, &texts),
             }
         }

@@ -73,7 +73,7 @@ fn store<'a>(job: &Job, shape: Shape, chunk: &Chunk, texts: &dyn Fn() -> RowText
                 Err(fault @ Fault::NoText) => return Err(fault.into_error(job, line, text)),
                 Err(fault) => {
                     let (line, cause) = fault.explain(line, text);
-                    job.bad_row(line, cause, &mut skipped)?;
+                    job.bad_line(line, cause, &mut skipped)?;
                 }
             }
         }

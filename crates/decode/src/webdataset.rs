@@ -1,0 +1,180 @@
+//! WebDataset: neighbouring members of a tar archive that share a name make a row, with a column for each extension.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, BinaryArray, Int64Array, StringArray};
+use shardfeed_error::{Error, Result};
+use shardfeed_manifest::Column;
+
+use crate::job::{Job, Part, Rows};
+use crate::limits::{BLOCK_BYTES, MAX_ROW_BYTES};
+use crate::stream::Stream;
+use crate::tar::{Archive, Member};
+
+const KEY: &str = "__key__";
+/// In one block.
+const MAX_EXTENSIONS: usize = 1000;
+/// What a member counts towards a block's size even when it is empty or unwanted.
+const MEMBER_BYTES: usize = 512;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Content {
+    Bytes,
+    Text,
+    Integer,
+}
+
+impl Content {
+    fn of(extension: &str) -> Self {
+        match extension.rsplit('.').next() {
+            Some("txt" | "text" | "transcript" | "json") => Self::Text,
+            Some("cls" | "cls2") => Self::Integer,
+            _ => Self::Bytes,
+        }
+    }
+}
+
+fn integer(bytes: &[u8]) -> Option<i64> {
+    str::from_utf8(bytes).ok()?.trim().parse().ok()
+}
+
+#[derive(Default)]
+struct Sample {
+    key: String,
+    /// Each wanted member's extension and its place in the block's bytes.
+    members: Vec<(String, Range<usize>)>,
+    flaw: Option<String>,
+}
+
+#[derive(Default)]
+struct Samples {
+    samples: Vec<Sample>,
+    bytes: Vec<u8>,
+}
+
+/// A member's key and extension. Hidden files and those with no extension belong to no sample.
+fn split_name(name: &str) -> Option<(&str, String)> {
+    let name = name.trim_start_matches("./");
+    let base = name.rfind('/').map_or(0, |slash| slash + 1);
+    let dot = base + name[base..].find('.').filter(|dot| *dot > 0)?;
+    let is_metadata = name.split('/').next().is_some_and(|top| top.starts_with("__") && top.ends_with("__"));
+    (!is_metadata && dot + 1 < name.len()).then(|| (&name[..dot], name[dot + 1..].to_lowercase()))
+}
+
+pub(crate) fn read(job: &Job, stream: Stream) -> Result<Part> {
+    let mut archive = Archive::new(stream);
+    let mut upcoming = archive.next()?;
+    let next = || {
+        let (mut block, mut size, mut sample_start) = (Samples::default(), 0, 0);
+        while let Some(member) = &upcoming {
+            if let Some((key, extension)) = split_name(&member.name) {
+                if block.samples.last().is_none_or(|sample| sample.key != key) {
+                    if size >= BLOCK_BYTES {
+                        break;
+                    }
+                    block.samples.push(Sample { key: key.to_owned(), ..Sample::default() });
+                    sample_start = size;
+                }
+                size += MEMBER_BYTES + member.name.len();
+                if job.wants(&extension) {
+                    size = size.saturating_add(member.size as usize);
+                    if size - sample_start > MAX_ROW_BYTES {
+                        return Err(too_much(
+                            job,
+                            key,
+                            format!("is larger than the limit of {} MiB", MAX_ROW_BYTES >> 20),
+                        ));
+                    }
+                    block.add(job, &mut archive, member, extension)?;
+                }
+            }
+            upcoming = archive.next()?;
+        }
+        Ok((!block.samples.is_empty()).then_some((block, size)))
+    };
+    job.run(next, |block| job.store(block.into_rows(job)?))
+}
+
+fn too_much(job: &Job, key: &str, cause: String) -> Error {
+    Error::unreadable(format!("`{}` sample `{:.200}` {cause}", job.name, key.escape_debug().to_string()))
+        .with_hint("ask only for the columns that you need")
+}
+
+impl Samples {
+    fn add(&mut self, job: &Job, archive: &mut Archive, member: &Member, extension: String) -> Result<()> {
+        let Some(sample) = self.samples.last_mut() else { return Ok(()) };
+        if sample.members.len() == MAX_EXTENSIONS {
+            return Err(too_much(job, &sample.key, format!("has more members than the limit of {MAX_EXTENSIONS}")));
+        }
+        let start = self.bytes.len();
+        archive.read(member.size as usize, &mut self.bytes)?;
+        let flaw = match Content::of(&extension) {
+            _ if !member.is_file => {
+                Some("is a link or a special file; pack with `tar --dereference --hard-dereference`")
+            }
+            _ if extension == KEY || sample.members.iter().any(|(other, _)| *other == extension) => {
+                Some("appears twice")
+            }
+            Content::Text if str::from_utf8(&self.bytes[start..]).is_err() => Some("is not valid UTF-8"),
+            Content::Integer if integer(&self.bytes[start..]).is_none() => Some("is not a class number"),
+            _ => None,
+        };
+        sample.flaw = sample.flaw.take().or(flaw.map(|flaw| format!("its `{}` {flaw}", extension.escape_debug())));
+        sample.members.push((extension, start..self.bytes.len()));
+        Ok(())
+    }
+
+    fn into_rows(self, job: &Job) -> Result<Rows> {
+        let (mut keys, mut skipped) = (Vec::new(), 0);
+        let (mut cells, mut positions) = (Vec::<(&str, Vec<Option<&[u8]>>)>::new(), HashMap::new());
+        for sample in &self.samples {
+            let has = |column: &str| column == KEY || sample.members.iter().any(|(extension, _)| extension == column);
+            let no_text = job.text_column().filter(|column| !has(column) || Content::of(column) != Content::Text);
+            let no_text = no_text.map(|column| format!("it has no text `{column}` to tokenise (see --text-column)"));
+            if let Some(flaw) = sample.flaw.as_ref().or(no_text.as_ref()) {
+                job.bad_row(
+                    format_args!("sample `{:.200}`", sample.key.escape_debug().to_string()),
+                    flaw,
+                    &mut skipped,
+                )?;
+                continue;
+            }
+            for (extension, bytes) in &sample.members {
+                let at = *positions.entry(extension).or_insert(cells.len());
+                if at == cells.len() {
+                    cells.push((extension, Vec::new()));
+                }
+                cells[at].1.resize(keys.len(), None);
+                cells[at].1.push(Some(&self.bytes[bytes.clone()]));
+            }
+            if cells.len() > MAX_EXTENSIONS {
+                return Err(too_much(
+                    job,
+                    &sample.key,
+                    format!("brings the extensions past the limit of {MAX_EXTENSIONS}"),
+                ));
+            }
+            keys.push(sample.key.as_str());
+        }
+        let len = keys.len();
+        let keys = job.wants(KEY).then(|| (Column::new(KEY, "string"), Arc::new(StringArray::from(keys)) as ArrayRef));
+        let columns = cells.into_iter().map(|(extension, mut cells)| {
+            cells.resize(len, None);
+            column(extension, cells)
+        });
+        Rows::new(keys.into_iter().chain(columns).collect(), len, skipped).map_err(|cause| job.unfit(cause))
+    }
+}
+
+fn column(extension: &str, cells: Vec<Option<&[u8]>>) -> (Column, ArrayRef) {
+    let (kind, array): (_, ArrayRef) = match Content::of(extension) {
+        Content::Bytes => ("binary", Arc::new(BinaryArray::from(cells))),
+        Content::Text => {
+            ("string", Arc::new(StringArray::from_iter(cells.iter().map(|cell| str::from_utf8((*cell)?).ok()))))
+        }
+        Content::Integer => ("int64", Arc::new(Int64Array::from_iter(cells.iter().map(|cell| integer((*cell)?))))),
+    };
+    (Column::new(extension, kind), array)
+}
