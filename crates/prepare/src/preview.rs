@@ -1,0 +1,79 @@
+//! A look at a dataset that prepares no more of it than is cheap.
+
+use shardfeed_error::{Error, Result};
+use shardfeed_manifest::{Column, Manifest, Split};
+use shardfeed_table::Table;
+
+use crate::dataset::{Errand, Shared};
+use crate::plan::{Facts, Shard};
+use crate::{Dataset, Goal, Spec};
+
+/// A split up to this size is counted in full.
+const SMALL_SPLIT: u64 = 1 << 30;
+const GUESSED_SIZE: u64 = 64 << 20;
+
+pub struct Preview {
+    pub name: String,
+    pub shards: usize,
+    /// Where the source says it.
+    pub bytes: Option<u64>,
+    /// The counts and schema of all shards, or of the first alone.
+    pub seen: Split,
+    /// The first table that has rows.
+    pub table: Option<Table>,
+}
+
+impl Dataset {
+    /// A manifest with no splits, and a look at each split.
+    pub fn preview(&self) -> Result<(Manifest, Vec<Preview>)> {
+        let (shared, plan) = (self.shared(), self.shared().plan()?);
+        let previews = plan.split_names().map(|name| {
+            let (shards, files) = (plan.shards_of(name)?, &plan.listing.splits[name]);
+            let guessed = files.iter().map(|file| file.size.unwrap_or(GUESSED_SIZE)).fold(0, u64::saturating_add);
+            let counted = if guessed <= SMALL_SPLIT { &shards[..] } else { &shards[..1] };
+            let seen = match plan.counted(name) {
+                Some(split) => split,
+                None => plan.assemble(name, &shared.prepare_shards(counted, Errand::new(Goal::Counts))?),
+            };
+            let sizes = if seen.files.len() == files.len() {
+                seen.files.iter().map(|file| Some(file.size)).collect()
+            } else {
+                files.iter().map(|file| file.size).collect::<Vec<_>>()
+            };
+            let first = seen.shards().iter().position(|shard| seen.files[shard.data].rows > Some(0));
+            let table = first.map(|index| shared.map_first_block(shards[index])).transpose()?;
+            Ok(Preview { name: name.clone(), shards: shards.len(), bytes: sizes.into_iter().sum(), seen, table })
+        });
+        Ok((plan.manifest([]), previews.collect::<Result<_>>()?))
+    }
+}
+
+impl Shared {
+    fn map_first_block(&self, shard: Shard) -> Result<Table> {
+        let map = |recheck| -> Result<Result<Table>> {
+            let errand = Errand { to_map: true, recheck, ..Errand::new(Goal::Tables) };
+            let found =
+                self.work_on(shard, errand, &self.cancel)?.table.ok_or_else(|| Error::panicked("mapping a table"))?;
+            Ok(Table::map(&found.file, found.key).and_then(|table| table.block(0).map(|_| table)))
+        };
+        map(false)?.or_else(|_| map(true)?)
+    }
+
+    /// Refuses a column that no shard has. Tables of a few columns do not know the others, so one shard is asked.
+    pub(crate) fn require_columns(&self, manifest: &Manifest, wanted: &[String]) -> Result<()> {
+        let filled = || manifest.splits.iter().filter(|(_, split)| split.rows > Some(0));
+        let columns = || filled().flat_map(|(_, split)| split.schema.iter().flatten());
+        let missing = wanted.iter().find(|name| columns().all(|column| column.name != **name));
+        let (Some(missing), Some((split, _)), Some(_)) = (missing, filled().next(), &manifest.recipe.columns) else {
+            return Ok(());
+        };
+        let whole =
+            Dataset::new(self.context.clone(), Spec { columns: None, wanted_columns: None, ..self.spec.clone() });
+        let first = whole.shared().plan()?.shard(split, 0)?;
+        let Facts { counts, .. } = whole.shared().work_on(first, Errand::new(Goal::CountOnly), &self.cancel)?.facts;
+        let names: Vec<String> =
+            counts.into_iter().flat_map(|counts| counts.schema).map(|Column { name, .. }| name).collect();
+        Err(Error::usage(format!("there is no column `{missing}`; `{}` has: {}", first.data.name, names.join(", ")))
+            .with_hint("`shardfeed inspect SOURCE` lists the columns"))
+    }
+}
