@@ -1,0 +1,83 @@
+//! Gives this job's blobs to peers that hold the token.
+
+use std::collections::HashMap;
+use std::io::Read;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use parking_lot::Mutex;
+use shardfeed_error::Result;
+use shardfeed_manifest::Digest;
+use shardfeed_prepare::Blob;
+use tokio::sync::Semaphore;
+
+use crate::Daemon;
+
+/// How long a request waits for a file that is still arriving, before it is told to ask again.
+const HOLD: Duration = Duration::from_secs(2);
+const CHUNK_BYTES: u64 = 1 << 20;
+
+struct Peers {
+    daemon: Arc<Daemon>,
+    /// Of the whole header. Comparing digests gives away nothing by its timing.
+    authorization: Digest,
+    /// One thread a file, however many peers wait for it.
+    turns: Mutex<HashMap<Digest, Arc<Semaphore>>>,
+}
+
+pub(crate) fn routes(daemon: Arc<Daemon>, token: &str) -> Router {
+    let peers =
+        Peers { daemon, authorization: Digest::of(format!("Bearer {token}").as_bytes()), turns: Mutex::default() };
+    Router::new().route("/v1/files/{key}", get(file)).with_state(Arc::new(peers))
+}
+
+async fn file(State(peers): State<Arc<Peers>>, Path(key): Path<String>, headers: HeaderMap) -> Response {
+    if headers.get(header::AUTHORIZATION).map(|value| Digest::of(value.as_bytes())) != Some(peers.authorization) {
+        return StatusCode::UNAUTHORIZED.into_response();
+    }
+    let Ok(key) = key.parse() else { return StatusCode::NOT_FOUND.into_response() };
+    match tokio::time::timeout(HOLD, peers.blob(key)).await {
+        Ok(Some(Ok(Some(blob)))) => send(blob),
+        Ok(Some(Ok(None))) => StatusCode::NOT_FOUND.into_response(),
+        Ok(_) => StatusCode::BAD_GATEWAY.into_response(),
+        Err(_) => (StatusCode::SERVICE_UNAVAILABLE, [(header::RETRY_AFTER, "0")]).into_response(),
+    }
+}
+
+impl Peers {
+    async fn blob(&self, key: Digest) -> Option<Result<Option<Blob>>> {
+        let Some(dataset) = self.daemon.engine.as_ref().ok()?.served().cloned() else { return Some(Ok(None)) };
+        let turn = {
+            let mut turns = self.turns.lock();
+            turns.retain(|_, turn| Arc::strong_count(turn) > 1);
+            turns.entry(key).or_insert_with(|| Arc::new(Semaphore::new(1))).clone()
+        };
+        let turn = turn.acquire_owned().await.ok()?;
+        let fetch = move || {
+            let _turn = turn;
+            dataset.blob(key)
+        };
+        tokio::task::spawn_blocking(fetch).await.ok()
+    }
+}
+
+fn send(blob: Blob) -> Response {
+    let Ok(Ok(file)) = blob.reader().map(std::fs::File::try_clone) else {
+        return StatusCode::BAD_GATEWAY.into_response();
+    };
+    let chunks = futures_util::stream::try_unfold(file, async |file| {
+        let read = move || {
+            let mut chunk = Vec::with_capacity(CHUNK_BYTES as usize);
+            (&file).take(CHUNK_BYTES).read_to_end(&mut chunk).map(|len| (len > 0).then_some((chunk, file)))
+        };
+        tokio::task::spawn_blocking(read).await?
+    });
+    let headers = [("content-length", blob.size.to_string()), ("x-shardfeed-sha256", blob.digest.to_string())];
+    (headers, Body::from_stream(chunks)).into_response()
+}
