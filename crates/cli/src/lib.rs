@@ -1,1 +1,36 @@
+//! The `shardfeed` command: arguments, progress and messages. Results go to stdout, and all else to stderr.
 
+mod arguments;
+mod commands;
+mod console;
+mod grammar;
+mod part;
+mod progress;
+mod signals;
+
+use std::ffi::OsString;
+
+use shardfeed_error::catch_panic;
+
+use crate::arguments::Arguments;
+use crate::console::Console;
+
+/// Runs the command that `args` name, and returns its exit code. It takes over the process's signals and logging.
+pub fn run(args: Vec<OsString>) -> u8 {
+    let matches = match grammar::command().try_get_matches_from(args) {
+        Ok(matches) => matches,
+        Err(message) => {
+            let _ = message.print();
+            return message.exit_code() as u8;
+        }
+    };
+    let arguments = Arguments::new(&matches);
+    let console = Console::start(&arguments);
+    catch_panic("running the command", || {
+        Console::check_options(&arguments).and_then(|()| commands::run(&arguments, &console))
+    })
+    .unwrap_or_else(|error| {
+        console.fail(&error);
+        error.kind as u8
+    })
+}

@@ -1,0 +1,101 @@
+//! `shardfeed inspect`
+
+use arrow_cast::display::{ArrayFormatter, FormatOptions};
+use bytesize::ByteSize;
+use serde_json::{Map, Value, json};
+use shardfeed_error::Result;
+use shardfeed_manifest::Column;
+use shardfeed_prepare::{Preview, Spec};
+use shardfeed_table::EOS_APPENDED;
+
+use super::prefetch::describe_counts;
+use crate::arguments::Arguments;
+use crate::console::{Console, counted};
+use crate::signals::Signals;
+
+const ROWS_SHOWN: usize = 3;
+const CHARACTERS_SHOWN: usize = 100;
+
+pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
+    let (sources, options) = arguments.required_dataset()?;
+    let spec = Spec::parse(sources, &options)?;
+    let (signals, engine) = (Signals::catch(&[])?, arguments.engine()?);
+    let dataset = engine.dataset(spec);
+    let (manifest, previews) = match signals.supervise(&engine, console, move || dataset.preview()) {
+        Ok(outcome) => outcome?,
+        Err(signal) => return Ok(signal.exit_code()),
+    };
+    let revision = manifest.revision.as_ref().map(|revision| format!(" at {revision}")).unwrap_or_default();
+    let (mut splits, mut text) = (Map::new(), format!("{}{revision}\n", manifest.source));
+    for preview in &previews {
+        let (rows, seen) = (first_rows(preview)?, &preview.seen);
+        text += &describe(preview, &rows);
+        let whole = |count: Option<u64>| count.filter(|_| seen.shards().len() == preview.shards);
+        let value = json!({
+            "rows": whole(seen.rows),
+            "tokens": whole(seen.tokens),
+            "shards": preview.shards,
+            "bytes": preview.bytes,
+            "schema": seen.schema,
+            "first_rows": rows,
+        });
+        splits.insert(preview.name.clone(), value);
+    }
+    console
+        .result(&json!({ "source": manifest.source, "revision": manifest.revision, "splits": splits }), &text)
+        .map(|()| 0)
+}
+
+fn describe(preview: &Preview, rows: &[Map<String, Value>]) -> String {
+    let mut facts = describe_counts(&preview.seen);
+    if preview.seen.shards().len() < preview.shards {
+        facts = vec![format!("{} in the first shard", facts.join(" and "))];
+    }
+    facts.push(counted(preview.shards as u64, "shard"));
+    facts.extend(preview.bytes.map(|bytes| ByteSize(bytes).to_string()));
+    let mut lines = vec![format!("\n{}: {}", preview.name, facts.join(", "))];
+    let columns = || preview.seen.schema.iter().flatten();
+    let width = columns().map(|column| column.name.chars().count()).max().unwrap_or(0).min(CHARACTERS_SHOWN);
+    lines.extend(columns().map(|column| {
+        format!("  {:width$}  {}", column.name, column.describe_clash().unwrap_or_else(|| type_of(column)))
+    }));
+    for (number, row) in rows.iter().enumerate() {
+        lines.push(format!("  row {number}"));
+        lines.extend(row.iter().map(|(name, value)| {
+            format!("    {name:width$}  {}", value.as_str().unwrap_or("null").replace('\n', "\\n"))
+        }));
+    }
+    lines.join("\n") + "\n"
+}
+
+fn type_of(column: &Column) -> String {
+    let member = |field: &Column| {
+        if column.kind == "struct" { format!("{}: {}", field.name, type_of(field)) } else { type_of(field) }
+    };
+    match &column.shape {
+        Some(shape) => format!("{} {shape:?}", column.leaf().kind),
+        None if column.fields.is_empty() => column.kind.clone(),
+        None => format!("{}<{}>", column.kind, column.fields.iter().map(member).collect::<Vec<_>>().join(", ")),
+    }
+}
+
+/// Each value as text, cut short.
+fn first_rows(preview: &Preview) -> Result<Vec<Map<String, Value>>> {
+    let Some(block) = preview.table.as_ref().map(|table| table.block(0)).transpose()? else { return Ok(Vec::new()) };
+    let options = FormatOptions::default().with_null("null");
+    let row = |row| {
+        let columns =
+            block.schema_ref().fields().iter().zip(block.columns()).filter(|(field, _)| field.name() != EOS_APPENDED);
+        let cells = columns.map(|(field, array)| {
+            let shown =
+                ArrayFormatter::try_new(array, &options).and_then(|formatter| formatter.value(row).try_to_string());
+            let mut text = shown.unwrap_or_else(|_| format!("<{}>", array.data_type()));
+            if let Some((cut, _)) = text.char_indices().nth(CHARACTERS_SHOWN) {
+                text.replace_range(cut.., "…");
+            }
+            (field.name().clone(), if array.is_null(row) { Value::Null } else { text.into() })
+        });
+        cells.collect()
+    };
+    Ok((0..block.num_rows().min(ROWS_SHOWN)).map(row).collect())
+}

@@ -1,0 +1,97 @@
+//! `shardfeed prefetch`
+
+use std::time::Instant;
+
+use bytesize::ByteSize;
+use serde_json::{Map, Value, json};
+use shardfeed_error::{Error, Result};
+use shardfeed_manifest::{Column, Manifest, Split};
+use shardfeed_prepare::{Dataset, Engine, Goal, Outputs, Spec};
+
+use crate::arguments::Arguments;
+use crate::console::{Console, counted};
+use crate::signals::Signals;
+
+pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
+    let ((sources, options), outputs, started) = (arguments.required_dataset()?, arguments.outputs(), Instant::now());
+    let goal = match (options.switch("download_only")?, options.switch("count_only")?) {
+        (true, true) => return Err(Error::usage("--download-only and --count-only exclude each other")),
+        (true, false) => Goal::Blobs,
+        (false, true) if outputs.export.is_some() => {
+            return Err(Error::usage("--count-only keeps no files to --export"));
+        }
+        (false, true) => Goal::CountOnly,
+        (false, false) => Goal::BlobsAndTables,
+    };
+    let part = crate::part::parse(&options)?;
+    if part.is_some() && !outputs.is_empty() {
+        return Err(Error::usage("one --part has only some of the files, so it writes no outputs")
+            .with_hint("when all parts are done, run the same prefetch without --part to write them"));
+    }
+    let spec = Spec::parse(sources, &options)?.revalidated();
+    let (signals, engine) = (Signals::catch(&[])?, arguments.engine()?);
+    let dataset = engine.dataset(spec);
+    let work = move || match part {
+        None => prepare(&dataset, goal, &outputs).map(|manifest| describe(&manifest)),
+        Some(part) => dataset.prepare_part(goal, part).map(|(done, all)| {
+            let text = format!("part {}/{}: {done} of {}\n", part.index, part.of, counted(all as u64, "shard"));
+            (json!({ "part": part.index, "parts": part.of, "shards": done, "all_shards": all }), text)
+        }),
+    };
+    match signals.supervise(&engine, console, work) {
+        Ok(outcome) => report(&engine, console, outcome?, started).map(|()| 0),
+        Err(signal) => {
+            tracing::warn!("stopped; the next run goes on from here");
+            Ok(signal.exit_code())
+        }
+    }
+}
+
+pub(super) fn prepare(dataset: &Dataset, goal: Goal, outputs: &Outputs) -> Result<Manifest> {
+    dataset.check_outputs(outputs)?;
+    let manifest = dataset.prepare(goal)?;
+    for (name, split) in &manifest.splits {
+        for clash in split.schema.iter().flatten().filter_map(Column::describe_clash) {
+            tracing::warn!("{clash}; a Loader can read the other columns");
+        }
+        if let Some(skipped) = split.skipped_rows.filter(|skipped| *skipped > 0) {
+            tracing::warn!("skipped {} in the split `{name}`", counted(skipped, "bad row"));
+        }
+    }
+    dataset.write_outputs(outputs, &manifest).map(|()| manifest)
+}
+
+pub(super) fn describe_counts(split: &Split) -> Vec<String> {
+    [(split.rows, "row"), (split.tokens, "token")]
+        .into_iter()
+        .filter_map(|(count, noun)| Some(counted(count?, noun)))
+        .collect()
+}
+
+pub(super) fn describe(manifest: &Manifest) -> (Value, String) {
+    let (mut splits, mut text) = (Map::new(), String::new());
+    for (name, split) in &manifest.splits {
+        let (files, bytes) = (split.files.len() as u64, split.files.iter().map(|file| file.size).sum());
+        let facts = [describe_counts(split), vec![counted(files, "file"), ByteSize(bytes).to_string()]].concat();
+        text += &format!("{name}: {}\n", facts.join(", "));
+        let value = json!({ "rows": split.rows, "tokens": split.tokens, "skipped_rows": split.skipped_rows, "files": files, "bytes": bytes });
+        splits.insert(name.clone(), value);
+    }
+    (json!({ "source": manifest.source, "revision": manifest.revision, "splits": splits }), text)
+}
+
+fn report(engine: &Engine, console: &Console, (mut value, text): (Value, String), started: Instant) -> Result<()> {
+    let (work, seconds) = (engine.snapshot(), started.elapsed().as_secs_f64());
+    let fetched = work.origin_bytes + work.peer_bytes;
+    for (name, count) in [
+        ("fetched_bytes", fetched),
+        ("tables_built", work.tables_built),
+        ("retries", work.retries),
+        ("repairs", work.repairs),
+    ] {
+        value[name] = count.into();
+    }
+    value["seconds"] = seconds.into();
+    let built = counted(work.tables_built, "table");
+    console.summary(&value, &format!("{text}fetched {} and built {built} in {seconds:.2} s\n", ByteSize(fetched)))
+}

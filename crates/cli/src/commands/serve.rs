@@ -1,0 +1,135 @@
+//! `shardfeed serve`, and the start of a daemon that `run` shares.
+
+use std::net::TcpListener;
+use std::path::Path;
+use std::sync::Arc;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use shardfeed_daemon::{BoundSocket, Daemon};
+use shardfeed_error::{Error, Result};
+use shardfeed_prepare::{Engine, Goal, Options, Outputs, Settings, Spec, redact};
+
+use super::prefetch;
+use crate::arguments::{Arguments, no_source};
+use crate::console::Console;
+use crate::signals::{Signal, Signals, wind_down};
+
+/// A failure to prepare does not end it, for a sidecar that exits is restarted for ever while its pod holds the GPUs.
+pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
+    // A typo on the command line is the exception: someone is there to read about it.
+    Spec::parse(Vec::new(), &arguments.given)?;
+    if let Err(error) = Settings::parse(&arguments.given)
+        && Settings::parse(&arguments.options).is_err()
+    {
+        return Err(error);
+    }
+    check_peers(&arguments.given, &arguments.options)?;
+    let (signals, (sources, options)) = (Signals::catch(&[])?, arguments.dataset());
+    raise_descriptor_limit();
+    let service = Service::start(&sources, &options, &arguments.socket()?)?;
+    if let Ok(outcome) = service.prepare(&signals, console, arguments.outputs()) {
+        if let Err(error) = outcome {
+            console.fail(&error);
+            tracing::info!("staying up to give this error to everyone who asks");
+        }
+        signals.iter().next();
+    }
+    service.stop();
+    Ok(0)
+}
+
+/// Each rank takes a descriptor, and so does each table that is kept in memory.
+pub(super) fn raise_descriptor_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+}
+
+pub(super) struct Service {
+    daemon: Arc<Daemon>,
+    engine: Result<Engine>,
+    on_demand: bool,
+    pub socket: BoundSocket,
+}
+
+impl Service {
+    /// Binds before it touches the source. Only a failure to bind is an error here.
+    pub(super) fn start(sources: &[String], options: &Options, socket: &Path) -> Result<Self> {
+        let listener = options.text("listen").map(listen).transpose()?;
+        let engine = start_engine(sources, options, listener.as_ref());
+        let shown =
+            (!sources.is_empty()).then(|| sources.iter().map(|source| redact(source)).collect::<Vec<_>>().join(" "));
+        let daemon = Daemon::new(engine.clone(), shown);
+        let socket = daemon.bind(socket)?;
+        tracing::info!("serving at {}", socket.path().display());
+        if let Some(listener) = listener {
+            let address = daemon.listen(listener, options.text("peer_token").map(str::to_owned))?;
+            tracing::info!("listening on http://{address}");
+        }
+        Ok(Self { daemon, engine, on_demand: options.switch("on_demand") == Ok(true), socket })
+    }
+
+    pub(super) fn prepare(&self, signals: &Signals, console: &Console, outputs: Outputs) -> Result<Result<()>, Signal> {
+        let outcome = match self.engine.as_ref().map(|engine| (engine, engine.served().cloned())) {
+            Err(error) => Err(error.clone()),
+            Ok((_, None)) => {
+                if outputs.is_empty() {
+                    Ok(())
+                } else {
+                    Err(no_source())
+                }
+            }
+            Ok((engine, Some(dataset))) => {
+                // Under a limit the data may be larger than the cache.
+                let goal =
+                    if self.on_demand || engine.settings().cache_limit.is_some() { Goal::Counts } else { Goal::Tables };
+                let prepared =
+                    signals.supervise(engine, console, move || prefetch::prepare(&dataset, goal, &outputs))?;
+                prepared.map(|manifest| {
+                    tracing::info!("ready; {}", prefetch::describe(&manifest).1.trim_end().replace('\n', "; "))
+                })
+            }
+        };
+        self.daemon.settle(outcome.clone());
+        Ok(outcome)
+    }
+
+    pub(super) fn stop(self) {
+        drop(self.socket);
+        if let Ok(engine) = &self.engine {
+            wind_down(engine);
+        }
+    }
+}
+
+fn listen(address: &str) -> Result<TcpListener> {
+    let whole = match address.trim_start_matches(':').parse::<u16>() {
+        Ok(port) => format!("0.0.0.0:{port}"),
+        Err(_) => address.to_owned(),
+    };
+    TcpListener::bind(whole).map_err(|cause| {
+        Error::usage(format!("cannot listen on `{address}`: {cause}"))
+            .with_hint("give --listen a free HOST:PORT of this machine")
+    })
+}
+
+fn start_engine(sources: &[String], options: &Options, listener: Option<&TcpListener>) -> Result<Engine> {
+    let mut settings = Settings::parse(options)?;
+    options.switch("on_demand")?;
+    settings.fetch.peers = options.text("peers").map(str::to_owned);
+    settings.fetch.peer_token = options.text("peer_token").map(str::to_owned);
+    settings.fetch.listen = listener.and_then(|listener| listener.local_addr().ok());
+    check_peers(options, options)?;
+    let engine = Engine::new(settings)?;
+    if !sources.is_empty() {
+        engine.serve(sources, options)?;
+    }
+    Ok(engine)
+}
+
+fn check_peers(asked: &Options, all: &Options) -> Result<()> {
+    if !asked.has("peers") || all.has("peer_token") && all.has("listen") {
+        return Ok(());
+    }
+    Err(Error::usage("--peers needs --peer-token and --listen")
+        .with_hint("give every daemon of the job the same token"))
+}

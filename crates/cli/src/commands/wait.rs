@@ -1,0 +1,48 @@
+//! `shardfeed wait`
+
+use std::time::{Duration, Instant};
+
+use bytesize::ByteSize;
+use serde_json::json;
+use shardfeed_daemon::{Monitor, Status};
+use shardfeed_error::{Error, Result};
+
+use crate::arguments::Arguments;
+use crate::console::Console;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
+const LINE_INTERVAL: Duration = Duration::from_secs(5);
+
+pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
+    let timeout = arguments.options.duration("timeout")?.unwrap_or(DEFAULT_TIMEOUT);
+    let mut monitor = Monitor::new(arguments.socket()?, timeout.max(Duration::from_secs(1)));
+    let (mut ticks, mut moved, mut logged) = (None, Instant::now(), Instant::now());
+    loop {
+        let state = match monitor.ask(true)? {
+            Ok(Status { failure: Some(failure), .. }) => return Err(failure.into()),
+            Ok(status) if status.ready => return console.summary(&json!({ "ready": true }), "ready\n").map(|()| 0),
+            Ok(status) => {
+                if ticks.replace(status.ticks) != Some(status.ticks) {
+                    moved = Instant::now();
+                }
+                let fetched = ByteSize(status.origin_bytes + status.peer_bytes);
+                Error::other(format!("{}/{} shards, {fetched} fetched", status.shards_done, status.shards_wanted))
+                    .with_hint("see the daemon's log, or raise --timeout")
+            }
+            Err(absent) => {
+                std::thread::sleep(RETRY_PAUSE);
+                absent
+            }
+        };
+        if moved.elapsed() >= timeout {
+            return Err(
+                state.within(format_args!("timed out after {} without progress", humantime::format_duration(timeout)))
+            );
+        }
+        if logged.elapsed() >= LINE_INTERVAL {
+            tracing::info!("waiting: {}", state.message);
+            logged = Instant::now();
+        }
+    }
+}

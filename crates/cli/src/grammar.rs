@@ -1,0 +1,161 @@
+//! The commands and their options.
+
+use clap::builder::ValueParser;
+use clap::{Arg, ArgAction, Command};
+use shardfeed_prepare::{CACHE_OPTIONS, DATASET_OPTIONS, OptionInfo};
+
+const MESSAGES: &[OptionInfo] = &[
+    OptionInfo::switch("json", "Print results, and logs, as JSON"),
+    OptionInfo::switch("quiet", "Print no progress and no summary"),
+    OptionInfo::switch("verbose", "Log each step"),
+];
+
+const OUTPUTS: &[OptionInfo] = &[
+    OptionInfo::one("write_manifest", "FILE", "Write the manifest, with which the job runs offline"),
+    OptionInfo::one("export", "DIR", "Lay the files out for programs that know nothing of shardfeed"),
+    OptionInfo::one("hub_cache", "DIR", "Lay the tokenizer out as a Hugging Face cache"),
+];
+
+const SOCKET: OptionInfo = OptionInfo::one("socket", "PATH", "The daemon's socket");
+
+const PREFETCH: &[OptionInfo] = &[
+    OptionInfo::switch("download_only", "Fetch and verify, but build no tables"),
+    OptionInfo::switch("count_only", "Count the rows and keep nothing, for data larger than the disk"),
+    OptionInfo::one("part", "I/N|auto", "Do only share I of N, from 0; auto asks Slurm or an Indexed Job"),
+];
+
+const SERVING: &[OptionInfo] = &[
+    SOCKET,
+    OptionInfo::switch("on_demand", "Be ready once the rows are counted, and fetch shards as ranks ask for them"),
+    OptionInfo::one("listen", "ADDR", "Serve /healthz, /readyz, /metrics and peers, such as 0.0.0.0:7070"),
+    OptionInfo::one("peers", "LIST", "The job's daemons: host:port,…, a Slurm host list, or a headless Service"),
+    OptionInfo::one("peer_token", "TOKEN", "The secret that peers share"),
+];
+
+const WAIT: &[OptionInfo] =
+    &[SOCKET, OptionInfo::one("timeout", "TIME", "Give up after this long without progress [default: 10m]")];
+const STATUS: &[OptionInfo] = &[SOCKET, OptionInfo::switch("watch", "Print it again every second")];
+const VERIFY: &[OptionInfo] = &[OptionInfo::switch("repair", "Fetch and build again whatever is damaged or missing")];
+const REMOVE: &[OptionInfo] = &[OptionInfo::switch("all", "Remove everything that is not in use")];
+
+/// The options that a command reads from the environment, besides the dataset's.
+pub(crate) fn options_of(command: &str) -> Vec<OptionInfo> {
+    let own = match command {
+        "prefetch" => [PREFETCH, OUTPUTS].concat(),
+        "serve" | "run" => [SERVING, OUTPUTS].concat(),
+        "wait" => WAIT.to_vec(),
+        "status" => STATUS.to_vec(),
+        "verify" => VERIFY.to_vec(),
+        "rm" => REMOVE.to_vec(),
+        _ => Vec::new(),
+    };
+    [&own, CACHE_OPTIONS, MESSAGES].concat()
+}
+
+fn flag(option: &OptionInfo) -> Arg {
+    // Clap wants static names, and these few live as long as the process.
+    let long: &'static str = option.flag().leak();
+    let arg =
+        Arg::new(option.name).long(long).help(option.help).short((option.name == "write_manifest").then_some('o'));
+    match option.value {
+        None => arg.action(ArgAction::SetTrue),
+        Some(value) => arg.value_name(value).action(if option.repeats { ArgAction::Append } else { ArgAction::Set }),
+    }
+}
+
+fn headed(heading: &'static str, options: &'static [OptionInfo]) -> impl Iterator<Item = Arg> {
+    options.iter().map(move |option| flag(option).help_heading(heading))
+}
+
+fn plain(name: &'static str, about: &'static str, options: &'static [OptionInfo], examples: &str) -> Command {
+    let examples: String = examples.lines().map(|line| format!("\n  shardfeed {line}")).collect();
+    Command::new(name).about(about).args(options.iter().map(flag)).after_help(format!("Examples:{examples}"))
+}
+
+fn with_dataset(command: Command) -> Command {
+    let source = Arg::new("source").value_name("SOURCE").num_args(1..).action(ArgAction::Append).help(
+        "fashion-mnist, mnist, c4, hf://datasets/ORG/NAME, a URL, s3://, gs://, az://, a path or glob, or a manifest",
+    );
+    command.arg(source).args(headed("Dataset", DATASET_OPTIONS))
+}
+
+fn with_outputs(command: Command) -> Command {
+    with_dataset(command).args(headed("Outputs", OUTPUTS))
+}
+
+pub(crate) fn command() -> Command {
+    let prefetch = plain(
+        "prefetch",
+        "Fetch, verify and decode a dataset into the cache",
+        PREFETCH,
+        "prefetch fashion-mnist -o fashion.json\n\
+         prefetch c4 --max-shards 10 --tokenizer gpt2 -o c4.json\n\
+         prefetch 'https://example.com/part-{000..127}.jsonl.gz' --checksums SHA256SUMS",
+    );
+    let serve = plain(
+        "serve",
+        "Serve tables to this node's ranks until stopped",
+        SERVING,
+        "serve c4.json --socket /run/shardfeed/sock --listen 0.0.0.0:7070",
+    );
+    let run = plain(
+        "run",
+        "Prepare, serve while COMMAND runs, and exit with its code",
+        SERVING,
+        "run fashion-mnist -- torchrun --nproc-per-node 8 train.py",
+    )
+    .arg(
+        Arg::new("command")
+            .value_name("COMMAND")
+            .num_args(1..)
+            .last(true)
+            .required(true)
+            .value_parser(ValueParser::os_string()),
+    );
+    let verify = plain("verify", "Rehash everything that a manifest names", VERIFY, "verify c4.json --repair");
+    let targets = Arg::new("source")
+        .value_name("SOURCE|DIGEST")
+        .num_args(1..)
+        .help("A source, a manifest, or the start of a digest");
+    let cache = Command::new("cache")
+        .about("List or clean the cache")
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .subcommands([
+            plain("ls", "List the blobs and tables", &[], "cache ls"),
+            plain(
+                "gc",
+                "Remove what dead processes left, and evict down to --cache-limit",
+                &[],
+                "cache gc --cache-limit 200GB",
+            ),
+            plain(
+                "rm",
+                "Remove a dataset's blobs and tables, unless they are in use",
+                REMOVE,
+                "cache rm fashion-mnist",
+            )
+            .arg(targets),
+        ]);
+    Command::new("shardfeed")
+        .bin_name("shardfeed")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about("Fetches a dataset once, verifies it, and feeds it to every training rank")
+        .after_help("Each long option is also the variable SHARDFEED_<OPTION>, and SOURCE is SHARDFEED_SOURCE.")
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .args_override_self(true)
+        .args(
+            headed("Cache and network", CACHE_OPTIONS).chain(headed("Messages", MESSAGES)).map(|arg| arg.global(true)),
+        )
+        .subcommands([
+            with_outputs(prefetch),
+            with_outputs(serve),
+            with_outputs(run),
+            plain("wait", "Wait until the daemon's data is ready", WAIT, "wait --socket /run/shardfeed/sock"),
+            with_dataset(verify),
+            with_dataset(plain("inspect", "Show the splits, schema, counts and first rows", &[], "inspect data/")),
+            plain("status", "Show downloads, ranks, rates and stalls", STATUS, "status --watch"),
+            cache,
+        ])
+}
