@@ -118,8 +118,9 @@ impl Gatherer {
                 positions::<u32>(&of.spans, *at, tensor.shape[0], cast_slice_mut(out));
             }
             Read::Positions(at) => positions::<i64>(&of.spans, *at, tensor.shape[0], cast_slice_mut(out)),
-            Read::Index => {
-                let numbers = of.picks.iter().map(|pick| if of.filler { -1 } else { pick.sample as i64 });
+            Read::Index | Read::Sample => {
+                let flagged = of.filler && matches!(output.read, Read::Index);
+                let numbers = of.picks.iter().map(|pick| if flagged { -1 } else { pick.sample as i64 });
                 cast_slice_mut(out).iter_mut().zip(numbers).for_each(|(out, number)| *out = number);
             }
             Read::Rows(_) | Read::Documents(_) => unreachable!("these reads make arrays"),

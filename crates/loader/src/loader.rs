@@ -113,7 +113,7 @@ impl Loader {
             warned_of_filler: options.index,
             notices,
         });
-        let ring_plan = if options.resident { Arc::new(Plan::index_only()) } else { plan.clone() };
+        let ring_plan = if options.resident { Arc::new(Plan::numbers_only(options.index)) } else { plan.clone() };
         Ok(Self { options, dataset, plan, ring_plan, progress })
     }
 

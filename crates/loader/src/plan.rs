@@ -42,6 +42,8 @@ pub(crate) enum Read {
     Positions(usize),
     /// The sample's number, or -1 for filler.
     Index,
+    /// The sample's number, for filler too.
+    Sample,
 }
 
 #[derive(Debug, Clone)]
@@ -86,8 +88,8 @@ impl Output {
         Self { tensor: Some(TensorType { dtype, shape }), ..Self::array(field, read) }
     }
 
-    fn index(name: &str) -> Self {
-        Self::tensor(name, Dtype::I64, Vec::new(), Read::Index)
+    fn number(name: &str, read: Read) -> Self {
+        Self::tensor(name, Dtype::I64, Vec::new(), read)
     }
 }
 
@@ -116,7 +118,7 @@ impl Plan {
             plan.add_positions()?;
         }
         if options.index {
-            plan.add(Output::index(INDEX))?;
+            plan.add(Output::number(INDEX, Read::Index))?;
         }
         if options.resident
             && let Some(output) = plan.outputs.iter().find(|output| output.tensor.is_none())
@@ -127,9 +129,10 @@ impl Plan {
         Ok(plan)
     }
 
-    /// Batches that hold nothing but `index`.
-    pub(crate) fn index_only() -> Self {
-        Self { outputs: vec![Output::index(INDEX)], ..Self::default() }
+    /// Batches that hold nothing but `sample`, and `index` if it is asked for.
+    pub(crate) fn numbers_only(index: bool) -> Self {
+        let index = index.then(|| Output::number(INDEX, Read::Index));
+        Self { outputs: [Output::number("sample", Read::Sample)].into_iter().chain(index).collect(), ..Self::default() }
     }
 
     fn input(&self, name: &str) -> Option<usize> {

@@ -1,1 +1,56 @@
+//! `shardfeed._native`: the Loader's engine and the command, for the Python package.
+//!
+//! Native threads never take the GIL, and no lock is held across a call into Python.
 
+// This crate is the boundary with the C interfaces of numpy and Arrow.
+#![allow(unsafe_code)]
+
+mod arrow;
+mod errors;
+mod export;
+mod feed;
+mod lists;
+mod pass;
+mod session;
+mod staging;
+mod tensors;
+mod wait;
+
+use std::ffi::OsString;
+
+use pyo3::prelude::*;
+use shardfeed_table::Placement;
+
+/// Runs the `shardfeed` command and returns its exit code.
+#[pyfunction]
+fn run(py: Python<'_>, args: Vec<OsString>) -> u8 {
+    py.detach(|| shardfeed_cli::run(args))
+}
+
+/// The dataset and cache options that a Loader takes.
+#[pyfunction]
+fn keywords() -> Vec<&'static str> {
+    shardfeed_prepare::keywords().collect()
+}
+
+/// Sends the engine's warnings, and with `verbose` its progress, to stderr. The first call decides.
+#[pyfunction]
+fn log_to_stderr(verbose: bool) {
+    let level = if verbose { tracing::Level::INFO } else { tracing::Level::WARN };
+    let _ = tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(level).try_init();
+}
+
+/// Keeps the calling thread and its new memory on a NUMA node.
+#[pyfunction]
+fn settle(node: usize, cpus: Vec<usize>) {
+    Placement { node, cpus }.settle();
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::{keywords, log_to_stderr, pass::Pass, run, session::Session, settle};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

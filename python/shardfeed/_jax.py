@@ -1,0 +1,33 @@
+"""Puts batches on JAX's default device."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from shardfeed._errors import UnreadableError
+
+
+class JaxUploader:
+    def upload(self, batch: dict[str, Any]) -> dict[str, Any]:
+        arrays = {name: _narrowed(name, value) for name, value in batch.items() if isinstance(value, np.ndarray)}
+        return {**batch, **jax.device_put(arrays)}
+
+    def hand_over(self, batch: dict[str, Any]) -> dict[str, Any]:
+        return batch
+
+
+def _narrowed(name: str, array: Any) -> Any:
+    """Unless 64-bit types are enabled JAX takes 32, and would wrap larger integers around in silence."""
+    dtype = jax.dtypes.canonicalize_dtype(array.dtype)
+    if dtype == array.dtype:
+        return array
+    with np.errstate(over="ignore"):
+        narrow = array.astype(dtype)
+    kept = np.isinf(narrow) == np.isinf(array) if dtype.kind == "f" else narrow == array
+    if not kept.all():
+        raise UnreadableError(
+            f"column `{name}` holds {array[~kept][0]}, which does not fit JAX's {dtype}\n"
+            "hint: set JAX_ENABLE_X64=1, or leave the column out with columns=[…]"
+        )
+    return narrow

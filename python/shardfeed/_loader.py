@@ -1,0 +1,292 @@
+"""The Loader: its arguments, its ranks and its life cycle. Batches come straight from native code."""
+
+import atexit
+import json
+import logging
+import os
+import sys
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
+
+from shardfeed import _arguments, _native, _ranks, _transforms
+from shardfeed._arguments import flag, texts, whole
+from shardfeed._errors import UsageError, log
+from shardfeed._output import Output
+
+if TYPE_CHECKING:
+    import torch
+    from typing_extensions import Self
+
+Location = str | os.PathLike[str]
+
+_MAX_THREADS = 1024
+_QUIET_SECONDS = 30
+_NOT_A_DATASET = (
+    "a Loader is not a Dataset: in a DataLoader, a worker or another process it would repeat or drop samples\n"
+    "hint: iterate over the Loader itself, in the process that made it; to save its position, use state_dict()"
+)
+
+_sessions: "weakref.WeakSet[_native.Session]" = weakref.WeakSet()
+
+
+def _forsake_all() -> None:
+    for session in list(_sessions):
+        session.forsake()
+
+
+def _close_all() -> None:
+    for session in list(_sessions):
+        session.close()
+
+
+os.register_at_fork(after_in_child=_forsake_all)
+atexit.register(_close_all)
+
+
+class Loader:
+    """Gives this rank its batches of a dataset. Each `for` over it is one epoch.
+
+    The constructor waits until the split's samples are counted: no time with a manifest or a warm cache, and
+    otherwise until the split is downloaded and decoded.
+
+    Args:
+        source: A preset, URL, file, folder, glob or manifest, or a list of URLs or files. The default is
+            `$SHARDFEED_SOURCE`, or whatever the daemon serves.
+        split: The split to read.
+        columns: The columns to read, in order. The default is all.
+        batch_size: Rows for this rank.
+        shuffle: False is file order; True is a global shuffle, new in each epoch.
+        seed: Keys the shuffle. All ranks need the same one.
+        drop_last: Leaves out an epoch's last, short step.
+        format: What a batch is: a dict of "torch", "numpy" or "jax" arrays, with lists for text, bytes and ragged
+            values; or for "arrow", a `pyarrow.RecordBatch`.
+        device: The torch device that batches arrive on. "cuda" is the current one at the first `len` or `iter`.
+        resident: Copies a fixed-width dataset to the device once, and gathers there.
+        transforms: For each column, a step such as `Normalize`, or a list of steps.
+        tokenizer: A Hub name, a path or a live fast tokenizer. The default is the manifest's.
+        seq_len: Packs documents into sequences of this many tokens. Without it `input_ids` is ragged.
+        position_ids: Adds `position_ids`, which restart at each document of a packed sequence.
+        index: Adds `index`: the sample's number in the split, or -1 for filler.
+        rank: The data-parallel rank. It is detected unless it is given with `world_size`.
+        world_size: The number of data-parallel ranks.
+        group: A torch process group that gives `rank` and `world_size`.
+        socket: The daemon's socket. The default is `$SHARDFEED_SOCKET`; with neither, this process prepares the data.
+        num_threads: Gathering threads. The default is up to 4, from this rank's share of the CPUs.
+        **options: The command's dataset and cache options, such as `mirror`, `max_shards` and `cache_dir`.
+    """
+
+    def __init__(
+        self,
+        source: Location | Sequence[Location] | None = None,
+        split: str = "train",
+        columns: str | Sequence[str] | None = None,
+        *,
+        batch_size: int,
+        shuffle: bool = False,
+        seed: int = 0,
+        drop_last: bool = False,
+        format: Literal["torch", "numpy", "jax", "arrow"] = "torch",
+        device: "torch.device | str | int | None" = None,
+        resident: bool = False,
+        transforms: Mapping[str, _transforms.Transform | Sequence[_transforms.Transform]] | None = None,
+        tokenizer: Any = None,
+        seq_len: int | None = None,
+        position_ids: bool = False,
+        index: bool = False,
+        rank: int | None = None,
+        world_size: int | None = None,
+        group: "torch.distributed.ProcessGroup | None" = None,
+        socket: Location | None = None,
+        num_threads: int | None = None,
+        **options: Any,
+    ) -> None:
+        data = sys.modules.get("torch.utils.data")
+        if data is not None and data.get_worker_info() is not None:
+            raise UsageError(_NOT_A_DATASET)
+        if not isinstance(split, str):
+            raise UsageError(f"split must be a name, not {split!r}")
+        self._given_ranks, self._group = _given_ranks(rank, world_size, group), group
+        self._ranks: _ranks.Ranks | None = None
+        self._threads = None if num_threads is None else whole("num_threads", num_threads, 1, _MAX_THREADS)
+        self._order = {
+            "batch_size": whole("batch_size", batch_size, 1),
+            "shuffle": flag("shuffle", shuffle),
+            "seed": whole("seed", seed, -(2**63)) % 2**64,
+            "drop_last": flag("drop_last", drop_last),
+            "seq_len": None if seq_len is None else whole("seq_len", seq_len, 1),
+        }
+        self._output = Output(format, device, flag("resident", resident))
+        settings = {
+            "split": split,
+            **self._order,
+            **_columns(columns, flag("index", index), flag("position_ids", position_ids), seq_len is not None),
+            "form": self._output.form,
+            "resident": bool(resident),
+            "transforms": _transforms.describe(transforms),
+        }
+        sources = [] if source is None else texts("source", source)
+        if source is not None and not (sources and all(sources)):
+            raise UsageError(f"source is empty: {source!r}")
+        tokenizer_files = _arguments.tokenizer(tokenizer, options)
+        keywords = _arguments.keywords(options)
+        socket = texts("socket", socket)[0] if socket else None
+        self._meeting_point = "" if world_size == 1 else _ranks.meeting_point(split)
+
+        _native.log_to_stderr(log.isEnabledFor(logging.INFO))
+        self._session = _native.Session(sources, keywords, tokenizer_files, socket, json.dumps(settings))
+        _sessions.add(self._session)
+        try:
+            self._session.prepare(_SlowStart())
+            self._output.attach(self._session)
+        except BaseException:
+            self._session.close()
+            raise
+
+    def _start(self) -> None:
+        """Fixes the rank at the first call, and notices later if it has changed."""
+        fingerprint = self.fingerprint
+        ranks = self._given_ranks or _ranks.detect()
+        if self._ranks is not None and ranks[:2] != self._ranks[:2]:
+            # A finished job may still read after destroying its process group.
+            if (self._ranks.found_by, ranks.found_by) == ("torch.distributed", "no launcher"):
+                return
+            raise UsageError(
+                f"this Loader started as {self._ranks}, but the process is now {ranks}\n"
+                "hint: call init_process_group before the first len() or iter(), or pass rank= and world_size="
+            )
+        if self._meeting_point and _ranks.check_agreement(
+            self._meeting_point, ranks, self._group, {"fingerprint": fingerprint, **self._order}
+        ):
+            self._meeting_point = ""
+        if self._ranks is None:
+            self._output.start(self._session, (ranks.rank, ranks.world_size, _ranks.neighbours()), self._threads)
+            self._ranks = ranks
+            log.info("reading as %s", ranks)
+
+    def __iter__(self) -> Iterator[Any]:
+        """Starts a pass, and ends the one before."""
+        self._start()
+        return self._session.new_pass()
+
+    def __len__(self) -> int:
+        """The steps in a whole epoch, which are the same on every rank."""
+        self._start()
+        return self._session.steps()
+
+    def __bool__(self) -> bool:
+        # Otherwise `if loader:` would call `len`, and so fix the rank.
+        return True
+
+    def set_epoch(self, epoch: int) -> None:
+        """Sets the next pass's epoch. The epoch that was just restored keeps its position."""
+        self._session.set_epoch(whole("epoch", epoch))
+
+    def seek(self, step: int) -> None:
+        """Makes the next pass start at `step` of the current epoch, reading nothing before it. A running pass ends."""
+        step = whole("step", step)
+        self._start()
+        self._session.seek(step)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch delivered: small, plain JSON, and the same on every rank."""
+        return dict(json.loads(self._session.state()))
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Makes the next pass go on where the state was saved, at any batch size and world size."""
+        try:
+            text = json.dumps(dict(state_dict), default=lambda value: value.item())
+        except (TypeError, ValueError, AttributeError, RuntimeError):
+            raise UsageError(f"this is not a Loader's state: {state_dict!r:.200}") from None
+        self._session.restore(text)
+
+    @property
+    def sampler(self) -> "_Sampler":
+        """For loops that call `loader.sampler.set_epoch`."""
+        return _Sampler(self)
+
+    @property
+    def batch_size(self) -> int:
+        """Rows for this rank."""
+        return int(self._order["batch_size"] or 0)
+
+    @property
+    def epoch(self) -> int:
+        """The running pass's epoch, or else the next one's."""
+        return self._session.epoch()
+
+    @property
+    def num_samples(self) -> int:
+        """The samples in an epoch, over all ranks."""
+        return self._session.samples()
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the split's name, its files' digests in order, and the recipe."""
+        return self._session.fingerprint()
+
+    @property
+    def valid_rows(self) -> int:
+        """The rows of the last batch that are not filler."""
+        return self._session.valid_rows()
+
+    def stats(self) -> dict[str, Any]:
+        """This rank's rate, and how long it has waited for what. The ranks are None until they are detected."""
+        ranks = self._ranks or self._given_ranks
+        rank, world_size = ranks[:2] if ranks else (None, None)
+        return {**self._session.stats(), "rank": rank, "world_size": world_size, "epoch": self.epoch}
+
+    def close(self) -> None:
+        """Releases the threads, tables and socket. Batches stay valid, and `state_dict` and `stats` still work."""
+        self._session.close()
+
+    def __enter__(self) -> "Self":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise UsageError(f"cannot pickle or copy this: {_NOT_A_DATASET}")
+
+    def __getitems__(self, _: object) -> NoReturn:
+        """What torch's DataLoader calls."""
+        raise UsageError(_NOT_A_DATASET)
+
+
+class _Sampler:
+    def __init__(self, loader: Loader) -> None:
+        self.set_epoch = loader.set_epoch
+
+
+class _SlowStart:
+    """Says once why the constructor has not returned."""
+
+    said = False
+
+    def __call__(self, seconds: float, cause: str) -> None:
+        if seconds > _QUIET_SECONDS and not self.said:
+            self.said = True
+            log.warning("still preparing the dataset (%s); `shardfeed prefetch` does this ahead, with progress", cause)
+
+
+def _given_ranks(rank: int | None, world_size: int | None, group: Any) -> _ranks.Ranks | None:
+    if rank is None and world_size is None:
+        return None if group is None else _ranks.of_group(group)
+    if rank is None or world_size is None or group is not None:
+        raise UsageError("pass both rank and world_size, or group, or none of them")
+    ranks = _ranks.Ranks(whole("rank", rank), whole("world_size", world_size, 1), "given")
+    if ranks.rank >= ranks.world_size:
+        raise UsageError(f"rank {rank} is not in a world of size {world_size}")
+    return ranks
+
+
+def _columns(columns: str | Sequence[str] | None, index: bool, position_ids: bool, packed: bool) -> dict[str, Any]:
+    """Takes the columns that the Loader makes out of those that it reads."""
+    names = None if columns is None else texts("columns", columns)
+    if names is not None:
+        position_ids |= packed and "position_ids" in names
+        names = [name for name in names if not {"index": index, "position_ids": position_ids}.get(name)]
+        if not (names or index or position_ids):
+            raise UsageError("columns is empty\nhint: leave it out to read every column")
+    return {"columns": names, "index": index, "position_ids": position_ids}

@@ -1,0 +1,126 @@
+"""Finds out which rank this process is, and checks that the ranks agree on the data."""
+
+import collections
+import json
+import os
+import re
+import sys
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from shardfeed._errors import UsageError
+
+
+class Ranks(NamedTuple):
+    rank: int
+    world_size: int
+    found_by: str
+
+    def __str__(self) -> str:
+        return f"rank {self.rank} of {self.world_size} ({self.found_by})"
+
+
+_NO_LAUNCHER = Ranks(0, 1, "no launcher")
+# Slurm numbers its batch script, its `extern` step and salloc's shell from here up.
+_SLURM_SPECIAL_STEPS = 0xFFFFFFF0
+
+
+def _distributed() -> Any:
+    """torch.distributed, if it is up. Nothing is imported to find out."""
+    dist = sys.modules.get("torch.distributed")
+    return dist if dist is not None and dist.is_available() and dist.is_initialized() else None
+
+
+def _from_variables(launcher: str, rank: str, world_size: str) -> Ranks | None:
+    values = [os.environ.get(name, "").strip() for name in (rank, world_size)]
+    # Some launchers export RANK=-1 to say that the job is not distributed.
+    if not all(values) or values[0] == "-1":
+        return None
+    if not all(value.isdecimal() for value in values) or not int(values[0]) < int(values[1]) < 2**63:
+        raise UsageError(
+            f"{rank}={values[0]} and {world_size}={values[1]} do not name a rank\n"
+            "hint: correct or unset them, or pass rank= and world_size="
+        )
+    return Ranks(int(values[0]), int(values[1]), launcher)
+
+
+def _from_jax() -> Ranks | None:
+    """Asking JAX itself would start its backends, after which it can no longer join a cluster."""
+    state = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
+    if state is not None and state.client is not None:
+        return Ranks(state.process_id, state.num_processes, "JAX")
+    bridge = sys.modules.get("jax._src.xla_bridge")
+    if bridge is not None and bridge.backends_are_initialized() and bridge.process_count() > 1:
+        return Ranks(bridge.process_index(), bridge.process_count(), "JAX")
+    return None
+
+
+def _from_slurm() -> Ranks | None:
+    step = os.environ.get("SLURM_STEP_ID") or os.environ.get("SLURM_STEPID") or ""
+    if not step.isdecimal() or int(step) >= _SLURM_SPECIAL_STEPS:
+        return None
+    tasks = "SLURM_STEP_NUM_TASKS" if os.environ.get("SLURM_STEP_NUM_TASKS") else "SLURM_NTASKS"
+    return _from_variables("Slurm", "SLURM_PROCID", tasks)
+
+
+def detect() -> Ranks:
+    if dist := _distributed():
+        return Ranks(dist.get_rank(), dist.get_world_size(), "torch.distributed")
+    return (
+        _from_variables("torchrun's variables", "RANK", "WORLD_SIZE")
+        or _from_jax()
+        or _from_variables("Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")
+        or _from_variables("Flux", "FLUX_TASK_RANK", "FLUX_JOB_SIZE")
+        or _from_slurm()
+        or _NO_LAUNCHER
+    )
+
+
+def of_group(group: Any) -> Ranks:
+    dist = _distributed()
+    if dist is None or not isinstance(group, dist.ProcessGroup) or dist.get_rank(group) < 0:
+        raise UsageError(
+            f"group must be a torch process group that this process belongs to, not {group!r}\n"
+            "hint: pass this rank's data-parallel group, such as mesh.get_group('dp')"
+        )
+    return Ranks(dist.get_rank(group), dist.get_world_size(group), "group=")
+
+
+def neighbours() -> int:
+    """How many ranks share the CPUs that this process may use."""
+    names = ("LOCAL_WORLD_SIZE", "LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE")
+    counts = (re.match(r"\d{1,6}", os.environ.get(name, "")) for name in names)
+    on_node = next((int(count[0]) for count in counts if count), 1)
+    return max(on_node, 1)
+
+
+_made: collections.Counter[str] = collections.Counter()
+
+
+def meeting_point(split: str) -> str:
+    """Ranks run the same program, so their nth Loaders of a split are meant to be the same."""
+    _made[split] += 1
+    return f"shardfeed/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}/{split}/{_made[split]}"
+
+
+def check_agreement(key: str, ranks: Ranks, group: Any, settings: Mapping[str, Any]) -> bool:
+    """Compares `settings` with those of the first rank that got here, without waiting. Returns whether it could."""
+    dist = _distributed()
+    if dist is None or ranks.world_size == 1:
+        return False
+    members = "" if group is None else min(dist.get_process_group_ranks(group))
+    ours = json.dumps([dist.get_rank(), settings])
+    store = dist.distributed_c10d._get_default_store()
+    other, theirs = json.loads(store.compare_set(f"{key}/{ranks.world_size}/{members}", "", ours))
+    differences = [
+        f"{name} is {value} on rank {dist.get_rank()} and {theirs.get(name)} on rank {other}"
+        for name, value in settings.items()
+        if theirs.get(name) != value
+    ]
+    if differences:
+        raise UsageError(
+            f"the ranks would lose or repeat samples: {'; '.join(differences)}\n"
+            "hint: give all ranks one manifest and the same options, and make their Loaders in the same order; "
+            "for a Loader that one rank reads alone, pass rank=0 and world_size=1"
+        )
+    return True
