@@ -62,7 +62,9 @@ class Cuda(Device):
         # torch reports the address of the device that the index means under CUDA_VISIBLE_DEVICES.
         gpu = torch.cuda.get_device_properties(self.device)
         if hasattr(gpu, "pci_bus_id"):
-            self.placement = _topology.placement(f"{gpu.pci_domain_id:04x}:{gpu.pci_bus_id:02x}:{gpu.pci_device_id:02x}.0")
+            self.placement = _topology.placement(
+                f"{gpu.pci_domain_id:04x}:{gpu.pci_bus_id:02x}:{gpu.pci_device_id:02x}.0"
+            )
 
     def allocate_staging(self, size: int) -> Any:
         def allocate() -> Any:

@@ -1,5 +1,6 @@
 //! The tables of one split. A table is leased, and a block checked, when a batch first needs it.
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -12,6 +13,8 @@ use crate::plan::Plan;
 use crate::{Cause, TableSource, lock};
 
 const MAX_REPAIRS: usize = 2;
+/// The table in use and the next one.
+const TABLES_IN_FILE_ORDER: usize = 2;
 
 /// Why some samples could not be located.
 #[derive(Debug)]
@@ -48,6 +51,11 @@ pub(crate) struct Dataset {
     shards: Vec<Shard>,
     /// The number of each shard's first sample, and then the total.
     starts: Vec<u64>,
+    in_file_order: bool,
+    /// Whether a cache limit applies, once the source has said that there is room enough.
+    limited: OnceLock<bool>,
+    /// The shard that the consumer is in, under a cache limit.
+    current: AtomicUsize,
     /// Threads that wait for a table.
     leasing: AtomicUsize,
     /// Threads that read a block for the first time.
@@ -78,7 +86,7 @@ fn counted<T>(threads: &AtomicUsize, work: impl FnOnce() -> T) -> T {
 
 impl Dataset {
     /// The split must be counted.
-    pub(crate) fn new(source: Arc<dyn TableSource>, split: &Split, plan: Arc<Plan>) -> Self {
+    pub(crate) fn new(source: Arc<dyn TableSource>, split: &Split, plan: Arc<Plan>, in_file_order: bool) -> Self {
         let shards: Vec<Shard> = (split.shards().iter().map(|shard| &split.files[shard.data]))
             .map(|file| Shard {
                 name: file.name.clone(),
@@ -92,7 +100,8 @@ impl Dataset {
             Some(seq_len) => shard.tokens.unwrap_or(0) / seq_len as u64,
             None => shard.rows,
         }));
-        Self { source, plan, shards, starts, leasing: AtomicUsize::new(0), checking: AtomicUsize::new(0) }
+        let [current, leasing, checking] = [usize::MAX, 0, 0].map(AtomicUsize::new);
+        Self { source, plan, shards, starts, in_file_order, limited: OnceLock::new(), current, leasing, checking }
     }
 
     pub(crate) fn samples(&self) -> u64 {
@@ -101,10 +110,6 @@ impl Dataset {
 
     pub(crate) fn tokens(&self) -> u64 {
         self.shards.iter().filter_map(|shard| shard.tokens).sum()
-    }
-
-    pub(crate) fn shard_count(&self) -> usize {
-        self.shards.len()
     }
 
     /// The shard of a sample, and the sample's number within it.
@@ -132,6 +137,10 @@ impl Dataset {
             let is_damaged = |held: &Arc<_>| damaged.as_ref().is_some_and(|(bad, _)| Arc::ptr_eq(bad, held));
             if let Some(table) = self.held(at).filter(|held| !is_damaged(held)) {
                 return Ok(table);
+            }
+            if self.limited.get().is_none() {
+                let tables = if self.in_file_order { TABLES_IN_FILE_ORDER } else { self.shards.len() };
+                let _ = self.limited.set(self.source.require_room(at, tables)?);
             }
             let (mut repairs, mut damage) = damaged.map_or((0, None), |(bad, how)| (bad.repairs, Some(how)));
             let table = loop {
@@ -200,6 +209,31 @@ impl Dataset {
 
     pub(crate) fn shard_name(&self, shard: usize) -> &str {
         &self.shards[shard].name
+    }
+
+    /// The consumer has come to `position`. Under a cache limit, the tables behind it make room for the next one.
+    pub(crate) fn reach(&self, position: u64) {
+        if !self.in_file_order || self.limited.get() != Some(&true) {
+            return;
+        }
+        let shard = self.locate(position).0;
+        if self.current.swap(shard, Relaxed) == shard {
+            return;
+        }
+        let next = self.locate(self.starts[shard + 1] % self.samples()).0;
+        for passed in (0..self.shards.len()).filter(|other| ![shard, next].contains(other)) {
+            let _unmapped = lock(&self.shards[passed].table).take();
+        }
+        self.announce([shard, next].into_iter());
+    }
+
+    /// Tells the source which of `shards` are still to be leased.
+    pub(crate) fn announce(&self, shards: impl Iterator<Item = usize>) {
+        let mut seen = HashSet::new();
+        let missing: Vec<usize> = shards.filter(|shard| seen.insert(*shard) && self.held(*shard).is_none()).collect();
+        if !missing.is_empty() {
+            self.source.announce(&missing);
+        }
     }
 
     /// Lets go of every table. It never waits, so a forked child may call it.

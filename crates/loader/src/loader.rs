@@ -93,7 +93,7 @@ impl Loader {
         let schema = split.schema.as_deref().filter(|_| split.is_counted(&manifest.recipe));
         let schema = schema.ok_or_else(|| Error::other(format!("split `{}` has not been counted", options.split)))?;
         let plan = Arc::new(Plan::new(schema, &manifest.recipe, &options)?);
-        let dataset = Arc::new(Dataset::new(source, split, plan.clone()));
+        let dataset = Arc::new(Dataset::new(source, split, plan.clone(), !options.shuffle && !options.resident));
         let notices = Vec::from_iter(check_sizes(&dataset, &plan, &options)?);
         let cursor = Cursor::new(Stream {
             fingerprint: manifest.fingerprint(&options.split)?.to_string(),
@@ -191,7 +191,9 @@ impl Loader {
         }
         let Some(position) = progress.cursor.current() else { return Ok(None) };
         let step = progress.running()?.sampler.step(position);
-        if step.is_none() {
+        if let Some(step) = &step {
+            self.dataset.reach(step.share.positions.start);
+        } else {
             progress.cursor.finish_pass();
             progress.end_pass();
         }

@@ -7,9 +7,6 @@ use shardfeed_order::{Permutation, Position, Share, Steps};
 
 use crate::dataset::Dataset;
 
-/// How many shards past the one in use are announced in file order.
-const ANNOUNCED_SHARDS: usize = 4;
-
 /// One rank's part of one step of one epoch.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Step {
@@ -60,15 +57,7 @@ impl Sampler {
 
     /// Tells the source which shards come next, when `picks` need one that is not mapped yet.
     pub(crate) fn announce(&self, picks: &[Pick]) {
-        let mut seen = std::collections::HashSet::new();
-        let next = picks.last().filter(|_| self.seed.is_none()).map_or(usize::MAX, |last| last.shard + 1);
-        let following = (next..self.dataset.shard_count()).take(ANNOUNCED_SHARDS);
-        let needed = picks.iter().map(|pick| pick.shard).chain(following);
-        let missing: Vec<usize> =
-            needed.filter(|shard| seen.insert(*shard) && self.dataset.held(*shard).is_none()).collect();
-        if !missing.is_empty() {
-            self.dataset.source.announce(&missing);
-        }
+        self.dataset.announce(picks.iter().map(|pick| pick.shard));
     }
 }
 

@@ -31,7 +31,10 @@ pub trait TableSource: Send + Sync {
     /// Blocks until the shard's table is ready, and returns it with its key. `damage` asks for a repair first.
     fn lease(&self, shard: usize, damage: Option<&Error>) -> Result<(std::fs::File, Digest)>;
 
-    /// The shards needed next, in order. Does not block.
+    /// Fails unless `tables` can be held at once, and may block to prepare `first`. Returns whether room is limited.
+    fn require_room(&self, first: usize, tables: usize) -> Result<bool>;
+
+    /// The shards needed next, in order, in place of those announced before. Does not block.
     fn announce(&self, shards: &[usize]);
 
     /// What a blocked `lease` is waiting for.

@@ -34,8 +34,8 @@ impl Importer {
         described: Result<FFI_ArrowSchema, ArrowError>,
     ) -> PyResult<Self> {
         let pyarrow = py.import("shardfeed._errors")?.call_method1("need", ("pyarrow", user))?;
-        let mut described =
-            described.map_err(|cause| exception(py, &Error::unreadable(format!("{user} cannot be exported: {cause}"))))?;
+        let mut described = described
+            .map_err(|cause| exception(py, &Error::unreadable(format!("{user} cannot be exported: {cause}"))))?;
         let data_type = pyarrow.getattr(type_class)?.call_method1(IMPORT, (&raw mut described as usize,))?;
         Ok(Self { import: pyarrow.getattr(class)?.getattr(IMPORT)?.unbind(), data_type: data_type.unbind() })
     }

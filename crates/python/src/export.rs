@@ -22,8 +22,14 @@ pub(crate) enum Column {
 
 pub(crate) enum Exporter {
     /// `wrap` is called on each numpy array.
-    Dict { columns: Vec<(Py<PyString>, Column)>, wrap: Option<Py<PyAny>> },
-    RecordBatch { fields: Fields, importer: Importer },
+    Dict {
+        columns: Vec<(Py<PyString>, Column)>,
+        wrap: Option<Py<PyAny>>,
+    },
+    RecordBatch {
+        fields: Fields,
+        importer: Importer,
+    },
 }
 
 impl Exporter {

@@ -16,6 +16,10 @@ impl TableSource for FeedSource {
         self.0.lease(shard, damage).map(|lease| (lease.file, lease.key))
     }
 
+    fn require_room(&self, first: usize, tables: usize) -> Result<bool> {
+        self.0.require_room(first, tables)
+    }
+
     fn announce(&self, shards: &[usize]) {
         self.0.announce(shards);
     }

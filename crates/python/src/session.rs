@@ -31,8 +31,9 @@ pub(crate) struct Session {
 impl Session {
     pub(crate) fn usable(&self) -> Result<&Arc<Loader>> {
         if self.forsaken.load(Relaxed) {
-            return Err(Error::usage("a Loader cannot be used in a forked child or a DataLoader worker")
-                .with_hint("iterate over it in the process that made it; it has threads of its own and needs no workers"));
+            return Err(Error::usage("a Loader cannot be used in a forked child or a DataLoader worker").with_hint(
+                "iterate over it in the process that made it; it has threads of its own and needs no workers",
+            ));
         }
         self.loader.get().ok_or_else(|| Error::usage("the Loader is not ready"))
     }
@@ -63,12 +64,19 @@ impl Session {
         socket: Option<PathBuf>,
         options: &str,
     ) -> PyResult<Self> {
-        let options: Options = serde_json::from_str(options).map_err(|cause| Error::usage(cause.to_string())).or_raise(py)?;
+        let options: Options =
+            serde_json::from_str(options).map_err(|cause| Error::usage(cause.to_string())).or_raise(py)?;
         let columns = options.columns.clone().filter(|columns| !columns.is_empty());
         let split = options.split.clone();
         let opening = Opening { sources, options: keywords, tokenizer_files, split, columns, lazy: false };
         let source = Arc::new(FeedSource(shardfeed_daemon::open(opening, socket).or_raise(py)?));
-        Ok(Self { source, options, loader: OnceLock::new(), delivery: Mutex::default(), forsaken: AtomicBool::new(false) })
+        Ok(Self {
+            source,
+            options,
+            loader: OnceLock::new(),
+            delivery: Mutex::default(),
+            forsaken: AtomicBool::new(false),
+        })
     }
 
     /// Waits until the split is counted, and calls `waiting(seconds, cause)` now and then meanwhile.
@@ -100,7 +108,8 @@ impl Session {
         placement: Option<(usize, Vec<usize>)>,
         allocate: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<()> {
-        let ((rank, world_size, neighbours), placement) = (seat, placement.map(|(node, cpus)| Placement { node, cpus }));
+        let ((rank, world_size, neighbours), placement) =
+            (seat, placement.map(|(node, cpus)| Placement { node, cpus }));
         let settle = Arc::new(move || placement.iter().for_each(Placement::settle));
         let mut raised = None;
         let started = self.loader(py)?.start(&Seat { rank, world_size, neighbours, threads, settle }, |count, len| {
@@ -176,7 +185,8 @@ impl Session {
 
     fn restore(&self, py: Python<'_>, state: &str) -> PyResult<()> {
         let state = serde_json::from_str(state).map_err(|cause| {
-            Error::usage(format!("this is not a Loader's state: {cause}")).with_hint("pass what `state_dict()` returned")
+            Error::usage(format!("this is not a Loader's state: {cause}"))
+                .with_hint("pass what `state_dict()` returned")
         });
         self.loader(py)?.restore(&state.or_raise(py)?).or_raise(py)
     }

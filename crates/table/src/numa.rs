@@ -29,6 +29,8 @@ impl Placement {
         }
         // Preferred rather than bound: a full node must not kill the job.
         // SAFETY: the kernel reads at most the stated number of bits from `nodes`, which has them.
-        unsafe { libc::syscall(libc::SYS_set_mempolicy, libc::MPOL_PREFERRED, nodes.as_ptr(), nodes.len() * WORD_BITS) };
+        unsafe {
+            libc::syscall(libc::SYS_set_mempolicy, libc::MPOL_PREFERRED, nodes.as_ptr(), nodes.len() * WORD_BITS)
+        };
     }
 }

@@ -1,0 +1,77 @@
+"""Rates, waits by cause, and the one warning."""
+
+import os
+import threading
+import time
+from pathlib import Path
+
+import pytest
+from support import data, wait_until
+
+from loader.streams import indices
+
+
+def test_stats_count_what_was_delivered(make, numbered):
+    loader = make(numbered(9), rank=1, world_size=2)
+    list(loader), indices(loader, steps=1)
+    stats = loader.stats()
+    assert [stats[name] for name in ("rank", "world_size", "epoch", "batches", "samples")] == [1, 2, 1, 3, 8]
+    assert stats["samples_per_second"] == pytest.approx(8 / stats["seconds"])
+    assert stats["wait_share"] == pytest.approx(sum(stats["wait_seconds"].values()) / stats["seconds"])
+    assert list(stats["wait_seconds"]) == ["download", "decode", "disk", "gather"]
+
+
+def test_a_slow_download_is_named_in_the_stats_and_in_one_warning(cli, either, origin, tmp_path, caplog):
+    data.write_all(origin.root, data.shards(2, start=hash(tmp_path) % 10**12))
+    cli("prefetch", origin.url + "/part-{000..001}.jsonl.gz", "--cache-dir", "other", "-o", "manifest.json")
+    origin.hold(path="part-001")
+    loader = either(tmp_path / "manifest.json")
+    reader = threading.Thread(target=lambda: [list(loader) for _ in range(3)])
+    reader.start()
+    try:
+        wait_until(lambda: caplog.messages, "the warning")
+    finally:
+        origin.release()
+        reader.join()
+    (warning,) = caplog.messages
+    assert "rank 0 waited" in warning and "download" in warning
+    waits = loader.stats()["wait_seconds"]
+    assert max(waits, key=waits.get) == "download"
+
+
+def test_a_loop_that_only_reads_gets_no_warning(make, images, caplog):
+    loader = make(images[0], batch_size=3000, shuffle=True, index=False)
+    while sum(loader.stats()["wait_seconds"].values()) < 1.2:
+        for _ in loader:
+            pass
+    assert caplog.messages == []
+
+
+def gatherers():
+    tasks = [Path("/proc/self/task", task) for task in os.listdir("/proc/self/task")]
+    return [task for task in tasks if task.exists() and (task / "comm").read_text() == "sf-gather\n"]
+
+
+def test_an_idle_loader_never_wakes(make, numbered):
+    next(iter(make(numbered(100), num_threads=2)))
+    wait_until(lambda: len(gatherers()) == 2, "the threads")
+
+    def is_still():
+        def switches():
+            return [line for task in gatherers() for line in (task / "status").read_text().splitlines() if "ctxt" in line]
+
+        before = switches()
+        time.sleep(0.3)
+        return switches() == before and all("\tS" in (task / "status").read_text() for task in gatherers())
+
+    wait_until(is_still, "the threads to sleep for good", timeout=10)
+
+
+def test_the_next_epoch_is_gathered_before_it_is_asked_for(cli, make, origin, tmp_path):
+    data.write_all(origin.root, data.shards(2, rows=8))
+    cli("prefetch", origin.url + "/part-{000..001}.jsonl.gz", "--cache-dir", "other", "-o", "manifest.json")
+    origin.clear_log()
+    loader = make(tmp_path / "manifest.json")
+    loader.seek(3)
+    assert indices(loader) == [12, 13, 14, 15]
+    assert wait_until(lambda: origin.gets("part-000"), "the next epoch's first shard")
