@@ -8,7 +8,7 @@ UV := $(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python
 CARGO_FLAGS := --release --workspace --locked
 export PATH := $(BIN):$(PATH)
 
-.PHONY: build demo lint test test-rust test-python test-cluster wheel clean
+.PHONY: build demo lint test test-rust test-python test-cluster test-gpu bench-gpu unpack-wheel wheel clean
 
 $(VENV)/bin/uv:
 	$(PYTHON) -m venv $(VENV)
@@ -47,6 +47,20 @@ test-python: build $(VENV)/.group-test
 # Needs root: it installs servers and starts them in namespaces of their own.
 test-cluster: build $(VENV)/.group-test
 	tests/cluster/run.sh
+
+# These two need no network and no Rust: only the wheel from `make wheel`, and a PYTHON with torch, numpy and pytest.
+WHEEL ?= $(shell ls -t dist/shardfeed-*.whl 2>/dev/null | head -1)
+
+unpack-wheel:
+	@test -n "$(WHEEL)" || { echo "error: dist/ has no wheel; run 'make wheel', or set WHEEL" >&2; exit 2; }
+	rm -rf build/wheel
+	$(PYTHON) -m zipfile --extract $(WHEEL) build/wheel
+
+test-gpu: unpack-wheel
+	PYTHONPATH=build/wheel $(PYTHON) -m pytest tests/gpu
+
+bench-gpu: unpack-wheel
+	PYTHONPATH=build/wheel $(PYTHON) benches/gpu.py
 
 clean:
 	rm -rf target build dist $(VENV) python/shardfeed/*.so

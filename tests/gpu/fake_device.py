@@ -1,0 +1,85 @@
+"""A device with CUDA's rules and the worst timing that they allow: nothing runs until something waits for it."""
+
+import ctypes
+
+import numpy as np
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
+
+from shardfeed._devices import Device
+
+
+class SideStream(TorchDispatchMode):
+    """Queues each operation. Until it runs, its result is zeros."""
+
+    def __init__(self):
+        super().__init__()
+        self.queue, self.done = [], 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if operation.is_view or not any(isinstance(arg, torch.Tensor) for arg in args):
+            return operation(*args, **kwargs)
+        if operation._schema.is_mutable:
+            self.queue.append(lambda: operation(*args, **kwargs))
+            return args[0]
+        result = operation(*tree_map_only(torch.Tensor, torch.zeros_like, args), **kwargs)
+        self.queue.append(lambda: result.copy_(operation(*args, **kwargs)))
+        return result
+
+    def run_to(self, end):
+        while self.done < end:
+            self.queue[self.done]()
+            self.queue[self.done], self.done = None, self.done + 1
+
+
+class Event:
+    def __init__(self, stream):
+        self.stream, self.end = stream, len(stream.queue)
+
+    def query(self):
+        return self.stream.done >= self.end
+
+    def synchronize(self):
+        self.stream.run_to(self.end)
+
+
+class FakeDevice(Device):
+    def __init__(self):
+        super().__init__(torch.device("cpu"))
+        self.stream, self.staging, self.copied = SideStream(), [], []
+        self.awaited, self.handed_over, self.free = 0, [], None
+
+    def allocate_staging(self, size):
+        self.staging.append(np.zeros(size, np.uint8))
+        return self.staging[-1]
+
+    def is_staging(self, tensor):
+        return any(0 <= tensor.data_ptr() - array.ctypes.data < array.size for array in self.staging)
+
+    def free_bytes(self):
+        return self.free
+
+    def side_stream(self):
+        return self.stream
+
+    def copy(self, host):
+        assert self.is_staging(host), "a copy from pageable memory would block"
+        target = torch.zeros(host.shape, dtype=host.dtype)
+        # Like a DMA engine, it keeps the address and no reference.
+        address, size = host.data_ptr(), host.nbytes
+        self.stream.queue.append(lambda: ctypes.memmove(target.data_ptr(), address, size))
+        self.copied.append((host.dtype, tuple(host.shape[1:])))
+        return target
+
+    def record(self):
+        return Event(self.stream)
+
+    def hand_over(self, event, tensors):
+        self.awaited = max(self.awaited, event.end)
+        self.handed_over += tensors
+
+    def run_users_stream(self):
+        """The user's kernels run, and so does whatever they were made to wait for."""
+        self.stream.run_to(self.awaited)
