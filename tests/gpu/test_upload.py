@@ -44,7 +44,9 @@ def test_the_fake_notices_a_staging_buffer_that_is_reused_too_soon(device, optio
 def test_narrow_types_cross_the_bus(device, options):
     next(iter(shardfeed.Loader(**options, device="cuda")))
     widths = {40_000: torch.int16, 70_000: torch.int32}
-    assert device.copied[0] == ((widths[options["eos_id"]], (16,)) if "eos_id" in options else (torch.uint8, (1, 28, 28)))
+    assert device.copied[0] == (
+        (widths[options["eos_id"]], (16,)) if "eos_id" in options else (torch.uint8, (1, 28, 28))
+    )
 
 
 def test_a_resident_dataset_sends_only_sample_numbers(device, options):
@@ -93,7 +95,9 @@ def test_staging_is_not_freed_under_a_running_copy(device, options, closed):
 def test_resident_refuses_what_does_not_fit_with_the_size_needed(device, tmp_path):
     device.free = 1000
     with pytest.raises(shardfeed.UsageError, match="needs 7,920 bytes"):
-        len(shardfeed.Loader(data.write_all(tmp_path, data.idx_pair(10)[0]), batch_size=2, device="cuda", resident=True))
+        len(
+            shardfeed.Loader(data.write_all(tmp_path, data.idx_pair(10)[0]), batch_size=2, device="cuda", resident=True)
+        )
 
 
 def test_resident_refuses_a_column_of_no_fixed_width(tmp_path):
@@ -115,7 +119,9 @@ def test_gathering_threads_go_to_the_devices_node_and_the_users_does_not(device,
     allowed = os.sched_getaffinity(0)
     device.placement = (0, [max(allowed)])
     before = set(os.listdir("/proc/self/task"))
-    with shardfeed.Loader(data.write_all(tmp_path, data.idx_pair(4)[0]), batch_size=2, device="cuda", num_threads=1) as loader:
+    with shardfeed.Loader(
+        data.write_all(tmp_path, data.idx_pair(4)[0]), batch_size=2, device="cuda", num_threads=1
+    ) as loader:
         list(loader)
 
         def placed():

@@ -150,7 +150,9 @@ def held(cli, origin, tmp_path):
 
 def test_ctrl_c_ends_the_wait_in_the_constructor(cli, origin, held, socket):
     script = "import sys, shardfeed; shardfeed.Loader(sys.argv[1], batch_size=1, format='numpy')"
-    process = cli.spawn(sys.executable, "-c", script, origin.url + "/part-001.jsonl.gz", env={"SHARDFEED_SOCKET": socket})
+    process = cli.spawn(
+        sys.executable, "-c", script, origin.url + "/part-001.jsonl.gz", env={"SHARDFEED_SOCKET": socket}
+    )
     origin.wait_held()
     process.send_signal(signal.SIGINT)
     assert process.finish(-signal.SIGINT, timeout=15).stderr.endswith("KeyboardInterrupt\n")

@@ -35,11 +35,15 @@ def pack(shards, seq_len):
 
 
 @pytest.mark.filterwarnings("ignore:packing leaves out")
-@pytest.mark.parametrize(("sizes", "longest", "seq_len"), [((60, 1, 0, 45), 12, 16), ((9,), 40, 1), ((2500,), 900, 2048)])
+@pytest.mark.parametrize(
+    ("sizes", "longest", "seq_len"), [((60, 1, 0, 45), 12, 16), ((9,), 40, 1), ((2500,), 900, 2048)]
+)
 def test_packed_ids_and_positions_equal_a_plain_packers(either, tokenizer, tmp_path, sizes, longest, seq_len):
     ids, positions = pack(corpus(tmp_path / "text", sizes, longest), seq_len)
     for shuffle in (False, True):
-        batches = list(either(tmp_path / "text", tokenizer=tokenizer, seq_len=seq_len, shuffle=shuffle, position_ids=True))
+        batches = list(
+            either(tmp_path / "text", tokenizer=tokenizer, seq_len=seq_len, shuffle=shuffle, position_ids=True)
+        )
         order = indices(batches)
         assert sorted(order) == list(range(len(ids)))
         for name, expected in {"input_ids": ids, "position_ids": positions}.items():

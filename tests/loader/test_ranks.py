@@ -35,7 +35,9 @@ def export(monkeypatch, variables):
         ({"RANK": -1, "WORLD_SIZE": 1}, 0, 1, "no launcher"),
     ],
 )
-def test_the_launcher_is_detected_late_and_logged(make, numbered, monkeypatch, caplog, variables, rank, world_size, found_by):
+def test_the_launcher_is_detected_late_and_logged(
+    make, numbered, monkeypatch, caplog, variables, rank, world_size, found_by
+):
     loader = make(numbered(60), batch_size=1)
     export(monkeypatch, variables)
     with caplog.at_level(logging.INFO, "shardfeed"):
@@ -63,7 +65,9 @@ def test_a_later_change_of_rank_raises(make, numbered, monkeypatch):
 
 
 def on_ranks(cli, count, script, *args):
-    started = [cli.spawn(sys.executable, "-c", script, rank, *args, env={"GLOO_SOCKET_IFNAME": "lo"}) for rank in range(count)]
+    started = [
+        cli.spawn(sys.executable, "-c", script, rank, *args, env={"GLOO_SOCKET_IFNAME": "lo"}) for rank in range(count)
+    ]
     results = [process.finish(ANY, timeout=240) for process in started]
     assert [result.code for result in results] == [0] * count, results
     return [result.stdout.splitlines() for result in results]

@@ -58,7 +58,9 @@ def test_an_idle_loader_never_wakes(make, numbered):
 
     def is_still():
         def switches():
-            return [line for task in gatherers() for line in (task / "status").read_text().splitlines() if "ctxt" in line]
+            return [
+                line for task in gatherers() for line in (task / "status").read_text().splitlines() if "ctxt" in line
+            ]
 
         before = switches()
         time.sleep(0.3)

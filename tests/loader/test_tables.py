@@ -74,7 +74,10 @@ sys.stdin.read()
 
 def test_eight_ranks_share_one_copy(cli, socket, tmp_path):
     rows = 120_000
-    files = {"images-idx3-ubyte": data.idx(np.ones((rows, 28, 28), np.uint8)), "labels-idx1-ubyte": data.idx([0] * rows)}
+    files = {
+        "images-idx3-ubyte": data.idx(np.ones((rows, 28, 28), np.uint8)),
+        "labels-idx1-ubyte": data.idx([0] * rows),
+    }
     source = data.write_all(tmp_path / "data", {f"train-{name}": content for name, content in files.items()})
     options = {"env": {"SHARDFEED_SOCKET": socket, "OPENBLAS_NUM_THREADS": 1}, "stdin": subprocess.PIPE}
     ranks = [cli.spawn(sys.executable, "-c", RANK, source, **options) for _ in range(8)]

@@ -20,6 +20,8 @@ use std::ffi::OsString;
 
 use pyo3::prelude::*;
 use shardfeed_table::Placement;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::{Layer, SubscriberExt};
 
 /// Runs the `shardfeed` command and returns its exit code.
 #[pyfunction]
@@ -37,7 +39,10 @@ fn keywords() -> Vec<&'static str> {
 #[pyfunction]
 fn log_to_stderr(verbose: bool) {
     let level = if verbose { tracing::Level::INFO } else { tracing::Level::WARN };
-    let _ = tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(level).try_init();
+    // Only our own events: a library's may hold a signed URL.
+    let ours = Targets::new().with_target("shardfeed", level);
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_filter(ours);
+    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines));
 }
 
 /// Keeps the calling thread and its new memory on a NUMA node.
