@@ -9,18 +9,18 @@ use axum::Router;
 use axum::body::Body;
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::response::{AppendHeaders, IntoResponse, Response};
 use axum::routing::get;
 use parking_lot::Mutex;
 use shardfeed_error::Result;
 use shardfeed_manifest::Digest;
-use shardfeed_prepare::Blob;
+use shardfeed_prepare::{Blob, Dataset, Engine};
 use tokio::sync::Semaphore;
 
 use crate::Daemon;
 
 /// How long a request waits for a file that is still arriving, before it is told to ask again.
-const HOLD: Duration = Duration::from_secs(2);
+const HOLD: Duration = Duration::from_millis(500);
 const CHUNK_BYTES: u64 = 1 << 20;
 
 struct Peers {
@@ -42,17 +42,22 @@ async fn file(State(peers): State<Arc<Peers>>, Path(key): Path<String>, headers:
         return StatusCode::UNAUTHORIZED.into_response();
     }
     let Ok(key) = key.parse() else { return StatusCode::NOT_FOUND.into_response() };
-    match tokio::time::timeout(HOLD, peers.blob(key)).await {
-        Ok(Some(Ok(Some(blob)))) => send(blob),
+    let Some(dataset) = peers.daemon.engine.as_ref().ok().and_then(Engine::served) else {
+        return StatusCode::NOT_FOUND.into_response();
+    };
+    match tokio::time::timeout(HOLD, peers.blob(dataset.clone(), key)).await {
+        Ok(Some(Ok(Some(blob)))) => (AppendHeaders(dataset.peer_headers(key, Some(&blob))), send(blob)).into_response(),
         Ok(Some(Ok(None))) => StatusCode::NOT_FOUND.into_response(),
         Ok(_) => StatusCode::BAD_GATEWAY.into_response(),
-        Err(_) => (StatusCode::SERVICE_UNAVAILABLE, [(header::RETRY_AFTER, "0")]).into_response(),
+        Err(_) => {
+            let headers = AppendHeaders(dataset.peer_headers(key, None));
+            (StatusCode::SERVICE_UNAVAILABLE, [(header::RETRY_AFTER, "0")], headers).into_response()
+        }
     }
 }
 
 impl Peers {
-    async fn blob(&self, key: Digest) -> Option<Result<Option<Blob>>> {
-        let Some(dataset) = self.daemon.engine.as_ref().ok()?.served().cloned() else { return Some(Ok(None)) };
+    async fn blob(&self, dataset: Dataset, key: Digest) -> Option<Result<Option<Blob>>> {
         let turn = {
             let mut turns = self.turns.lock();
             turns.retain(|_, turn| Arc::strong_count(turn) > 1);
@@ -78,6 +83,5 @@ fn send(blob: Blob) -> Response {
         };
         tokio::task::spawn_blocking(read).await?
     });
-    let headers = [("content-length", blob.size.to_string()), ("x-shardfeed-sha256", blob.digest.to_string())];
-    (headers, Body::from_stream(chunks)).into_response()
+    ([(header::CONTENT_LENGTH, blob.size.to_string())], Body::from_stream(chunks)).into_response()
 }

@@ -140,12 +140,18 @@ impl Dataset {
         Ok((share.len(), all.len()))
     }
 
-    /// The blob of the file that has this key, fetched if need be; `None` if the dataset has no such file.
+    /// For a peer: the blob of the file that has this key, fetched if need be; `None` if the dataset has no such file.
     pub fn blob(&self, key: Digest) -> Result<Option<Blob>> {
         let (shared, plan) = (self.shared(), self.shared().plan()?);
         let tokenizer = plan.tokenizer.iter().flat_map(|tokenizer| &tokenizer.files);
         let file = plan.listing.splits.values().flatten().chain(tokenizer).find(|file| file.key() == key);
+        let file = file.inspect(|file| shared.context.fetcher.own(file));
         file.map(|file| shared.context.blob_of_format(file, plan.recipe.file_format, false, &shared.cancel)).transpose()
+    }
+
+    /// The headers for a peer that asks for `key`, and is either given `blob` or told to wait.
+    pub fn peer_headers(&self, key: Digest, blob: Option<&Blob>) -> Vec<(&'static str, String)> {
+        self.shared().context.fetcher.peer_headers(key, blob.map(|blob| blob.digest))
     }
 }
 

@@ -119,6 +119,7 @@ fn start_engine(sources: &[String], options: &Options, listener: Option<&TcpList
     settings.fetch.peer_token = options.text("peer_token").map(str::to_owned);
     settings.fetch.listen = listener.and_then(|listener| listener.local_addr().ok());
     check_peers(options, options)?;
+    settings.fetch.check()?;
     let engine = Engine::new(settings)?;
     if !sources.is_empty() {
         engine.serve(sources, options)?;

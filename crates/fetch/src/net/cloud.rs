@@ -167,7 +167,11 @@ impl Clouds {
         call(&*renewed.store).await.map_err(|cause| explain(fault_of(&cause), bucket, &renewed))
     }
 
-    async fn session(&self, bucket: &Bucket, stale: Option<(&Arc<Session>, Option<String>)>) -> Result<Arc<Session>> {
+    async fn session(
+        &self,
+        bucket: &Bucket,
+        stale: Option<(&Arc<Session>, Option<String>)>,
+    ) -> Result<Arc<Session>, Fault> {
         let mut sessions = self.sessions.lock().await;
         if let Some(session) = sessions.get(bucket)
             && stale.as_ref().is_none_or(|(stale, _)| !Arc::ptr_eq(stale, session))

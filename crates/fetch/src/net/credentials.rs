@@ -2,16 +2,18 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ini::Ini;
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as S3};
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as S3, AwsCredential};
 use object_store::azure::{AzureConfigKey as Azure, MicrosoftAzureBuilder};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey as Google};
-use object_store::{ObjectStore, RetryConfig};
+use object_store::{ObjectStore, RetryConfig, StaticCredentialProvider};
 use shardfeed_error::{Error, Result};
 
 use crate::net::cloud::{Bucket, Cloud, Session, Transport};
+use crate::net::{Class, Fault, role};
 use crate::settings::{env, env_flag, initializer_env};
 
 /// A metadata service is on the machine's own link, and answers at once or never.
@@ -19,13 +21,16 @@ const METADATA_PATIENCE: Duration = Duration::from_secs(2);
 
 type Pairs = HashMap<String, String>;
 
-pub(crate) async fn sign_in(bucket: &Bucket, transport: Transport, region: Option<String>) -> Result<Session> {
+pub(crate) async fn sign_in(bucket: &Bucket, transport: Transport, region: Option<String>) -> Result<Session, Fault> {
     let session = match bucket.cloud {
         Cloud::Amazon => amazon(&bucket.name, transport, region).await,
-        Cloud::Google => google(&bucket.name, transport).await,
-        Cloud::Azure => azure(&bucket.name, transport).await,
+        Cloud::Google => google(&bucket.name, transport).await.map_err(Fault::from),
+        Cloud::Azure => azure(&bucket.name, transport).await.map_err(Fault::from),
     };
-    session.map_err(|error| error.within(format_args!("cannot open `{bucket}`")))
+    session.map_err(|fault| match fault.class {
+        Class::Fatal => fault.error.within(format_args!("cannot open `{bucket}`")).into(),
+        _ => fault,
+    })
 }
 
 /// A server other than the cloud's own, or for Azure the account's.
@@ -84,7 +89,7 @@ fn aws_profile() -> Pairs {
     pairs
 }
 
-async fn amazon(bucket: &str, transport: Transport, moved_to: Option<String>) -> Result<Session> {
+async fn amazon(bucket: &str, transport: Transport, moved_to: Option<String>) -> Result<Session, Fault> {
     let mut builder =
         variables("AWS_").fold(AmazonS3Builder::new(), |builder, (key, value)| builder.with_config(key, value));
     let (mut profile, endpoint) = (aws_profile(), endpoint(Cloud::Amazon));
@@ -103,7 +108,8 @@ async fn amazon(bucket: &str, transport: Transport, moved_to: Option<String>) ->
     if in_environment.or_else(|| initializer_env("ACCESS_KEY_ID")).is_none() {
         if let Some(name) = env("AWS_PROFILE").filter(|_| !profile.contains_key("aws_access_key_id")) {
             return Err(Error::usage(format!("the AWS profile `{name}` does not exist or has no access key"))
-                .with_hint("for SSO or a role, first run: eval \"$(aws configure export-credentials --format env)\""));
+                .with_hint("for SSO or a role, first run: eval \"$(aws configure export-credentials --format env)\"")
+                .into());
         }
         given.push((S3::AccessKeyId, profile.remove("aws_access_key_id")));
         given.push((S3::SecretAccessKey, profile.remove("aws_secret_access_key")));
@@ -112,8 +118,20 @@ async fn amazon(bucket: &str, transport: Transport, moved_to: Option<String>) ->
     for (key, value) in given {
         builder = value.into_iter().fold(builder, |builder, value| builder.with_config(key, value));
     }
-    builder =
-        builder.with_bucket_name(bucket).with_allow_http(true).with_retry(no_retries()).with_http_connector(transport);
+    builder = builder
+        .with_bucket_name(bucket)
+        .with_allow_http(true)
+        .with_retry(no_retries())
+        .with_http_connector(transport.clone());
+    let value = |key| builder.get_config_value(&key);
+    if let (Some(role), Some(key_id), Some(secret_key)) =
+        (initializer_env("ROLE_ARN"), value(S3::AccessKeyId), value(S3::SecretAccessKey))
+    {
+        let keys = AwsCredential { key_id, secret_key, token: value(S3::Token) };
+        let region = value(S3::Region).unwrap_or_else(|| "us-east-1".to_owned());
+        let assumed = role::assume(&role, &keys, &region, endpoint.clone(), &transport).await?;
+        builder = builder.with_credentials(Arc::new(StaticCredentialProvider::new(assumed)));
+    }
     let has = |key| builder.get_config_value(&key).is_some();
     let has_credentials = has(S3::AccessKeyId)
         || has(S3::SecretAccessKey)

@@ -6,6 +6,7 @@ mod credentials;
 mod fault;
 mod hub;
 mod reply;
+mod role;
 mod tls;
 mod wait;
 
