@@ -20,11 +20,12 @@ pub(crate) const FILE_MAGIC: &[u8] = b"ARROW1\0\0";
 const FORMAT: &str = "Arrow";
 
 pub(crate) fn read_stream(job: &Job, mut stream: Stream) -> Result<Part> {
-    let bytes = &mut stream;
+    let (meter, bytes) = (stream.meter, &mut stream);
     let open = move || StreamReader::try_new(bytes, None).map_err(|cause| failed(job, cause));
     let mut reader = catch_damage(job.name, FORMAT, open)?;
     check_schema(job, &reader.schema())?;
-    let part = store_batches(job, FORMAT, || reader.next().transpose().map_err(|cause| failed(job, cause)))?;
+    let stored = || meter.reached();
+    let part = store_batches(job, FORMAT, stored, || reader.next().transpose().map_err(|cause| failed(job, cause)))?;
     if !stream.head()?.is_empty() {
         return Err(damaged(job.name, FORMAT, "more bytes follow the end of its stream"));
     }
@@ -35,14 +36,13 @@ pub(crate) fn read_file(job: &Job, file: &Seekable) -> Result<Part> {
     let open = || FileReader::try_new(BufReader::new(file.unpacked()?), None).map_err(|cause| failed(job, cause));
     let mut reader = catch_damage(job.name, FORMAT, open)?;
     check_schema(job, &reader.schema())?;
-    let (mut done, mut expanded) = (0, 0);
-    store_batches(job, FORMAT, || {
+    let mut done = 0;
+    let next = || {
         file.reach(done, reader.num_batches());
         done += 1;
-        let batch = reader.next().transpose().map_err(|cause| failed(job, cause))?;
-        expanded += batch.as_ref().map_or(0, size_of_rows) as u64;
-        check_expansion(job.name, file.len(), expanded).map(|()| batch)
-    })
+        reader.next().transpose().map_err(|cause| failed(job, cause))
+    };
+    store_batches(job, FORMAT, || file.len(), next)
 }
 
 fn failed(job: &Job, cause: ArrowError) -> Error {
@@ -74,23 +74,26 @@ pub(crate) fn check_schema(job: &Job, schema: &Schema) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn size_of_rows(batch: &RecordBatch) -> usize {
+fn size_of_rows(batch: &RecordBatch) -> usize {
     let size = |array: &ArrayRef| array.to_data().get_slice_memory_size().unwrap_or(0);
     batch.columns().iter().map(size).sum::<usize>().max(batch.num_rows())
 }
 
-/// Stores all that `next` gives, cutting large batches into blocks.
+/// Stores all that `next` gives, cutting large batches into blocks. `stored` is the size of the file so far.
 pub(crate) fn store_batches(
     job: &Job,
     format: &str,
+    stored: impl Fn() -> u64,
     mut next: impl FnMut() -> Result<Option<RecordBatch>>,
 ) -> Result<Part> {
-    let (mut rest, mut before) = (None::<(RecordBatch, usize, usize)>, 0);
+    let (mut rest, mut before, mut expanded) = (None::<(RecordBatch, usize, usize)>, 0, 0u64);
     let next_block = || {
         while rest.as_ref().is_none_or(|(batch, ..)| batch.num_rows() == 0) {
             job.cancel.check()?;
             let Some(batch) = catch_damage(job.name, format, &mut next)? else { return Ok(None) };
             let size = size_of_rows(&batch);
+            expanded = expanded.saturating_add(size as u64);
+            check_expansion(job.name, stored(), expanded)?;
             let blocks = (size / BLOCK_BYTES).clamp(1, batch.num_rows().max(1));
             rest = Some((batch.clone(), batch.num_rows().div_ceil(blocks), size / blocks));
         }

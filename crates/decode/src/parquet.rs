@@ -14,10 +14,10 @@ use shardfeed_error::{Error, Result};
 use shardfeed_manifest::Column;
 use shardfeed_table::column_of;
 
-use crate::arrow::{check_schema, size_of_rows, store_batches};
+use crate::arrow::{check_schema, store_batches};
 use crate::input::{FileAt, Seekable};
 use crate::job::{Job, Part};
-use crate::limits::{BLOCK_BYTES, check_expansion};
+use crate::limits::BLOCK_BYTES;
 use crate::{Depth, catch_damage, damaged};
 
 const FORMAT: &str = "Parquet";
@@ -66,13 +66,11 @@ pub(crate) fn read(job: &Job, file: &Seekable, depth: Depth) -> Result<Part> {
     let mut part = Part { rows, ..Part::default() };
     if !only_counts || !read.is_empty() {
         let mask = ProjectionMask::roots(footer.parquet_schema(), read);
-        let (mut reader, mut started, mut expanded) = (None::<ParquetRecordBatchReader>, 0, 0);
-        part = store_batches(job, FORMAT, || {
+        let (mut reader, mut started) = (None::<ParquetRecordBatchReader>, 0);
+        let next = || {
             loop {
                 if let Some(batch) = reader.as_mut().and_then(Iterator::next) {
-                    let batch = batch.map_err(|cause| failed(job, cause))?;
-                    expanded += size_of_rows(&batch) as u64;
-                    return check_expansion(job.name, file.len(), expanded).map(|()| Some(batch));
+return batch.map(Some).map_err(|cause| failed(job, cause));
                 }
                 file.reach(started, groups.len());
                 let Some(group) = groups.get(started) else { return Ok(None) };
@@ -83,7 +81,8 @@ pub(crate) fn read(job: &Job, file: &Seekable, depth: Depth) -> Result<Part> {
                 reader = Some(builder.build().map_err(|cause| failed(job, cause))?);
                 started += 1;
             }
-        })?;
+        };
+        part = store_batches(job, FORMAT, || file.len(), next)?;
     }
     if part.rows + part.skipped != rows {
         return Err(failed(

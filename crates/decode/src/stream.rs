@@ -76,7 +76,7 @@ enum Layer {
 pub(crate) struct Stream<'a> {
     source: Box<dyn Read + 'a>,
     layer: Layer,
-    meter: &'a Meter<'a>,
+    pub meter: &'a Meter<'a>,
     /// Read from the source but not yet by the user, from `head_at` on.
     head: Vec<u8>,
     head_at: usize,

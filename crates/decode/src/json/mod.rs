@@ -6,7 +6,7 @@ mod rows;
 
 use shardfeed_error::Result;
 
-use self::frames::{Frame, Framer};
+use self::frames::Framer;
 use self::rows::{Fault, RowBuilder, Shape};
 use crate::charset::{BOM, as_text};
 use crate::chunks::{Chunk, Chunker};
@@ -16,26 +16,25 @@ use crate::stream::Stream;
 pub(crate) fn read(job: &Job, stream: Stream) -> Result<Part> {
     let mut stream = as_text(stream)?;
     let head = stream.head()?.trim_ascii_start();
-    let (framer, shape) = match head.split_first() {
+    let (mut framer, shape) = match head.split_first() {
         Some((b'[', items)) => (Some(Framer::array()), Shape::of_first_item(items.trim_ascii_start())),
         _ => (spans_lines(head).then(Framer::objects), Shape::Objects),
     };
     let mut chunks = Chunker::new(stream);
-    let Some(mut framer) = framer else {
-        let next =
-            || Ok(chunks.next_lines()?.map(|chunk| (chunk.bytes.len(), chunk)).map(|(size, chunk)| (chunk, size)));
-        return job.run(next, |chunk| store(job, shape, &chunk, &|| Box::new(lines(&chunk))));
-    };
     let next = || {
-        Ok(framer
-            .next(job, &mut chunks)?
-            .map(|framed| (framed.0.bytes.len(), framed))
-            .map(|(size, framed)| (framed, size)))
+        let (chunk, frames) = match &mut framer {
+            Some(framer) => framer.next(job, &mut chunks)?.unzip(),
+            None => (chunks.next_lines()?, None),
+        };
+        let size = chunk.as_ref().map_or(0, |chunk| chunk.bytes.len());
+        Ok(chunk.map(|chunk| ((chunk, frames), size)))
     };
-    job.run(next, |(chunk, frames): (Chunk, Vec<Frame>)| {
-        store(job, shape, &chunk, &|| {
-            Box::new(frames.iter().map(|frame| (frame.line, &chunk.bytes[frame.bytes.clone()])))
-        })
+    job.run(next, |(chunk, frames)| match frames {
+        Some(frames) => {
+            let framed = || frames.iter().map(|frame| (frame.line, &chunk.bytes[frame.bytes.clone()]));
+            store(job, shape, &chunk, framed)
+        }
+        None => store(job, shape, &chunk, || lines(&chunk)),
     })
 }
 
@@ -56,10 +55,11 @@ fn lines(chunk: &Chunk) -> impl Iterator<Item = (u64, &[u8])> {
     lines.filter(|(_, line)| !line.trim_ascii_start().is_empty())
 }
 
-/// Each row's line and bytes.
-type RowTexts<'a> = Box<dyn Iterator<Item = (u64, &'a [u8])> + 'a>;
-
-fn store<'a>(job: &Job, shape: Shape, chunk: &Chunk, texts: &dyn Fn() -> RowTexts<'a>) -> Result<Part> {
+/// `texts` gives each row's line and bytes.
+fn store<'a, T>(job: &Job, shape: Shape, chunk: &Chunk, texts: impl Fn() -> T) -> Result<Part>
+where
+    T: Iterator<Item = (u64, &'a [u8])>,
+{
     let mut rows = RowBuilder::new(job, shape, chunk.bytes.len());
     let mut skipped = 0;
     if texts().any(|(line, text)| rows.push(line, text).is_err()) {
