@@ -70,7 +70,7 @@ pub(crate) fn read(job: &Job, file: &Seekable, depth: Depth) -> Result<Part> {
         let next = || {
             loop {
                 if let Some(batch) = reader.as_mut().and_then(Iterator::next) {
-return batch.map(Some).map_err(|cause| failed(job, cause));
+                    return batch.map(Some).map_err(|cause| failed(job, cause));
                 }
                 file.reach(started, groups.len());
                 let Some(group) = groups.get(started) else { return Ok(None) };

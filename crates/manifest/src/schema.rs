@@ -180,8 +180,11 @@ impl Column {
         if self.clash.is_some() {
             return;
         }
-        if other.clash.is_some() {
-            self.clash.clone_from(&other.clash);
+        if let Some(mut clash) = other.clash.clone() {
+            if clash.0.found == self.kind {
+                clash.0.place = self.evidence.first.clone();
+            }
+            self.clash = Some(clash);
             return;
         }
         if self.kind == "null" || other.kind == "null" {

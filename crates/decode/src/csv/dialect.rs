@@ -82,6 +82,7 @@ impl<'a> Reading<'a> {
 
     /// The first record, or a later one where those above it are plainly a title. It has several columns.
     fn header(&self) -> Option<usize> {
+        let first = self.records.first()?;
         let below_titles = (1..self.records.len().saturating_sub(1).min(MAX_TITLES + 1)).find(|at| {
             let (titles, header) = (&self.records[..*at], &self.records[*at]);
             let last = &titles[at - 1];
@@ -90,15 +91,10 @@ impl<'a> Reading<'a> {
                 let is_narrow = title.used() < header.used();
                 title.used() <= 1 || is_narrow && (is_set_apart || title.cells[0].bytes.starts_with(b"#"))
             };
-            header.used() > 1 && titles.iter().all(is_title)
+            let is_plausible = header.used() > 1 && titles.iter().all(is_title) && header.looks_like_names();
+            is_plausible && self.agreement(*at) >= 600 && (first.used() <= 1 || self.agreement(*at) > self.agreement(0))
         });
-        let first = self.records.first()?;
-        // Under a header whose last names are empty, the rows leave those cells empty too.
-        let is_header = |at| first.used() > 1 && self.agreement(0) >= self.agreement(at);
-        match below_titles {
-            Some(at) if !is_header(at) && self.records[at].looks_like_names() && self.agreement(at) >= 600 => Some(at),
-            _ => (first.cells.len() > 1).then_some(0),
-        }
+        below_titles.or((first.cells.len() > 1).then_some(0))
     }
 }
 

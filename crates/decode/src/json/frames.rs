@@ -91,7 +91,7 @@ fn broken(job: &Job, line: u64, cause: &str) -> Error {
 }
 
 /// The length of the value that `bytes` open with, or `None` where it may go on past them.
-fn value_len(bytes: &[u8]) -> Option<usize> {
+pub(super) fn value_len(bytes: &[u8]) -> Option<usize> {
     if !matches!(bytes[0], b'{' | b'[' | b'"') {
         return bytes.iter().position(|byte| matches!(byte, b',' | b']' | b'}' | b' ' | b'\t' | b'\r' | b'\n'));
     }

@@ -7,7 +7,7 @@ mod rows;
 use shardfeed_error::Result;
 
 use self::frames::Framer;
-use self::rows::{Fault, RowBuilder, Shape};
+use self::rows::{Fault, RowBuilder, Shape, try_row};
 use crate::charset::{BOM, as_text};
 use crate::chunks::{Chunk, Chunker};
 use crate::job::{Job, Part};
@@ -67,8 +67,8 @@ where
         rows = RowBuilder::new(job, shape, chunk.bytes.len());
         for (line, text) in texts() {
             job.cancel.check()?;
-            match RowBuilder::new(job, shape, 0).push(line, text) {
-                Ok(()) => rows.push(line, text).map_err(|fault| fault.into_error(job, line, text))?,
+            match try_row(job, shape, line, text) {
+                Ok(text) => rows.push(line, &text).map_err(|fault| fault.into_error(job, line, &text))?,
                 Err(Fault::NoText) if job.recipe.skips_bad_rows() => skipped += 1,
                 Err(fault @ Fault::NoText) => return Err(fault.into_error(job, line, text)),
                 Err(fault) => {

@@ -328,7 +328,10 @@ impl Members {
         context: &mut Context,
     ) -> Result<(), Fault> {
         let peek = json.peek()?;
-        let Some(member) = member else { return Ok(json.known_skip(peek)?) };
+        let Some(member) = member else {
+            let start = json.current_index();
+            return json.known_skip(peek).map_err(|cause| Fault::Unwanted(start, cause));
+        };
         let (name, node) = &mut self.nodes[member];
         if node.len() > row {
             return Err(Fault::RepeatedKey(name.clone()));

@@ -1,8 +1,11 @@
 //! Parses rows of JSON into columns, and says what is wrong with a bad one.
 
+use std::borrow::Cow;
+
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 use shardfeed_error::{Error, Result};
 
+use super::frames::value_len;
 use super::node::{Context, Members};
 use crate::chunks::count_lines;
 use crate::job::{Job, Rows};
@@ -28,6 +31,8 @@ impl Shape {
 
 pub(super) enum Fault {
     Syntax(JiterError),
+    /// In the value, starting here, of a column that is not wanted.
+    Unwanted(usize, JiterError),
     NotAnObject,
     RepeatedKey(String),
     /// A number that no type holds exactly.
@@ -48,7 +53,7 @@ impl Fault {
     /// The line and the cause, for a row that starts on `line`.
     pub(super) fn explain(self, mut line: u64, row: &[u8]) -> (u64, String) {
         let cause = match self {
-            Self::Syntax(error) => {
+            Self::Syntax(error) | Self::Unwanted(_, error) => {
                 line += count_lines(&row[..error.index.min(row.len())]);
                 explain_syntax(&error, row)
             }
@@ -81,8 +86,32 @@ impl Fault {
     }
 }
 
+/// Tries a row apart from the others. Valid JSON that the parser cannot even skip is blanked where it is not wanted.
+pub(super) fn try_row<'t>(job: &Job, shape: Shape, line: u64, text: &'t [u8]) -> Result<Cow<'t, [u8]>, Fault> {
+    const MAX_BLANKED: usize = 16;
+    let (mut text, mut blanked) = (Cow::Borrowed(text), 0);
+    while let Err(fault) = RowBuilder::new(job, shape, 0).push(line, &text) {
+        let value = match &fault {
+            Fault::Unwanted(start, error) if is_lone_surrogate(error, &text) || is_too_deep(error) => {
+                value_len(&text[*start..]).map(|len| *start..start + len)
+            }
+            _ => None,
+        };
+        let Some(value) = value.filter(|_| blanked < MAX_BLANKED) else { return Err(fault) };
+        let value = &mut text.to_mut()[value];
+        value.iter_mut().filter(|byte| **byte != b'\n').for_each(|byte| *byte = b' ');
+        value[0] = b'0';
+        blanked += 1;
+    }
+    Ok(text)
+}
+
 fn too_deep() -> String {
     format!("the row is nested deeper than the limit of {MAX_DEPTH}")
+}
+
+fn is_too_deep(error: &JiterError) -> bool {
+    error.error_type == JiterErrorType::JsonError(JsonErrorType::RecursionLimitExceeded)
 }
 
 fn explain_syntax(error: &JiterError, row: &[u8]) -> String {
@@ -91,13 +120,12 @@ fn explain_syntax(error: &JiterError, row: &[u8]) -> String {
         JiterErrorType::JsonError(
             EofWhileParsingList | EofWhileParsingObject | EofWhileParsingString | EofWhileParsingValue,
         ) => "the row is cut short: its JSON is never closed".into(),
-        JiterErrorType::JsonError(LoneLeadingSurrogateInHexEscape | UnexpectedEndOfHexEscape) => lone_surrogate(),
-        JiterErrorType::JsonError(RecursionLimitExceeded) => too_deep(),
-        _ if str::from_utf8(row).is_err() => "the row is not valid UTF-8, as JSON must be".into(),
-        JiterErrorType::JsonError(InvalidEscape | InvalidUnicodeCodePoint) if ends_in_surrogate(row, error.index) => {
-            lone_surrogate()
+        _ if is_too_deep(error) => too_deep(),
+        _ if is_lone_surrogate(error, row) => {
+            "a string holds a lone surrogate (\\ud800 to \\udfff), which is not a character".into()
         }
-        JiterErrorType::WrongType { .. } | JiterErrorType::JsonError(_) => {
+        _ if str::from_utf8(row).is_err() => "the row is not valid UTF-8, as JSON must be".into(),
+        _ => {
             let before = &row[..error.index.min(row.len())];
             let column = before.len() - memchr::memrchr(b'\n', before).map_or(0, |at| at + 1) + 1;
             format!("invalid JSON at byte {column}: {}", error.error_type)
@@ -105,13 +133,16 @@ fn explain_syntax(error: &JiterError, row: &[u8]) -> String {
     }
 }
 
-fn lone_surrogate() -> String {
-    "a string holds a lone surrogate (\\ud800 to \\udfff), which is not a character".into()
-}
-
-fn ends_in_surrogate(row: &[u8], end: usize) -> bool {
-    let near = &row[end.min(row.len()).saturating_sub(6)..end.min(row.len())];
-    near.windows(3).any(|escape| escape.eq_ignore_ascii_case(b"\\ud"))
+fn is_lone_surrogate(error: &JiterError, row: &[u8]) -> bool {
+    use JsonErrorType::*;
+    let end = error.index.min(row.len());
+    match error.error_type {
+        JiterErrorType::JsonError(LoneLeadingSurrogateInHexEscape | UnexpectedEndOfHexEscape) => true,
+        JiterErrorType::JsonError(InvalidEscape | InvalidUnicodeCodePoint) => {
+            row[end.saturating_sub(6)..end].windows(3).any(|escape| escape.eq_ignore_ascii_case(b"\\ud"))
+        }
+        _ => false,
+    }
 }
 
 fn keys(row: &[u8]) -> Vec<String> {

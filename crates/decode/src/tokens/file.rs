@@ -5,10 +5,13 @@
 
 use jiter::{Jiter, JiterError, Peek};
 use serde_json::Value;
+use tokenizers::models::unigram::Unigram;
+use tokenizers::pipeline::PipelineModel;
 
 use super::tokenizer::Cause;
 use crate::charset::BOM;
 
+#[derive(Default)]
 pub(super) struct TokenizerFile<'a> {
     /// With an empty vocabulary and no merges.
     outline: Value,
@@ -16,6 +19,8 @@ pub(super) struct TokenizerFile<'a> {
     merges: Option<&'a [u8]>,
     /// Each token's text and id, added tokens first.
     pub vocabulary: Vec<(String, u32)>,
+    /// A Unigram model's tokens and scores.
+    scored: Vec<(String, f64)>,
 }
 
 fn invalid(cause: JiterError) -> Cause {
@@ -36,9 +41,23 @@ fn members(object: &[u8]) -> Result<Vec<(String, &[u8])>, JiterError> {
     json.finish().map(|()| members)
 }
 
+fn scored_tokens(vocab: &[u8]) -> Result<Vec<(String, f64)>, JiterError> {
+    let (mut json, mut scored) = (Jiter::new(vocab), Vec::new());
+    let mut next = json.next_array()?;
+    while next.is_some() {
+        json.next_array()?;
+        let text = json.next_str()?.to_owned();
+        json.array_step()?;
+        scored.push((text, json.next_float()?));
+        json.array_step()?;
+        next = json.array_step()?;
+    }
+    Ok(scored)
+}
+
 impl<'a> TokenizerFile<'a> {
     pub(super) fn parse(json: &'a [u8]) -> Result<Self, Cause> {
-        let mut file = Self { outline: serde_json::json!({}), vocab: None, merges: None, vocabulary: Vec::new() };
+        let mut file = Self::default();
         for (name, text) in members(json.strip_prefix(BOM).unwrap_or(json)).map_err(invalid)? {
             if name != "model" {
                 file.outline[name] = serde_json::from_slice(text)?;
@@ -69,8 +88,8 @@ impl<'a> TokenizerFile<'a> {
                 }
             }
             Some(scored @ [b'[', ..]) => {
-                let scored: Vec<(String, f64)> = serde_json::from_slice(scored)?;
-                self.vocabulary.extend(scored.into_iter().map(|(text, _)| text).zip(0..));
+                self.scored = scored_tokens(scored).map_err(invalid)?;
+                self.vocabulary.extend(self.scored.iter().map(|(text, _)| text.clone()).zip(0..));
             }
             _ => return Err("its model has no vocabulary".into()),
         }
@@ -79,6 +98,17 @@ impl<'a> TokenizerFile<'a> {
 
     pub(super) fn id_of(&self, token: &str) -> Option<u32> {
         self.vocabulary.iter().find(|(text, _)| text == token).map(|(_, id)| *id)
+    }
+
+    /// The crate's reader rounds scores twice, where `AutoTokenizer` reads them exactly. That last bit breaks ties, as
+    /// in a row of dashes, so a Unigram model is built again from the exact scores.
+    pub(super) fn exact_model(&mut self) -> Result<Option<PipelineModel>, Cause> {
+        if self.scored.is_empty() {
+            return Ok(None);
+        }
+        let model = &self.outline["model"];
+        let (unknown, byte_fallback) = (model["unk_id"].as_u64().map(|id| id as usize), model["byte_fallback"] == true);
+        Ok(Some(PipelineModel::Unigram(Unigram::from(std::mem::take(&mut self.scored), unknown, byte_fallback)?)))
     }
 
     pub(super) fn canonical(mut self) -> Result<String, Cause> {

@@ -2,7 +2,7 @@
 
 use parking_lot::Mutex;
 use tokenizers::pipeline::{
-    Model, PipelineModelScratch, PipelineToken, PipelineTokenizer, PreTokenizer, PreTokenizerScratch, Segment, Span,
+    Model, PipelineModel, PipelineModelScratch, PipelineToken, PipelineTokenizer, PreTokenizer, PreTokenizerScratch, Segment, Span,
     SpecialSegmentIterator, normalize_all,
 };
 
@@ -32,6 +32,7 @@ pub(super) fn load(json: &[u8], threads: usize) -> Result<Box<dyn Tokenizer>, Ca
 
 struct Pipeline {
     parts: PipelineTokenizer,
+    exact_model: Option<PipelineModel>,
     largest_id: u32,
     word_slots: usize,
     idle: Mutex<Vec<Scratch>>,
@@ -45,8 +46,9 @@ struct Scratch {
 
 impl Pipeline {
     fn load(json: &[u8], threads: usize) -> Result<Self, Cause> {
-        let file = TokenizerFile::parse(json)?;
+        let mut file = TokenizerFile::parse(json)?;
         let largest_id = file.vocabulary.iter().map(|(_, id)| *id).max().unwrap_or(0);
+        let exact_model = file.exact_model()?;
         let parts = tokenizers::from_json(&file.canonical()?)?;
         // The post-processor's ids need not be in the vocabulary, and the reader may number added tokens anew.
         let frame = &parts.get_post_processor().single;
@@ -54,7 +56,11 @@ impl Pipeline {
         let largest_id =
             framing.chain(parts.get_added_vocabulary().get_vocab().into_values()).fold(largest_id, u32::max);
         let word_slots = (ALL_WORD_SLOTS / threads.next_power_of_two()).clamp(1 << 12, 1 << 18);
-        Ok(Self { parts, largest_id, word_slots, idle: Mutex::default() })
+        Ok(Self { parts, exact_model, largest_id, word_slots, idle: Mutex::default() })
+    }
+
+    fn model(&self) -> &PipelineModel {
+        self.exact_model.as_ref().unwrap_or(self.parts.get_model())
     }
 }
 
@@ -85,7 +91,7 @@ impl PipelineEncoder<'_> {
             Some(scratch) => scratch,
             none => none.insert(Scratch {
                 splitter: PreTokenizerScratch::default(),
-                model: parts.get_model().init_scratch(),
+                model: self.pipeline.model().init_scratch(),
                 cache: WordCache::new(*word_slots)?,
             }),
         };
@@ -94,7 +100,7 @@ impl PipelineEncoder<'_> {
         parts.get_pre_tokenizer().pre_tokenize(text, splitter, &mut self.words)?;
         cache.encode(text, &self.words, &mut self.ids, |word, out| {
             self.word_ids.clear();
-            parts.get_model().tokenize_spans(text, &[word], model, &mut self.word_ids)?;
+            self.pipeline.model().tokenize_spans(text, &[word], model, &mut self.word_ids)?;
             out.extend_from_slice(PipelineToken::cast_slice(&self.word_ids));
             Ok(())
         })
