@@ -10,12 +10,13 @@ import argparse
 import os
 from pathlib import Path
 
-import shardfeed
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
+
+import shardfeed
 
 HEADS = 4
 IGNORED = -100
@@ -36,7 +37,9 @@ class LanguageModel(nn.Module):
         hidden = (distance < 0) | (distance > position_ids[:, :, None])
         states = self.layers(self.tokens(input_ids) + self.positions(position_ids), hidden.repeat_interleave(HEADS, 0))
         targets = input_ids.masked_fill(position_ids == 0, IGNORED)[:, 1:]
-        return functional.cross_entropy(self.head(states[:, :-1]).flatten(0, 1), targets.flatten(), ignore_index=IGNORED)
+        return functional.cross_entropy(
+            self.head(states[:, :-1]).flatten(0, 1), targets.flatten(), ignore_index=IGNORED
+        )
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -3,9 +3,10 @@
 import itertools
 
 import pytest
+from support.data import write_all
+
 import shardfeed
 from formats.tables import read_table
-from support.data import write_all
 
 
 @pytest.fixture

@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from support.data import gz, jsonl
+
 import shardfeed
 from formats.tables import ipc, parquet, same
-from support.data import gz, jsonl
 
 ROWS = 60
 NUMBERS = [None if row % 7 == 3 else row for row in range(ROWS)]
@@ -136,7 +137,9 @@ def test_a_cut_file_is_refused_by_name(refusal, name):
 def test_fixed_length_numeric_lists_become_tensors(folder):
     grids = np.arange(24).reshape(4, 2, 3)
     rows = [{"grid": grid.tolist(), "ragged": [1] * at} for at, grid in enumerate(grids)]
-    typed = pa.table({"grid": pa.FixedShapeTensorArray.from_numpy_ndarray(grids), "ragged": [r["ragged"] for r in rows]})
+    typed = pa.table(
+        {"grid": pa.FixedShapeTensorArray.from_numpy_ndarray(grids), "ragged": [r["ragged"] for r in rows]}
+    )
     for files in ({"a.jsonl": jsonl(rows)}, {"a.parquet": parquet(typed)}):
         with shardfeed.Loader(folder(files), batch_size=4, format="numpy") as loader:
             (batch,) = loader

@@ -3,8 +3,9 @@
 import math
 
 import pytest
-from formats.tables import same
 from support.data import gz
+
+from formats.tables import same
 
 ROWS = [{"id": 1, "name": "café, €", "price": 3.5}, {"id": 2, "name": 'a "b"\nc', "price": -0.25}]
 CSV = 'id,name,price\n1,"café, €",3.50\n2,"a ""b""\nc",-0.25\n'
@@ -51,7 +52,10 @@ def test_every_spelling_gives_the_same_rows(load, name):
         (["1e999", "1e-999", "1"], None),
         ([str(2**53 + 1), ""], [2**53 + 1, None]),
         ([str(2**64 - 59), "0"], [2**64 - 59, 0]),
-        (["1.5e-12", "0.1234567890123456", "1", "NaN", "-Infinity"], [1.5e-12, 0.1234567890123456, 1.0, math.nan, -math.inf]),
+        (
+            ["1.5e-12", "0.1234567890123456", "1", "NaN", "-Infinity"],
+            [1.5e-12, 0.1234567890123456, 1.0, math.nan, -math.inf],
+        ),
         (["true", "FALSE", ""], [True, False, None]),
     ],
 )

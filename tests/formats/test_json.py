@@ -9,8 +9,9 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 import zstandard
-from formats.tables import same
 from support.data import gz, jsonl
+
+from formats.tables import same
 
 ROWS = [{"id": 1, "text": "café\n数据"}, {"id": 2, "text": 'a "b" ] }'}, {"id": 3, "text": ""}]
 LINES = jsonl(ROWS)

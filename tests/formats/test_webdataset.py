@@ -4,8 +4,9 @@ import io
 import tarfile
 
 import pytest
-from formats.tables import same
 from support.data import gz, noise
+
+from formats.tables import same
 
 
 def tar(members, format=tarfile.PAX_FORMAT):

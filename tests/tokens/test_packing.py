@@ -4,10 +4,11 @@ import json
 
 import pyarrow as pa
 import pytest
-import shardfeed
 from formats.tables import parquet
 from support.cache import tables
 from support.data import WORDS, documents, jsonl, read_rows, tokenizer_files, write, write_all
+
+import shardfeed
 
 EOS = 1
 
@@ -45,7 +46,9 @@ def test_packing_equals_the_rule(tmp_path, words, seq_len, shuffle):
     odd = ["", "the </s>", "</s> of", "row " * 5000]
     long = [row["text"] for row in documents(3000 if seq_len > 7 else 30, words=200)]
     texts = [odd + long, ["the"], [], odd[::-1]]
-    data = write_all(tmp_path / "data", {f"{at}.jsonl": jsonl({"text": t} for t in part) for at, part in enumerate(texts)})
+    data = write_all(
+        tmp_path / "data", {f"{at}.jsonl": jsonl({"text": t} for t in part) for at, part in enumerate(texts)}
+    )
     rows = read_rows(data, tokenizer=words, seq_len=seq_len, position_ids=True, index=True, shuffle=shuffle)
     assert sorted(rows, key=lambda row: row["index"]) == [
         {**row, "index": at} for at, row in enumerate(packed(texts, seq_len))
@@ -128,7 +131,9 @@ def test_a_wrong_text_column_lists_the_right_ones(cli, data, words):
     assert "id, text" in message and "--text-column" in message
 
 
-@pytest.mark.parametrize("content", ["{", "[]", "{}", '{"model": {"type": "BPE", "vocab": {"a": 0}, "merges": ["a b"]}}'])
+@pytest.mark.parametrize(
+    "content", ["{", "[]", "{}", '{"model": {"type": "BPE", "vocab": {"a": 0}, "merges": ["a b"]}}']
+)
 def test_a_broken_tokenizer_is_refused(cli, data, words, content):
     write(words / "tokenizer.json", content)
     assert "tokenizer.json" in cli("prefetch", data, "--tokenizer", words, code=6).stderr

@@ -11,8 +11,22 @@ from support.data import jsonl, read_rows, write
 NAMES = ["openai-community/gpt2", "FacebookAI/roberta-base", "google-bert/bert-base-uncased", "google-t5/t5-small"]
 SPECIALS = ["<|endoftext|>", "<s>", "</s>", "<mask>", "<pad>", "<unk>", "[CLS]", "[SEP]", "[MASK]", "<extra_id_0>"]
 AWKWARD = [
-    *("", " ", "\n", "  two  spaces  ", "tab\tand\r\nline\n\n\n", "\x00 nul \x7f \x1b[0m", "\ufeffmark\u200b\u00a0\u2028"),
-    *("😀", "👨‍👩‍👧‍👦 🇯🇵 👍🏽", "数据加载器はとても速い。한국어", "مرحبا שלום नमस्ते สวัสดี", "é e\u0301 ﬁ ① ｆｕｌｌ İı ß ΟΔΟΣ"),
+    *(
+        "",
+        " ",
+        "\n",
+        "  two  spaces  ",
+        "tab\tand\r\nline\n\n\n",
+        "\x00 nul \x7f \x1b[0m",
+        "\ufeffmark\u200b\u00a0\u2028",
+    ),
+    *(
+        "😀",
+        "👨‍👩‍👧‍👦 🇯🇵 👍🏽",
+        "数据加载器はとても速い。한국어",
+        "مرحبا שלום नमस्ते สวัสดี",
+        "é e\u0301 ﬁ ① ｆｕｌｌ İı ß ΟΔΟΣ",
+    ),
     *("don't I'LL we've 'tis", "1234567890 3.14e-10 ١٢٣", "▁under ##piece Ġspace", "\U0010ffff\ufffd"),
     *("a" * 20_000, "pneumono" * 2000, " " * 3000 + "x", "!?" * 3000, "數" * 3000, "-" * 16),
     *(pattern.format(special) for special in SPECIALS for pattern in ("{}", "a {} b", "a{}", "{0}{0}b")),

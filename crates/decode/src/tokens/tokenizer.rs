@@ -2,8 +2,8 @@
 
 use parking_lot::Mutex;
 use tokenizers::pipeline::{
-    Model, PipelineModel, PipelineModelScratch, PipelineToken, PipelineTokenizer, PreTokenizer, PreTokenizerScratch, Segment, Span,
-    SpecialSegmentIterator, normalize_all,
+    Model, PipelineModel, PipelineModelScratch, PipelineToken, PipelineTokenizer, PreTokenizer, PreTokenizerScratch,
+    Segment, Span, SpecialSegmentIterator, normalize_all,
 };
 
 use super::file::TokenizerFile;
