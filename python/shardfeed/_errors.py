@@ -52,13 +52,13 @@ class NoSpaceError(Error):
     exit_code = 7
 
 
-_BY_CODE = {kind.exit_code: kind for kind in (Error, *Error.__subclasses__())}
-for _kind in _BY_CODE.values():
+_KINDS: list[type[Error]] = [Error, *Error.__subclasses__()]
+for _kind in _KINDS:
     _kind.__module__ = "shardfeed"
 
 
 def make(exit_code: int, message: str) -> Error:
-    return _BY_CODE[exit_code](message)
+    return next(kind for kind in _KINDS if kind.exit_code == exit_code)(message)
 
 
 def warn(message: str) -> None:

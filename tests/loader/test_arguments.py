@@ -100,5 +100,10 @@ def test_a_missing_library_is_named_with_the_way_out(cli, numbered):
     assert 'install torch, or pass format="numpy"' in cli.python(script, numbered(1), code=1).stderr
 
 
-def test_the_type_stub_matches_the_native_module(cli):
-    cli.python("import sys; from mypy.stubtest import main; sys.exit(main())", "shardfeed._native")
+def test_the_type_stub_matches_the_native_module(cli, tmp_path):
+    # The rest of the package would bring in all of torch.
+    config = data.write(
+        tmp_path / "mypy.ini", "[mypy]\nfollow_imports = skip\n[mypy-shardfeed]\nignore_errors = true\n"
+    )
+    script = "import sys; from mypy.stubtest import main; sys.exit(main())"
+    assert "Success" in cli.python(script, "shardfeed._native", "--mypy-config-file", config).stdout

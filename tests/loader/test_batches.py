@@ -82,6 +82,14 @@ def test_numbers_and_fixed_length_lists_of_them_are_tensors(make, tmp_path, form
             np.testing.assert_array_equal(found, expected[indices([batch])], name, strict=True)
 
 
+def test_numbers_keep_their_arrow_types_through_a_shuffle(make, tmp_path):
+    scalars = {kind: pa.array(np.arange(40).astype(kind)) for kind in NUMBERS}
+    pairs = {f"{kind}[2]": pa.FixedSizeListArray.from_arrays(np.arange(80).astype(kind), 2) for kind in NUMBERS}
+    table = pa.table(scalars | pairs | {"holes": [1, None] * 20})
+    for batch in make(parquet(tmp_path / "data", table, 2), batch_size=16, format="arrow", shuffle=True):
+        assert pa.table(batch).drop_columns("index").equals(table.take(batch["index"]))
+
+
 def test_shards_whose_types_differ_give_the_splits_type(make, tmp_path):
     first, second = [{"x": 1, "note": None, "big": 2**70}], [{"x": 0.5, "note": "hi", "big": -1, "late": {"a": 1}}]
     data.write_all(tmp_path / "data", {"a.jsonl": data.jsonl(first), "b.jsonl": data.jsonl(second)})

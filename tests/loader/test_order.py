@@ -15,6 +15,11 @@ def test_unshuffled_is_file_order_across_empty_and_uneven_shards(either, numbere
     assert indices(batches) == list(range(15))
 
 
+def test_a_split_with_no_rows_has_no_steps(make, numbered):
+    loader = make(numbered(0), shuffle=True)
+    assert (len(loader), list(loader), list(loader)) == (0, [], [])
+
+
 def test_the_shuffle_is_pinned(make, numbered):
     loader = make(numbered(2, 3), shuffle=True)
     assert indices(loader) == [0, 3, 2, 4, 1]

@@ -5,9 +5,11 @@ import threading
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import data, wait_until
 
+import shardfeed
 from loader.streams import indices
 
 
@@ -39,12 +41,16 @@ def test_a_slow_download_is_named_in_the_stats_and_in_one_warning(cli, either, o
     assert max(waits, key=waits.get) == "download"
 
 
-def test_a_loop_that_only_reads_gets_no_warning(make, images, caplog):
-    loader = make(images[0], batch_size=3000, shuffle=True, index=False)
-    while sum(loader.stats()["wait_seconds"].values()) < 1.2:
+@pytest.mark.parametrize("works", [False, True])
+def test_slow_gathering_warns_unless_the_loop_only_reads(make, tmp_path, caplog, works):
+    source = data.write_all(tmp_path, {"a-images-idx3-ubyte": data.idx(np.ones((16, 2048, 1024), np.uint8))})
+    loader = make(source, shuffle=True, batch_size=2, num_threads=1, transforms={"image": shardfeed.Normalize(1, 2)})
+    while sum(loader.stats()["wait_seconds"].values()) < 1.1:
         for _ in loader:
-            pass
-    assert caplog.messages == []
+            done = time.perf_counter() + works * 300e-6
+            while time.perf_counter() < done:
+                pass
+    assert ["mostly on gather" in message for message in caplog.messages] == [True] * works
 
 
 def gatherers():

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Float32Type, Int64Type};
-use arrow_array::{ArrayRef, ArrowPrimitiveType, FixedSizeListArray, PrimitiveArray};
-use arrow_buffer::{Buffer, ScalarBuffer};
+use arrow_array::{ArrayRef, FixedSizeListArray, PrimitiveArray, downcast_primitive};
+use arrow_buffer::Buffer;
 use arrow_schema::{ArrowError, DataType};
 
 use crate::Pooled;
@@ -51,15 +50,26 @@ pub struct Tensor {
 }
 
 impl Tensor {
-    /// Wraps a computed column, which is float32 or int64 and at most one list deep.
-    pub(crate) fn into_array(self, data_type: &DataType, rows: usize) -> Result<ArrayRef, ArrowError> {
-        fn scalars<T: ArrowPrimitiveType>(bytes: Buffer) -> ArrayRef {
-            Arc::new(PrimitiveArray::<T>::new(ScalarBuffer::from(bytes), None))
+    /// Whether `into_array` can make this type.
+    pub(crate) fn fits(data_type: &DataType) -> bool {
+        match data_type {
+            DataType::FixedSizeList(item, _) => item.data_type().is_primitive(),
+            other => other.is_primitive(),
         }
+    }
+
+    pub(crate) fn into_array(self, data_type: &DataType, rows: usize) -> Result<ArrayRef, ArrowError> {
         let bytes = Buffer::from(bytes::Bytes::from_owner(self.memory));
-        let of_type = |leaf: &DataType| match leaf {
-            DataType::Float32 => scalars::<Float32Type>(bytes),
-            _ => scalars::<Int64Type>(bytes),
+        macro_rules! scalars {
+            ($kind:ty) => {
+                Arc::new(PrimitiveArray::<$kind>::new(bytes.into(), None)) as ArrayRef
+            };
+        }
+        let of_type = |leaf: &DataType| {
+            downcast_primitive! {
+                leaf => (scalars),
+                other => unreachable!("{other} is not a tensor's type"),
+            }
         };
         let DataType::FixedSizeList(item, len) = data_type else { return Ok(of_type(data_type)) };
         let items = of_type(item.data_type());
@@ -77,7 +87,7 @@ pub enum Values {
 #[derive(Debug)]
 pub struct Batch {
     pub rows: usize,
-    /// In the order of [`crate::Loader::outputs`].
+    /// In the order of the Loader's outputs.
     pub columns: Vec<Values>,
 }
 

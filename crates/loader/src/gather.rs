@@ -167,9 +167,7 @@ fn positions<T: From<u32>>(spans: &[Span], at: usize, seq_len: usize, out: &mut 
                 next = 0;
             }
             let len = (start_of(document + 1).min(end) - token).min(seq_len - written % seq_len);
-            for (place, out) in out[written..written + len].iter_mut().enumerate() {
-                *out = T::from(next + place as u32);
-            }
+            kernels::count_from(next, &mut out[written..written + len]);
             (token, written, next) = (token + len, written + len, next + len as u32);
         }
     }
@@ -204,7 +202,7 @@ fn rows(spans: &[Span], at: usize, rows: usize) -> Result<ArrayRef, ArrowError> 
     if let [only] = spans {
         return Ok(slice(only));
     }
-    // Joining dictionaries, or types that hold them, is done best row by row.
+    // Dictionaries, which may hide in any deeper type, are merged best row by row and with each block named once.
     let flat = |kind: &DataType| !kind.is_nested() && !matches!(kind, DataType::Dictionary(..));
     let joins_well = match spans[0].block.views[at].array.data_type() {
         DataType::List(item) | DataType::FixedSizeList(item, _) => flat(item.data_type()),
@@ -216,10 +214,11 @@ fn rows(spans: &[Span], at: usize, rows: usize) -> Result<ArrayRef, ArrowError> 
     }
     let (mut arrays, mut places, mut indices) = (Vec::new(), HashMap::new(), Vec::with_capacity(rows));
     for span in spans {
-        let place = *places.entry(std::ptr::from_ref(span.block)).or_insert_with(|| {
+        let mut add = || {
             arrays.push(span.block.views[at].array.as_ref());
             arrays.len() - 1
-        });
+        };
+        let place = if joins_well { add() } else { *places.entry(std::ptr::from_ref(span.block)).or_insert_with(add) };
         indices.extend((span.start..span.start + span.len).map(|row| (place, row)));
     }
     arrow_select::interleave::interleave(&arrays, &indices)

@@ -7,17 +7,23 @@ use crate::Normalize;
 const CACHE_LINE: usize = 64;
 /// How far the reads run ahead of the writes.
 const PREFETCHED_BYTES: usize = 2048;
+/// Sources whose pages are looked up at once, so that those slow walks overlap.
+const PAGE_WALKS: usize = 64;
 
 /// Calls `convert` on each source and the part of `out` that it fills, while fetching later sources into the cache.
 #[inline(always)]
 fn fill<S: bytemuck::Pod, D>(sources: &[&[u8]], mut out: &mut [D], mut convert: impl FnMut(&[S], &mut [D])) {
     let (mut ahead, mut in_flight) = (sources.iter(), 0);
-    for source in sources {
+    for (at, source) in sources.iter().enumerate() {
+        if at % PAGE_WALKS == 0 {
+            sources[at..].iter().take(PAGE_WALKS).flat_map(|later| later.first()).for_each(prefetch);
+        }
         let own = source.len().clamp(CACHE_LINE, PREFETCHED_BYTES);
         while in_flight < own + PREFETCHED_BYTES
             && let Some(later) = ahead.next()
         {
-            prefetch(&later[..later.len().min(PREFETCHED_BYTES)]);
+            let head = &later[..later.len().min(PREFETCHED_BYTES)];
+            head.iter().step_by(CACHE_LINE).chain(head.last()).for_each(prefetch);
             in_flight += later.len().clamp(CACHE_LINE, PREFETCHED_BYTES);
         }
         in_flight -= own;
@@ -31,12 +37,12 @@ fn fill<S: bytemuck::Pod, D>(sources: &[&[u8]], mut out: &mut [D], mut convert: 
 
 #[inline(always)]
 #[allow(unsafe_code, unused_variables)]
-fn prefetch(bytes: &[u8]) {
+fn prefetch(byte: &u8) {
     #[cfg(target_arch = "x86_64")]
-    for line in bytes.iter().step_by(CACHE_LINE).chain(bytes.last()) {
+    {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
         // SAFETY: every x86-64 processor has SSE, and a prefetch reads nothing that the program can see.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(line).cast()) };
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(byte).cast()) };
     }
 }
 
@@ -55,6 +61,11 @@ pub(crate) fn widen<S: bytemuck::Pod + Into<i64>>(sources: &[&[u8]], out: &mut [
         #[inline(always)]
         |source: &[S], out| out.iter_mut().zip(source).for_each(|(wide, narrow)| *wide = (*narrow).into()),
     );
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+pub(crate) fn count_from<T: From<u32>>(first: u32, out: &mut [T]) {
+    (first..u32::MAX).zip(out).for_each(|(next, out)| *out = T::from(next));
 }
 
 /// `byte / 255`, correctly rounded, without dividing: the first product is exact and the second is a small correction.

@@ -185,7 +185,9 @@ impl Loader {
             return Ok(None);
         }
         progress.running()?;
-        if !std::mem::replace(&mut progress.pass_begun, true) {
+        if std::mem::replace(&mut progress.pass_begun, true) {
+            progress.meter.count_return();
+        } else {
             progress.meter.begin_pass(progress.cursor.upcoming().epoch);
             progress.cursor.begin_pass();
         }
@@ -219,7 +221,7 @@ impl Loader {
         let since = Instant::now();
         let cause = self.running()?.ring.attend(limit);
         let mut progress = lock(&self.progress);
-        progress.meter.stats.waited[cause as usize] += since.elapsed().as_secs_f64();
+        progress.meter.count_wait(cause, since.elapsed());
         if progress.meter.tick() {
             self.report(progress, false);
         }

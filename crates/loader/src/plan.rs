@@ -7,7 +7,7 @@ use shardfeed_error::{Error, Result};
 use shardfeed_manifest::{Column, Recipe};
 use shardfeed_table::{TOKENS, arrow_field, tensor_metadata};
 
-use crate::{Dtype, Form, Normalize, Options, Transform};
+use crate::{Dtype, Form, Normalize, Options, Tensor, Transform};
 
 const INDEX: &str = "index";
 const POSITION_IDS: &str = "position_ids";
@@ -100,12 +100,13 @@ pub(crate) struct Plan {
     /// Tokens in a sample, when packing.
     pub seq_len: Option<usize>,
     pub form: Form,
+    shuffled: bool,
 }
 
 impl Plan {
     pub(crate) fn new(schema: &[Column], recipe: &Recipe, options: &Options) -> Result<Self> {
         let seq_len = packed_length(recipe, options)?;
-        let mut plan = Self { seq_len, form: options.form, ..Self::default() };
+        let mut plan = Self { seq_len, form: options.form, shuffled: options.shuffle, ..Self::default() };
         for column in select(schema, options)? {
             let steps = options.transforms.get(&column.name).map_or(&[][..], Vec::as_slice);
             let output = plan.output(column, steps, recipe.tokenizer.is_some() && column.name == TOKENS)?;
@@ -176,14 +177,18 @@ impl Plan {
         let shape = if column.is_numeric() { Some(Vec::new()) } else { column.shape.clone() };
         let stored = stored.zip(shape).map(|(dtype, shape)| TensorType { dtype, shape });
         let convert = compile(column, stored.as_ref(), steps)?;
-        let Some(stored) = stored.filter(|_| self.form != Form::Arrow || convert != Convert::Copy) else {
+        let as_stored = self.form == Form::Arrow && convert == Convert::Copy;
+        // In file order Arrow gets views. Shuffled, a tensor is the quickest way to an array too.
+        let copied = self.shuffled && !column.nulls && Tensor::fits(field.data_type());
+        let Some(stored) = stored.filter(|_| !as_stored || copied) else {
             return Ok(Output::array(field, Read::Rows(at)));
         };
         if column.nulls {
             return Err(has_nulls(name));
         }
         self.inputs[at].stride = Some(stored.row_bytes());
-        Ok(self.converted(at, stored, convert))
+        let output = self.converted(at, stored, convert);
+        Ok(if as_stored { Output { field, ..output } } else { output })
     }
 
     fn converted(&self, at: usize, stored: TensorType, convert: Convert) -> Output {

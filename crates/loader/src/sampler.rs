@@ -50,9 +50,7 @@ impl Sampler {
         let positions = step.share.positions.clone();
         let Some(seed) = self.seed else { return in_file_order(&self.dataset, positions) };
         let order = Permutation::new(self.dataset.samples(), seed, step.position.epoch);
-        // Two short loops overlap their iterations better than one long one.
-        let samples: Vec<u64> = positions.map(|position| order.get(position)).collect();
-        samples.into_iter().map(|sample| pick(&self.dataset, sample)).collect()
+        order.get_all(positions).into_iter().map(|sample| pick(&self.dataset, sample)).collect()
     }
 
     /// Tells the source which shards come next, when `picks` need one that is not mapped yet.

@@ -8,8 +8,8 @@ const REPORT_EVERY: Duration = Duration::from_secs(1);
 const WARN_SHARE: f64 = 0.1;
 /// Less waiting than this, in seconds, is not worth a warning.
 const WARN_SECONDS: f64 = 1.0;
-/// A loop that spends less than this on a batch, in seconds, does nothing but read, and so is bound to wait.
-const IDLE_STEP: f64 = 500e-6;
+/// A loop that spends less than this on most batches does nothing but read, and so is bound to wait.
+const IDLE_STEP: Duration = Duration::from_micros(200);
 
 #[derive(Debug, Clone, Default)]
 pub struct Stats {
@@ -41,13 +41,33 @@ pub(crate) struct Meter {
     at_first_batch: Option<Stats>,
     ticked: Instant,
     reported: Instant,
+    /// Batches that the consumer did some work on.
+    used_batches: u64,
     warned: bool,
+    /// The process's major page faults, and the batches delivered, at the last report.
+    faults: Option<(u64, u64)>,
+    /// Gathering has lately meant reading evicted pages back in.
+    paging: bool,
+}
+
+fn major_faults() -> Option<u64> {
+    let stat = std::fs::read_to_string("/proc/self/stat").ok()?;
+    stat.rsplit_once(')')?.1.split_whitespace().nth(9)?.parse().ok()
 }
 
 impl Meter {
     pub(crate) fn new() -> Self {
         let now = Instant::now();
-        Self { stats: Stats::default(), at_first_batch: None, ticked: now, reported: now, warned: false }
+        Self {
+            stats: Stats::default(),
+            at_first_batch: None,
+            ticked: now,
+            reported: now,
+            used_batches: 0,
+            warned: false,
+            faults: None,
+            paging: false,
+        }
     }
 
     pub(crate) fn begin_pass(&mut self, epoch: u64) {
@@ -61,9 +81,22 @@ impl Meter {
         self.ticked = now;
         let due = now - self.reported >= REPORT_EVERY;
         if due {
-            self.reported = now;
+            let (before, batches) = (self.faults, self.stats.batches);
+            (self.reported, self.faults) = (now, major_faults().map(|faults| (faults, batches)));
+            self.paging =
+                before.zip(self.faults).is_some_and(|(before, after)| after.0 - before.0 > after.1 - before.1);
         }
         due
+    }
+
+    /// The consumer is back for another batch.
+    pub(crate) fn count_return(&mut self) {
+        self.used_batches += u64::from(self.ticked.elapsed() > IDLE_STEP);
+    }
+
+    pub(crate) fn count_wait(&mut self, cause: Cause, time: Duration) {
+        let cause = if cause == Cause::Gather && self.paging { Cause::Disk } else { cause };
+        self.stats.waited[cause as usize] += time.as_secs_f64();
     }
 
     pub(crate) fn count_batch(&mut self, samples: u64) {
@@ -80,7 +113,7 @@ impl Meter {
         let waits = Cause::ALL.map(|cause| (cause, now.waited[cause as usize] - since.waited[cause as usize]));
         let waited: f64 = waits.iter().map(|(_, seconds)| seconds).sum();
         let (cause, _) = waits.into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
-        let only_reads = seconds - waited < IDLE_STEP * (now.batches - since.batches) as f64;
+        let only_reads = self.used_batches * 2 < now.batches;
         let expected = only_reads && matches!(cause, Cause::Disk | Cause::Gather);
         if self.warned || expected || waited < WARN_SECONDS || waited <= WARN_SHARE * seconds {
             return None;

@@ -1,10 +1,14 @@
 //! A keyed bijection on `0..len`: a Feistel network with cycle walking.
 
+use std::ops::Range;
+
 use sha2::{Digest, Sha256};
 
 const ROUNDS: usize = 8;
 /// Halves of a bit or two mix poorly, so tiny datasets walk a larger domain.
 const MIN_BITS: u32 = 8;
+/// Each round waits for the one before, so several positions go through side by side.
+const LANES: usize = 4;
 
 #[derive(Debug, Clone)]
 pub struct Permutation {
@@ -32,20 +36,34 @@ impl Permutation {
     /// The sample at `position`, which must be less than `len`.
     pub fn get(&self, position: u64) -> u64 {
         assert!(position < self.len, "position {position} is outside an epoch of {}", self.len);
-        let mut value = self.encrypt(position);
+        self.walk(self.encrypt([position])[0])
+    }
+
+    /// The samples at `positions`: what `get` gives for each, sooner.
+    pub fn get_all(&self, positions: Range<u64>) -> Vec<u64> {
+        assert!(positions.end <= self.len, "position {} is outside an epoch of {}", positions.end, self.len);
+        let mut values: Vec<u64> = positions.collect();
+        let (groups, rest) = values.as_chunks_mut::<LANES>();
+        groups.iter_mut().for_each(|group| *group = self.encrypt(*group));
+        rest.iter_mut().for_each(|value| [*value] = self.encrypt([*value]));
+        values.iter_mut().for_each(|value| *value = self.walk(*value));
+        values
+    }
+
+    fn walk(&self, mut value: u64) -> u64 {
         while value >= self.len {
-            value = self.encrypt(value);
+            [value] = self.encrypt([value]);
         }
         value
     }
 
-    fn encrypt(&self, value: u64) -> u64 {
-        let (mut high, mut low) = (value >> self.low_bits, value & self.low_mask);
+    fn encrypt<const N: usize>(&self, values: [u64; N]) -> [u64; N] {
+        let mut halves = values.map(|value| (value >> self.low_bits, value & self.low_mask));
         for [first, second] in self.keys.as_chunks::<2>().0 {
-            high ^= mix(low ^ first) & self.high_mask;
-            low ^= mix(high ^ second) & self.low_mask;
+            halves.iter_mut().for_each(|(high, low)| *high ^= mix(*low ^ first) & self.high_mask);
+            halves.iter_mut().for_each(|(high, low)| *low ^= mix(*high ^ second) & self.low_mask);
         }
-        high << self.low_bits | low
+        halves.map(|(high, low)| high << self.low_bits | low)
     }
 }
 

@@ -29,6 +29,7 @@ fn a_shuffle_is_a_bijection() {
     for (seed, len) in [1, 2, 255, 256, 257, 511, 512, 513, 65_536, 65_537].into_iter().chain(random).enumerate() {
         let permutation = Permutation::new(len, seed as u64, len % 3);
         let mut samples: Vec<u64> = (0..len).map(|position| permutation.get(position)).collect();
+        assert_eq!(permutation.get_all(len / 3..len), samples[len as usize / 3..]);
         samples.sort_unstable();
         assert!(samples.into_iter().eq(0..len), "len {len}, seed {seed}");
     }

@@ -75,7 +75,7 @@ impl Found {
     pub(crate) fn hold(&self) -> Option<Hold> {
         match self.site {
             Site::Memory => Some(Hold::Memory(self.file.clone())),
-            Site::Mappable => Mapping::new(&self.file).ok().map(Hold::Mapped),
+            Site::Mappable => Mapping::for_lease(&self.file).ok().map(Hold::Mapped),
             Site::Elsewhere => None,
         }
     }

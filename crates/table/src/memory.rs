@@ -31,6 +31,13 @@ impl Mapping {
         })
     }
 
+    /// A mapping that is only there to keep the lease. A forked child does not get it, and must not drop it.
+    pub fn for_lease(file: &File) -> Result<Self> {
+        let mapping = Self::new(file)?;
+        let _ = mapping.0.advise(Advice::DontFork);
+        Ok(mapping)
+    }
+
     pub(crate) fn buffer(&self) -> Buffer {
         bytes::Bytes::from_owner(self.clone()).into()
     }
