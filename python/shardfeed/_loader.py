@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn
 from shardfeed import _arguments, _native, _ranks, _transforms
 from shardfeed._arguments import flag, texts, whole
 from shardfeed._errors import UsageError, log
+from shardfeed._order import Mix, Windowed
 from shardfeed._output import Output
 
 if TYPE_CHECKING:
@@ -51,12 +52,13 @@ class Loader:
     otherwise until the split is downloaded and decoded.
 
     Args:
-        source: A preset, URL, file, folder, glob or manifest, or a list of URLs or files. The default is
+        source: A preset, URL, file, folder, glob or manifest, a list of URLs or files, or a `Mix`. The default is
             `$SHARDFEED_SOURCE`, or whatever the daemon serves.
         split: The split to read.
         columns: The columns to read, in order. The default is all.
         batch_size: Rows for this rank.
-        shuffle: False is file order; True is a global shuffle, new in each epoch.
+        shuffle: False is file order; True is a global shuffle, new in each epoch; `Windowed` is for data larger than
+            a node.
         seed: Keys the shuffle. All ranks need the same one.
         drop_last: Leaves out an epoch's last, short step.
         format: What a batch is: a dict of "torch", "numpy" or "jax" arrays, with lists for text, bytes and ragged
@@ -67,23 +69,23 @@ class Loader:
         tokenizer: A Hub name, a path or a live fast tokenizer. The default is the manifest's.
         seq_len: Packs documents into sequences of this many tokens. Without it `input_ids` is ragged.
         position_ids: Adds `position_ids`, which restart at each document of a packed sequence.
-        index: Adds `index`: the sample's number in the split, or -1 for filler.
+        index: Adds `index`: the sample's number in the split, or -1 for filler. A `Mix` adds `source` too.
         rank: The data-parallel rank. It is detected unless it is given with `world_size`.
         world_size: The number of data-parallel ranks.
         group: A torch process group that gives `rank` and `world_size`.
         socket: The daemon's socket. The default is `$SHARDFEED_SOCKET`; with neither, this process prepares the data.
-        num_threads: Gathering threads. The default is up to 4, from this rank's share of the CPUs.
+        num_threads: Gathering threads. The default is up to 4, or 16 for images, from this rank's share of the CPUs.
         **options: The command's dataset and cache options, such as `mirror`, `max_shards` and `cache_dir`.
     """
 
     def __init__(
         self,
-        source: Location | Sequence[Location] | None = None,
+        source: Location | Sequence[Location] | Mix | None = None,
         split: str = "train",
         columns: str | Sequence[str] | None = None,
         *,
         batch_size: int,
-        shuffle: bool = False,
+        shuffle: bool | Windowed = False,
         seed: int = 0,
         drop_last: bool = False,
         format: Literal["torch", "numpy", "jax", "arrow"] = "torch",
@@ -109,9 +111,14 @@ class Loader:
         self._given_ranks, self._group = _given_ranks(rank, world_size, group), group
         self._ranks: _ranks.Ranks | None = None
         self._threads = None if num_threads is None else whole("num_threads", num_threads, 1, _MAX_THREADS)
-        self._order = {
+        mix, windowed = source if isinstance(source, Mix) else None, isinstance(shuffle, Windowed)
+        if mix and (windowed or resident):
+            raise UsageError("a Mix goes with shuffle=True or False, and not with Windowed or resident=True")
+        self._order: dict[str, Any] = {
             "batch_size": whole("batch_size", batch_size, 1),
-            "shuffle": flag("shuffle", shuffle),
+            "shuffle": windowed or flag("shuffle", shuffle),
+            "windowed": vars(shuffle) if windowed else None,
+            "mix": mix and {"weights": list(mix.weights.values()), "epoch_size": mix.epoch_size},
             "seed": whole("seed", seed, -(2**63)) % 2**64,
             "drop_last": flag("drop_last", drop_last),
             "seq_len": None if seq_len is None else whole("seq_len", seq_len, 1),
@@ -125,9 +132,7 @@ class Loader:
             "resident": bool(resident),
             "transforms": _transforms.describe(transforms),
         }
-        sources = [] if source is None else texts("source", source)
-        if source is not None and not (sources and all(sources)):
-            raise UsageError(f"source is empty: {source!r}")
+        sources = [[]] if source is None else [_source(each) for each in (mix.weights if mix else [source])]
         tokenizer_files = _arguments.tokenizer(tokenizer, options)
         keywords = _arguments.keywords(options)
         socket = texts("socket", socket)[0] if socket else None
@@ -208,7 +213,7 @@ class Loader:
     @property
     def batch_size(self) -> int:
         """Rows for this rank."""
-        return int(self._order["batch_size"] or 0)
+        return int(self._order["batch_size"])
 
     @property
     def epoch(self) -> int:
@@ -268,6 +273,13 @@ class _SlowStart:
         if seconds > _QUIET_SECONDS and not self.said:
             self.said = True
             log.warning("still preparing the dataset (%s); `shardfeed prefetch` does this ahead, with progress", cause)
+
+
+def _source(given: Any) -> list[str]:
+    names = texts("source", given)
+    if not (names and all(names)):
+        raise UsageError(f"source is empty: {given!r}")
+    return names
 
 
 def _given_ranks(rank: int | None, world_size: int | None, group: Any) -> _ranks.Ranks | None:

@@ -58,7 +58,7 @@ impl Arguments {
 
     pub(crate) fn outputs(&self) -> Outputs {
         let path = |name| self.options.path(name);
-        Outputs { manifest: path("write_manifest"), export: path("export"), hub_cache: path("hub_cache") }
+        Outputs { manifest: path("write_manifest"), export: path("export"), hub_cache: path("hub_cache"), files: None }
     }
 
     pub(crate) fn socket(&self) -> Result<PathBuf> {

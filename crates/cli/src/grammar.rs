@@ -4,6 +4,8 @@ use clap::builder::ValueParser;
 use clap::{Arg, ArgAction, Command};
 use shardfeed_prepare::{CACHE_OPTIONS, DATASET_OPTIONS, OptionInfo};
 
+const SHELLS: [&str; 5] = ["bash", "zsh", "fish", "elvish", "powershell"];
+
 const MESSAGES: &[OptionInfo] = &[
     OptionInfo::switch("json", "Print results, and logs, as JSON"),
     OptionInfo::switch("quiet", "Print no progress and no summary"),
@@ -36,6 +38,8 @@ const WAIT: &[OptionInfo] =
     &[SOCKET, OptionInfo::one("timeout", "TIME", "Give up after this long without progress [default: 10m]")];
 const STATUS: &[OptionInfo] = &[SOCKET, OptionInfo::switch("watch", "Print it again every second")];
 const VERIFY: &[OptionInfo] = &[OptionInfo::switch("repair", "Fetch and build again whatever is damaged or missing")];
+const INITIALIZER: &[OptionInfo] =
+    &[OptionInfo::one("output", "DIR", "Where the files go [default: /workspace/dataset]")];
 const REMOVE: &[OptionInfo] = &[OptionInfo::switch("all", "Remove everything that is not in use")];
 
 /// The options that a command reads from the environment, besides the dataset's.
@@ -46,6 +50,7 @@ pub(crate) fn options_of(command: &str) -> Vec<OptionInfo> {
         "wait" => WAIT.to_vec(),
         "status" => STATUS.to_vec(),
         "verify" => VERIFY.to_vec(),
+        "initializer" => INITIALIZER.to_vec(),
         "rm" => REMOVE.to_vec(),
         _ => Vec::new(),
     };
@@ -157,5 +162,13 @@ pub(crate) fn command() -> Command {
             with_dataset(plain("inspect", "Show the splits, schema, counts and first rows", &[], "inspect data/")),
             plain("status", "Show downloads, ranks, rates and stalls", STATUS, "status --watch"),
             cache,
+            plain("initializer", "Download STORAGE_URI, as Kubeflow's dataset initializer", INITIALIZER, "initializer"),
+            plain(
+                "completions",
+                "Print a shell's completion script",
+                &[],
+                "completions bash > ~/.local/share/bash-completion/completions/shardfeed",
+            )
+            .arg(Arg::new("source").value_name("SHELL").required(true).value_parser(SHELLS)),
         ])
 }

@@ -16,7 +16,11 @@ use crate::arguments::Arguments;
 use crate::console::Console;
 
 /// Runs the command that `args` name, and returns its exit code. It takes over the process's signals and logging.
-pub fn run(args: Vec<OsString>) -> u8 {
+pub fn run(mut args: Vec<OsString>) -> u8 {
+    // Kubeflow starts an initializer's image with no arguments.
+    if args.len() == 1 && commands::storage_uri().is_some() {
+        args.push("initializer".into());
+    }
     let matches = match grammar::command().try_get_matches_from(args) {
         Ok(matches) => matches,
         Err(message) => {

@@ -44,6 +44,7 @@ fn by_magic(head: &[u8]) -> Option<FileFormat> {
         }
         [0xff, 0xff, 0xff, 0xff, ..] => Some(FileFormat::Arrow),
         _ if head.starts_with(arrow::FILE_MAGIC) => Some(FileFormat::Arrow),
+        _ if head.starts_with(shardfeed_manifest::IMAGE_PACK_MAGIC) => Some(FileFormat::Images),
         _ if tar::has_magic(head) => Some(FileFormat::Tar),
         _ if idx::has_magic(head) => Some(FileFormat::Idx),
         _ => None,

@@ -9,6 +9,7 @@ mod chunks;
 mod csv;
 mod detect;
 mod idx;
+mod images;
 mod input;
 mod job;
 mod json;
@@ -113,6 +114,7 @@ fn read_in_one_pass(job: &Job, format: FileFormat, mut stream: Stream) -> Result
     Ok(Some(match format {
         FileFormat::Json => json::read(job, stream)?,
         FileFormat::Tar => webdataset::read(job, stream)?,
+        FileFormat::Images => images::read(job, stream)?,
         FileFormat::Text => text::read(job, stream)?,
         FileFormat::Arrow if !stream.head()?.starts_with(arrow::FILE_MAGIC) => arrow::read_stream(job, stream)?,
         _ => return Ok(None),

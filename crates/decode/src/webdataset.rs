@@ -7,13 +7,13 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, BinaryArray, Int64Array, StringArray};
 use shardfeed_error::{Error, Result};
 use shardfeed_manifest::Column;
+use shardfeed_table::KEY;
 
 use crate::job::{Job, Part, Rows};
 use crate::limits::{BLOCK_BYTES, MAX_ROW_BYTES};
 use crate::stream::Stream;
 use crate::tar::{Archive, Member};
 
-const KEY: &str = "__key__";
 /// In one block.
 const MAX_EXTENSIONS: usize = 1000;
 /// What a member counts towards a block's size even when it is empty or unwanted.
@@ -159,7 +159,8 @@ impl Samples {
             keys.push(sample.key.as_str());
         }
         let len = keys.len();
-        let keys = job.wants(KEY).then(|| (Column::new(KEY, "string"), Arc::new(StringArray::from(keys)) as ArrayRef));
+        let keys = (job.wants(KEY) || job.tokens.is_none())
+            .then(|| (Column::new(KEY, "string"), Arc::new(StringArray::from(keys)) as ArrayRef));
         let columns = cells.into_iter().map(|(extension, mut cells)| {
             cells.resize(len, None);
             column(extension, cells)

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use shardfeed_manifest::{Checksum, Digest, FileEntry};
 
+use crate::pack::Pack;
 use crate::place::Place;
 
 #[derive(Clone)]
@@ -16,6 +17,8 @@ pub struct SourceFile {
     pub checksum: Option<Checksum>,
     /// Absent where a manifest does not say; then only the cache or a mirror has the file.
     pub(crate) origin: Option<Place>,
+    /// Set if it is made here, from an image folder.
+    pub(crate) pack: Option<Pack>,
     /// Folders that are tried instead of the origin.
     pub(crate) mirrors: Arc<[Place]>,
     /// What a listing said of the content, short of a digest: an ETag or a time.
@@ -36,6 +39,7 @@ impl SourceFile {
             checksum: None,
             needs_url: !matches!(origin, Some(Place::Hub(..))),
             origin,
+            pack: None,
             mirrors: Arc::default(),
             version: None,
             stale_pin: None,

@@ -6,6 +6,7 @@ mod download;
 mod fetcher;
 mod file;
 mod net;
+mod pack;
 mod peers;
 mod pins;
 mod place;

@@ -107,7 +107,8 @@ impl Fetcher {
             Lookup::Missing => Ok(None),
             Lookup::Damaged(error) => {
                 let error = error.within(format_args!("`{}`", file.name));
-                if !self.store.is_writable() || file.places().iter().all(|place| self.forbidden_by(place).is_some()) {
+                let is_out_of_reach = file.places().iter().all(|place| self.forbidden_by(place).is_some());
+                if !self.store.is_writable() || is_out_of_reach && file.pack.is_none() {
                     return Err(error.with_hint("prefetch the source again with the network and a writable cache"));
                 }
                 tracing::warn!("{}; fetching it again", error.message);

@@ -62,6 +62,8 @@ pub struct Selection {
     pub ignore: Vec<String>,
     /// When set, a folder's files need no known extension.
     pub file_format: Option<FileFormat>,
+    /// Take notes and metadata too, as one split.
+    pub every_file: bool,
 }
 
 /// An environment variable. Empty means unset.

@@ -23,8 +23,8 @@ impl Dtype {
     pub const U32: Self = Self::new("uint32", 4);
     pub const I64: Self = Self::new("int64", 8);
     pub const F32: Self = Self::new("float32", 4);
-    const OTHERS: [Self; 7] = [
-        Self::new("bool", 1),
+    pub const BOOL: Self = Self::new("bool", 1);
+    const OTHERS: [Self; 6] = [
         Self::new("int8", 1),
         Self::new("int16", 2),
         Self::new("int32", 4),
@@ -38,7 +38,7 @@ impl Dtype {
     }
 
     pub(crate) fn named(name: &str) -> Option<Self> {
-        let all = [Self::U8, Self::U16, Self::U32, Self::I64, Self::F32].into_iter().chain(Self::OTHERS);
+        let all = [Self::U8, Self::U16, Self::U32, Self::I64, Self::F32, Self::BOOL].into_iter().chain(Self::OTHERS);
         all.into_iter().find(|dtype| dtype.name == name)
     }
 }
@@ -47,6 +47,8 @@ impl Dtype {
 #[derive(Debug)]
 pub struct Tensor {
     pub memory: Pooled,
+    /// A row's shape, where it differs from batch to batch.
+    pub shape: Option<Vec<usize>>,
 }
 
 impl Tensor {

@@ -4,7 +4,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch};
 use arrow_buffer::Buffer;
 use shardfeed_error::{Error, Result};
-use shardfeed_table::{EOS_APPENDED, conform};
+use shardfeed_table::{EOS_APPENDED, KEY, conform};
 
 use crate::batch::list_items;
 use crate::plan::{Input, has_nulls};
@@ -21,6 +21,8 @@ pub(crate) struct Block {
     /// In the order of the plan's inputs.
     pub views: Vec<View>,
     pub eos_appended: Option<BooleanArray>,
+    /// What the rows are called, where the format says.
+    pub keys: Option<ArrayRef>,
 }
 
 /// Neighbouring rows of one block, or neighbouring tokens when packing.
@@ -49,7 +51,8 @@ impl Block {
             }
         };
         let eos_appended = stored.column_by_name(EOS_APPENDED).and_then(|flags| flags.as_boolean_opt()).cloned();
-        Ok(Self { views: inputs.iter().map(view).collect::<Result<_>>()?, eos_appended })
+        let keys = stored.column_by_name(KEY).cloned();
+        Ok(Self { views: inputs.iter().map(view).collect::<Result<_>>()?, eos_appended, keys })
     }
 }
 

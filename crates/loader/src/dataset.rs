@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use shardfeed_error::{Error, Kind, Result};
 use shardfeed_manifest::Split;
+use shardfeed_order::{locate, running_totals};
 use shardfeed_table::Table;
 
 use crate::block::{Block, Span};
@@ -13,8 +14,6 @@ use crate::plan::Plan;
 use crate::{Cause, TableSource, lock};
 
 const MAX_REPAIRS: usize = 2;
-/// The table in use and the next one.
-const TABLES_IN_FILE_ORDER: usize = 2;
 
 /// Why some samples could not be located.
 #[derive(Debug)]
@@ -51,30 +50,13 @@ pub(crate) struct Dataset {
     shards: Vec<Shard>,
     /// The number of each shard's first sample, and then the total.
     starts: Vec<u64>,
-    in_file_order: bool,
+    tables_at_once: AtomicUsize,
     /// Whether a cache limit applies, once the source has said that there is room enough.
     limited: OnceLock<bool>,
-    /// The shard that the consumer is in, under a cache limit.
-    current: AtomicUsize,
     /// Threads that wait for a table.
     leasing: AtomicUsize,
     /// Threads that read a block for the first time.
     checking: AtomicUsize,
-}
-
-fn running_totals(sizes: impl Iterator<Item = u64>) -> Vec<u64> {
-    let mut total = 0;
-    let totals = sizes.map(|size| {
-        total += size;
-        total
-    });
-    std::iter::once(0).chain(totals).collect()
-}
-
-/// The part that holds `at`, and the place within it. Empty parts are passed over.
-fn locate(starts: &[u64], at: u64) -> (usize, u64) {
-    let part = starts.partition_point(|start| *start <= at) - 1;
-    (part, at - starts[part])
 }
 
 fn counted<T>(threads: &AtomicUsize, work: impl FnOnce() -> T) -> T {
@@ -86,7 +68,7 @@ fn counted<T>(threads: &AtomicUsize, work: impl FnOnce() -> T) -> T {
 
 impl Dataset {
     /// The split must be counted.
-    pub(crate) fn new(source: Arc<dyn TableSource>, split: &Split, plan: Arc<Plan>, in_file_order: bool) -> Self {
+    pub(crate) fn new(source: Arc<dyn TableSource>, split: &Split, plan: Arc<Plan>) -> Self {
         let shards: Vec<Shard> = (split.shards().iter().map(|shard| &split.files[shard.data]))
             .map(|file| Shard {
                 name: file.name.clone(),
@@ -100,8 +82,8 @@ impl Dataset {
             Some(seq_len) => shard.tokens.unwrap_or(0) / seq_len as u64,
             None => shard.rows,
         }));
-        let [current, leasing, checking] = [usize::MAX, 0, 0].map(AtomicUsize::new);
-        Self { source, plan, shards, starts, in_file_order, limited: OnceLock::new(), current, leasing, checking }
+        let [tables_at_once, leasing, checking] = [shards.len(), 0, 0].map(AtomicUsize::new);
+        Self { source, plan, shards, starts, tables_at_once, limited: OnceLock::new(), leasing, checking }
     }
 
     pub(crate) fn samples(&self) -> u64 {
@@ -110,6 +92,15 @@ impl Dataset {
 
     pub(crate) fn tokens(&self) -> u64 {
         self.shards.iter().filter_map(|shard| shard.tokens).sum()
+    }
+
+    /// The samples in each shard.
+    pub(crate) fn sizes(&self) -> Vec<u64> {
+        self.starts.windows(2).map(|pair| pair[1] - pair[0]).collect()
+    }
+
+    pub(crate) fn first_sample(&self, shard: usize) -> u64 {
+        self.starts[shard]
     }
 
     /// The shard of a sample, and the sample's number within it.
@@ -139,8 +130,7 @@ impl Dataset {
                 return Ok(table);
             }
             if self.limited.get().is_none() {
-                let tables = if self.in_file_order { TABLES_IN_FILE_ORDER } else { self.shards.len() };
-                let _ = self.limited.set(self.source.require_room(at, tables)?);
+                let _ = self.limited.set(self.source.require_room(at, self.tables_at_once.load(Relaxed))?);
             }
             let (mut repairs, mut damage) = damaged.map_or((0, None), |(bad, how)| (bad.repairs, Some(how)));
             let table = loop {
@@ -211,20 +201,20 @@ impl Dataset {
         &self.shards[shard].name
     }
 
-    /// The consumer has come to `position`. Under a cache limit, the tables behind it make room for the next one.
-    pub(crate) fn reach(&self, position: u64) {
-        if !self.in_file_order || self.limited.get() != Some(&true) {
-            return;
-        }
-        let shard = self.locate(position).0;
-        if self.current.swap(shard, Relaxed) == shard {
-            return;
-        }
-        let next = self.locate(self.starts[shard + 1] % self.samples()).0;
-        for passed in (0..self.shards.len()).filter(|other| ![shard, next].contains(other)) {
+    /// Says how many tables will be needed at once, if that is not all.
+    pub(crate) fn plan_for(&self, tables: usize) {
+        self.tables_at_once.store(tables, Relaxed);
+    }
+
+    pub(crate) fn is_limited(&self) -> bool {
+        self.limited.get() == Some(&true)
+    }
+
+    /// Unmaps the other tables, which makes room under a cache limit.
+    pub(crate) fn keep_only(&self, shards: &HashSet<usize>) {
+        for passed in (0..self.shards.len()).filter(|shard| !shards.contains(shard)) {
             let _unmapped = lock(&self.shards[passed].table).take();
         }
-        self.announce([shard, next].into_iter());
     }
 
     /// Tells the source which of `shards` are still to be leased.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, Int64Array, ListArray};
+use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, ListArray};
 use arrow_buffer::{NullBufferBuilder, OffsetBuffer};
 use arrow_schema::{ArrowError, DataType, Field};
 use bytemuck::cast_slice_mut;
@@ -15,7 +15,7 @@ use crate::dataset::{Dataset, Miss, OpenTable};
 use crate::plan::{Plan, Read};
 use crate::pool::Pool;
 use crate::sampler::Pick;
-use crate::{Batch, Cause, Convert, Dtype, Form, Memory, Output, Tensor, Values, kernels};
+use crate::{Batch, Cause, Convert, Dtype, Form, Memory, Output, Step, Tensor, TensorType, Values, kernels};
 
 /// Spans this long on average are copied whole rather than row by row.
 const LONG_SPAN: usize = 16;
@@ -35,9 +35,11 @@ pub(crate) struct Gatherer {
 }
 
 /// The samples of a batch.
-struct Selection<'a> {
-    picks: &'a [Pick],
-    spans: Vec<Span<'a>>,
+pub(crate) struct Selection<'a> {
+    pub datasets: &'a [Arc<Dataset>],
+    pub picks: &'a [Pick],
+    pub spans: Vec<Span<'a>>,
+    pub epoch: u64,
     filler: bool,
 }
 
@@ -62,8 +64,13 @@ impl Gatherer {
         self.datasets.iter().find_map(|dataset| dataset.cause()).unwrap_or(Cause::Gather)
     }
 
-    /// Returns `None` only on giving up.
-    pub(crate) fn gather(&self, picks: &[Pick], filler: bool, patience: Patience) -> Result<Option<Batch>> {
+    /// Whether a batch takes many milliseconds.
+    pub(crate) fn is_slow(&self) -> bool {
+        self.plan.decodes_images()
+    }
+
+    /// Returns `None` only on giving up. `step` is absent where samples are read apart from any epoch.
+    pub(crate) fn gather(&self, picks: &[Pick], step: Option<&Step>, patience: Patience) -> Result<Option<Batch>> {
         let same_table = |a: &Pick, b: &Pick| (a.source, a.shard) == (b.source, b.shard);
         let runs = || if self.plan.inputs.is_empty() { &[] } else { picks }.chunk_by(same_table);
         'again: loop {
@@ -91,45 +98,70 @@ impl Gatherer {
                     }
                 }
             }
-            let selection = Selection { picks, spans, filler };
-            let columns = self.plan.outputs.iter().zip(&self.pools).map(|(output, pool)| {
-                self.column(output, pool.as_ref(), &selection).map_err(|cause| {
-                    Error::usage(format!("cannot gather `{}` into one array: {cause}", output.field.name()))
-                        .with_hint("lower batch_size")
-                })
-            });
+            let (epoch, filler) = step.map_or((0, false), |step| (step.position.epoch, step.share.filler));
+            let (selection, mut broken) = (Selection { datasets: &self.datasets, picks, spans, epoch, filler }, vec![]);
+            let outputs = self.plan.outputs.iter().zip(&self.pools);
+            let columns = outputs.map(|(output, pool)| self.column(output, pool.as_ref(), &selection, &mut broken));
             return Ok(Some(Batch { rows: picks.len(), columns: columns.collect::<Result<_>>()? }));
         }
     }
 
-    fn column(&self, output: &Output, pool: Option<&Arc<Pool>>, of: &Selection) -> Result<Values, ArrowError> {
-        let (Some(pool), Some(tensor)) = (pool, &output.tensor) else {
-            return Ok(Values::Array(match output.read {
-                Read::Documents(at) => documents(&of.spans, at, self.stride(at))?,
-                Read::Rows(at) => rows(&of.spans, at, of.picks.len())?,
-                _ => unreachable!("the other reads make tensors"),
-            }));
+    /// `broken` passes from an image column to the flags that follow it.
+    fn column(
+        &self,
+        output: &Output,
+        pool: Option<&Arc<Pool>>,
+        of: &Selection,
+        broken: &mut Vec<bool>,
+    ) -> Result<Values> {
+        let too_large = |cause: ArrowError| {
+            Error::usage(format!("cannot gather `{}` into one array: {cause}", output.field.name()))
+                .with_hint("lower batch_size")
         };
-        let mut memory = pool.take(tensor.row_bytes() * of.picks.len());
-        let out = memory.as_mut();
-        match &output.read {
-            Read::Memory(at, convert) => convert_spans(&of.spans, *at, self.stride(*at), convert, out),
-            Read::Positions(at) if tensor.dtype == Dtype::U32 => {
-                positions::<u32>(&of.spans, *at, tensor.shape[0], cast_slice_mut(out));
+        let tensor = match (&output.read, pool.zip(output.tensor.as_ref())) {
+            (Read::Documents(at), _) => {
+                return documents(&of.spans, *at, self.stride(*at)).map(Values::Array).map_err(too_large);
             }
-            Read::Positions(at) => positions::<i64>(&of.spans, *at, tensor.shape[0], cast_slice_mut(out)),
-            Read::Index | Read::Sample => {
-                let flagged = of.filler && matches!(output.read, Read::Index);
-                let numbers = of.picks.iter().map(|pick| if flagged { -1 } else { pick.sample as i64 });
-                cast_slice_mut(out).iter_mut().zip(numbers).for_each(|(out, number)| *out = number);
+            (Read::Rows(at), _) => return rows(&of.spans, *at, of.picks.len()).map(Values::Array).map_err(too_large),
+            (Read::Broken, _) if self.plan.form == Form::Arrow => {
+                return Ok(Values::Array(Arc::new(BooleanArray::from(broken.clone()))));
             }
-            Read::Rows(_) | Read::Documents(_) => unreachable!("these reads make arrays"),
-        }
-        let tensor = Tensor { memory };
+            (Read::Images(at, images, convert), Some((pool, _))) => {
+                let tensor;
+                (tensor, *broken) = images.gather(*at, convert, pool, of)?;
+                tensor
+            }
+            (read, Some((pool, row))) => {
+                let mut memory = pool.take(row.row_bytes() * of.picks.len());
+                self.fill(read, row, of, broken, memory.as_mut());
+                Tensor { memory, shape: None }
+            }
+            (_, None) => unreachable!("the other reads make tensors"),
+        };
         Ok(match self.plan.form {
-            Form::Arrow => Values::Array(tensor.into_array(output.field.data_type(), of.picks.len())?),
+            Form::Arrow => {
+                Values::Array(tensor.into_array(output.field.data_type(), of.picks.len()).map_err(too_large)?)
+            }
             Form::Tensors | Form::Narrow => Values::Tensor(tensor),
         })
+    }
+
+    fn fill(&self, read: &Read, row: &TensorType, of: &Selection, broken: &[bool], out: &mut [u8]) {
+        let mut numbers = |number: &dyn Fn(&Pick) -> i64| {
+            cast_slice_mut(out).iter_mut().zip(of.picks).for_each(|(out, pick)| *out = number(pick));
+        };
+        match read {
+            Read::Index if of.filler => numbers(&|_| -1),
+            Read::Index | Read::Sample => numbers(&|pick| pick.sample as i64),
+            Read::Source => numbers(&|pick| pick.source as i64),
+            Read::Memory(at, convert) => convert_spans(&of.spans, *at, self.stride(*at), convert, out),
+            Read::Positions(at) if row.dtype == Dtype::U32 => {
+                positions::<u32>(&of.spans, *at, row.shape[0], cast_slice_mut(out));
+            }
+            Read::Positions(at) => positions::<i64>(&of.spans, *at, row.shape[0], cast_slice_mut(out)),
+            Read::Broken => out.iter_mut().zip(broken).for_each(|(out, broken)| *out = u8::from(*broken)),
+            Read::Rows(_) | Read::Documents(_) | Read::Images(..) => unreachable!("these reads fill no plain tensor"),
+        }
     }
 
     fn stride(&self, input: usize) -> usize {

@@ -11,6 +11,8 @@ mod batch;
 mod block;
 mod dataset;
 mod gather;
+mod horizon;
+mod images;
 mod kernels;
 mod loader;
 mod options;
@@ -19,7 +21,9 @@ mod pool;
 mod ring;
 mod sampler;
 mod source;
+mod sources;
 mod stats;
+mod transforms;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -30,6 +34,7 @@ pub use plan::{Convert, Output, TensorType};
 pub use pool::{Memory, Pooled};
 pub use sampler::Step;
 pub use source::{Cause, TableSource};
+pub use sources::Source;
 pub use stats::{Notice, Stats};
 
 /// A panic is reported where it happens, and leaves nothing half-changed under these locks.

@@ -9,16 +9,17 @@ use std::time::{Duration, Instant};
 
 use arrow_schema::SchemaRef;
 use shardfeed_error::{Error, Result};
-use shardfeed_manifest::Manifest;
-use shardfeed_order::{Cursor, State, Steps, Stream};
+use shardfeed_order::{Cursor, Mixture, State, Steps, Stream};
 
 use crate::dataset::Dataset;
 use crate::gather::{Gatherer, Patience};
+use crate::horizon::Horizon;
 use crate::plan::Plan;
 use crate::ring::Ring;
-use crate::sampler::{Sampler, in_file_order};
+use crate::sampler::{Order, Sampler, in_file_order};
+use crate::sources::{common_schema, fingerprint};
 use crate::stats::Meter;
-use crate::{Batch, Memory, Notice, Options, Output, Stats, Step, TableSource, lock};
+use crate::{Batch, Memory, Notice, Options, Output, Source, Stats, Step, lock};
 
 const MAX_BATCH_BYTES: u64 = 32 << 30;
 /// What choosing and locating a row takes while its batch is gathered.
@@ -27,6 +28,7 @@ const BOOKKEEPING_BYTES: u64 = 96;
 const RING_BYTES: usize = 4 << 20;
 const MAX_DEPTH: usize = 16;
 const MAX_DEFAULT_THREADS: usize = 4;
+const MAX_DECODING_THREADS: usize = 16;
 /// Batches that have left the ring but whose buffers are soon to come back.
 const BATCHES_IN_USE: usize = 4;
 
@@ -65,7 +67,8 @@ struct Progress {
 
 pub struct Loader {
     options: Options,
-    dataset: Arc<Dataset>,
+    datasets: Vec<Arc<Dataset>>,
+    mixture: Option<Mixture>,
     plan: Arc<Plan>,
     /// What the ring gathers: `plan`, unless the consumer keeps the samples.
     ring_plan: Arc<Plan>,
@@ -88,19 +91,31 @@ impl Progress {
 }
 
 impl Loader {
-    pub fn new(source: Arc<dyn TableSource>, manifest: &Manifest, options: Options) -> Result<Self> {
-        let split = manifest.split(&options.split)?;
-        let schema = split.schema.as_deref().filter(|_| split.is_counted(&manifest.recipe));
-        let schema = schema.ok_or_else(|| Error::other(format!("split `{}` has not been counted", options.split)))?;
-        let plan = Arc::new(Plan::new(schema, &manifest.recipe, &options)?);
-        let dataset = Arc::new(Dataset::new(source, split, plan.clone(), !options.shuffle && !options.resident));
-        let notices = Vec::from_iter(check_sizes(&dataset, &plan, &options)?);
+    /// A mixture has several sources, and anything else one.
+    pub fn new(sources: &[Source], options: Options) -> Result<Self> {
+        let schema = common_schema(sources, &options)?;
+        let plan = Arc::new(Plan::new(&schema, &sources[0].manifest.recipe, &options)?);
+        let (mut datasets, mut notices) = (Vec::new(), Vec::new());
+        for source in sources {
+            let dataset = Dataset::new(source.tables.clone(), source.manifest.split(&options.split)?, plan.clone());
+            let named = |error: Error| if sources.len() > 1 { error.within(source.name()) } else { error };
+            notices.extend(check_packing(&dataset, &options).map_err(named)?);
+            datasets.push(Arc::new(dataset));
+        }
+        let sizes = || datasets.iter().map(|dataset| dataset.samples()).collect();
+        let mixture =
+            options.mix.as_ref().map(|mix| Mixture::new(&mix.weights, sizes(), mix.epoch_size)).transpose()?;
+        let samples = mixture.as_ref().map_or(datasets[0].samples(), Mixture::epoch_size);
+        check_batch(options.batch_size.min(samples), &plan)?;
         let cursor = Cursor::new(Stream {
-            fingerprint: manifest.fingerprint(&options.split)?.to_string(),
-            samples: dataset.samples(),
+            fingerprint: fingerprint(sources, &options)?,
+            samples,
             shuffle: options.shuffle,
             seed: options.seed,
             seq_len: options.seq_len.unwrap_or(0),
+            window_shards: options.windowed.map_or(0, |windowing| windowing.shards),
+            lanes: options.windowed.map_or(0, |windowing| windowing.lanes),
+            weights: mixture.as_ref().map(Mixture::shares).unwrap_or_default(),
         });
         let progress = Mutex::new(Progress {
             cursor,
@@ -114,7 +129,7 @@ impl Loader {
             notices,
         });
         let ring_plan = if options.resident { Arc::new(Plan::numbers_only(options.index)) } else { plan.clone() };
-        Ok(Self { options, dataset, plan, ring_plan, progress })
+        Ok(Self { options, datasets, mixture, plan, ring_plan, progress })
     }
 
     /// The columns of `read`.
@@ -138,15 +153,12 @@ impl Loader {
     /// Fixes the rank and starts the threads. `lend` may give the memory that tensors are gathered into: it gets a
     /// number of buffers and their size.
     pub fn start(&self, seat: &Seat, lend: impl FnMut(usize, usize) -> Result<Vec<Box<dyn Memory>>>) -> Result<()> {
-        let Options { batch_size, drop_last, shuffle, seed, .. } = self.options;
-        let steps = Steps::new(self.dataset.samples(), batch_size, seat.rank, seat.world_size, drop_last)?;
-        let sampler = Arc::new(Sampler { dataset: self.dataset.clone(), steps, seed: shuffle.then_some(seed) });
-        let cores = std::thread::available_parallelism().map_or(1, usize::from) / seat.neighbours.max(1);
-        // One core is the consumer's.
-        let threads = seat.threads.unwrap_or(cores.saturating_sub(1).min(MAX_DEFAULT_THREADS)).max(1);
-        let rows = batch_size.min(self.dataset.samples()) as usize;
-        let depth = (RING_BYTES / (rows * self.ring_plan.row_bytes()).max(1)).min(MAX_DEPTH).max(2 * threads + 2);
-        let datasets = vec![self.dataset.clone()];
+        let (Options { batch_size, drop_last, resident, .. }, samples) = (&self.options, self.stream().samples);
+        let steps = Steps::new(samples, *batch_size, seat.rank, seat.world_size, *drop_last)?;
+        let (datasets, order) = (self.datasets.clone(), self.order(steps, seat)?);
+        let sampler = Arc::new(Sampler { datasets: datasets.clone(), steps, order, resident: *resident });
+        let rows = samples.min(*batch_size) as usize;
+        let (threads, depth) = threads_and_depth(seat, &self.ring_plan, rows);
         let gatherer = Gatherer::new(datasets, self.ring_plan.clone(), rows, depth + BATCHES_IN_USE, lend)?;
         let ring = Ring::start(sampler.clone(), gatherer, depth, threads, &seat.settle)?;
         let mut progress = lock(&self.progress);
@@ -155,6 +167,28 @@ impl Loader {
             progress.running = Some(Arc::new(Running { sampler, ring }));
         }
         progress.running().map(drop)
+    }
+
+    fn order(&self, steps: Steps, seat: &Seat) -> Result<Order> {
+        let Options { batch_size, shuffle, seed, windowed, resident, .. } = self.options;
+        let dataset = &self.datasets[0];
+        let planned = |horizon: Horizon| {
+            let on_node = seat.neighbours.max(1) as u64;
+            let first = seat.rank / on_node * on_node;
+            if !resident {
+                dataset.plan_for(horizon.tables_needed(steps, first..seat.world_size.min(first + on_node)));
+            }
+            horizon
+        };
+        Ok(match (&self.mixture, windowed) {
+            (Some(mixture), _) => Order::Mixed(mixture.clone(), shuffle.then_some(seed)),
+            (None, Some(windowing)) => {
+                windowing.check(batch_size, seat.world_size)?;
+                Order::Windowed(planned(Horizon::new(dataset, windowing, Some(seed))))
+            }
+            (None, None) if shuffle => Order::Global(seed),
+            (None, None) => Order::File((!resident).then(|| planned(Horizon::in_file_order(dataset)))),
+        })
     }
 
     /// Steps in a whole epoch.
@@ -193,9 +227,7 @@ impl Loader {
         }
         let Some(position) = progress.cursor.current() else { return Ok(None) };
         let step = progress.running()?.sampler.step(position);
-        if let Some(step) = &step {
-            self.dataset.reach(step.share.positions.start);
-        } else {
+        if step.is_none() {
             progress.cursor.finish_pass();
             progress.end_pass();
         }
@@ -263,7 +295,7 @@ impl Loader {
         progress.notices.extend(stall);
         let stats = progress.meter.stats.clone();
         drop(progress);
-        self.dataset.source.report(&stats);
+        self.datasets[0].source.report(&stats);
     }
 
     pub fn take_notices(&self) -> Vec<Notice> {
@@ -272,9 +304,9 @@ impl Loader {
 
     /// Gathers samples in file order, waiting for their tables. It leaves the position alone.
     pub fn read(&self, samples: Range<u64>) -> Result<Batch> {
-        let picks = in_file_order(&self.dataset, samples.start..samples.end.min(self.dataset.samples()));
-        let gatherer = Gatherer::new(vec![self.dataset.clone()], self.plan.clone(), picks.len(), 0, |_, _| Ok(vec![]))?;
-        gatherer.gather(&picks, false, Patience::Wait)?.ok_or_else(|| Error::panicked("reading samples"))
+        let picks = in_file_order(&self.datasets[0], samples.start..samples.end.min(self.datasets[0].samples()));
+        let gatherer = Gatherer::new(self.datasets.clone(), self.plan.clone(), picks.len(), 0, |_, _| Ok(vec![]))?;
+        gatherer.gather(&picks, None, Patience::Wait)?.ok_or_else(|| Error::panicked("reading samples"))
     }
 
     pub fn set_epoch(&self, epoch: u64) {
@@ -305,6 +337,11 @@ impl Loader {
         cursor.current().unwrap_or(cursor.upcoming()).epoch
     }
 
+    /// Whether a pass has begun, and has batches left.
+    pub fn in_pass(&self) -> bool {
+        lock(&self.progress).cursor.current().is_some()
+    }
+
     pub fn valid_rows(&self) -> u64 {
         lock(&self.progress).valid_rows
     }
@@ -321,9 +358,9 @@ impl Loader {
             progress.running.take()
         };
         running.iter().for_each(|running| running.ring.close());
-        self.dataset.source.close();
+        self.datasets.iter().for_each(|dataset| dataset.source.close());
         running.iter().for_each(|running| running.ring.join());
-        self.dataset.release();
+        self.datasets.iter().for_each(|dataset| dataset.release());
     }
 
     /// In a forked child: unmaps the tables, whose mappings hold leases. The Loader must then be leaked, not used.
@@ -331,7 +368,7 @@ impl Loader {
         if let Ok(progress) = self.progress.try_lock() {
             progress.running.iter().for_each(|running| running.ring.forsake());
         }
-        self.dataset.release();
+        self.datasets.iter().for_each(|dataset| dataset.release());
     }
 }
 
@@ -341,13 +378,27 @@ impl Drop for Loader {
     }
 }
 
-/// Refuses a batch that cannot be made, and warns if packing leaves much out.
-fn check_sizes(dataset: &Dataset, plan: &Plan, options: &Options) -> Result<Option<Notice>> {
-    let rows = options.batch_size.min(dataset.samples());
+fn threads_and_depth(seat: &Seat, plan: &Plan, rows: usize) -> (usize, usize) {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from) / seat.neighbours.max(1);
+    if plan.decodes_images() {
+        let threads = seat.threads.unwrap_or(cores.min(MAX_DECODING_THREADS)).max(1);
+        return (threads, threads + 2);
+    }
+    // One core is the consumer's.
+    let threads = seat.threads.unwrap_or(cores.saturating_sub(1).min(MAX_DEFAULT_THREADS)).max(1);
+    (threads, (RING_BYTES / (rows * plan.row_bytes()).max(1)).min(MAX_DEPTH).max(2 * threads + 2))
+}
+
+fn check_batch(rows: u64, plan: &Plan) -> Result<()> {
     if rows.saturating_mul((plan.row_bytes() as u64).saturating_add(BOOKKEEPING_BYTES)) > MAX_BATCH_BYTES {
         let message = format!("a batch of {rows} rows would take more than {} GiB", MAX_BATCH_BYTES >> 30);
         return Err(Error::usage(message).with_hint("lower batch_size"));
     }
+    Ok(())
+}
+
+/// Refuses packing that leaves nothing, and warns if it leaves much out.
+fn check_packing(dataset: &Dataset, options: &Options) -> Result<Option<Notice>> {
     let (Some(seq_len), tokens) = (options.seq_len, dataset.tokens()) else { return Ok(None) };
     let lost = tokens - dataset.samples() * seq_len;
     if tokens > 0 && lost == tokens {

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use shardfeed_image::{Decode, Step};
+use shardfeed_order::Windowing;
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -12,10 +14,13 @@ pub struct Options {
     pub columns: Option<Vec<String>>,
     pub batch_size: u64,
     pub shuffle: bool,
+    /// Narrows the shuffle.
+    pub windowed: Option<Windowing>,
+    pub mix: Option<Mix>,
     pub seed: u64,
     pub drop_last: bool,
     pub form: Form,
-    pub transforms: BTreeMap<String, Vec<Transform>>,
+    pub transforms: BTreeMap<String, Transform>,
     pub seq_len: Option<u64>,
     pub position_ids: bool,
     pub index: bool,
@@ -35,9 +40,18 @@ pub enum Form {
 }
 
 #[derive(Debug, Clone, Deserialize)]
-#[serde(tag = "step")]
-pub enum Transform {
-    Normalize(Normalize),
+pub struct Mix {
+    /// One for each source.
+    pub weights: Vec<f64>,
+    pub epoch_size: Option<u64>,
+}
+
+/// A column's steps, in their order.
+#[derive(Debug, Clone, Default, Deserialize)]
+pub struct Transform {
+    pub decode: Option<Decode>,
+    pub steps: Vec<Step>,
+    pub normalize: Option<Normalize>,
 }
 
 /// `(x/255 − mean)/std`, with one value for all channels or one for each.

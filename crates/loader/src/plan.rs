@@ -7,9 +7,11 @@ use shardfeed_error::{Error, Result};
 use shardfeed_manifest::{Column, Recipe};
 use shardfeed_table::{TOKENS, arrow_field, tensor_metadata};
 
-use crate::{Dtype, Form, Normalize, Options, Tensor, Transform};
+use crate::images::{Images, Stored};
+use crate::{Dtype, Form, Normalize, Options, Tensor, Transform, transforms};
 
 const INDEX: &str = "index";
+const SOURCE: &str = "source";
 const POSITION_IDS: &str = "position_ids";
 
 /// A column of the tables that some output reads.
@@ -36,6 +38,9 @@ pub enum Convert {
 pub(crate) enum Read {
     Memory(usize, Convert),
     Rows(usize),
+    Images(usize, Arc<Images>, Convert),
+    /// Whether the image in the column before was replaced.
+    Broken,
     /// Each document's ids, less an appended EOS.
     Documents(usize),
     /// Each packed token's place in its document.
@@ -44,12 +49,14 @@ pub(crate) enum Read {
     Index,
     /// The sample's number, for filler too.
     Sample,
+    /// The place of the sample's source in a mixture.
+    Source,
 }
 
 #[derive(Debug, Clone)]
 pub struct TensorType {
     pub dtype: Dtype,
-    /// Of one row.
+    /// Of one row. A side is 0 where each batch has its own.
     pub shape: Vec<usize>,
 }
 
@@ -77,7 +84,12 @@ impl Output {
     }
 
     fn tensor(name: &str, dtype: Dtype, shape: Vec<usize>, read: Read) -> Self {
-        let leaf = if dtype == Dtype::F32 { DataType::Float32 } else { DataType::Int64 };
+        let leaf = match dtype {
+            Dtype::F32 => DataType::Float32,
+            Dtype::U8 => DataType::UInt8,
+            Dtype::BOOL => DataType::Boolean,
+            _ => DataType::Int64,
+        };
         let len = shape.iter().fold(1, |len: i32, side| len.saturating_mul((*side).try_into().unwrap_or(i32::MAX)));
         let field = match shape.len() {
             0 => Field::new(name, leaf, false),
@@ -91,6 +103,10 @@ impl Output {
     fn number(name: &str, read: Read) -> Self {
         Self::tensor(name, Dtype::I64, Vec::new(), read)
     }
+
+    fn images(&self) -> Option<&Images> {
+        if let Read::Images(_, images, _) = &self.read { Some(images) } else { None }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -101,16 +117,28 @@ pub(crate) struct Plan {
     pub seq_len: Option<usize>,
     pub form: Form,
     shuffled: bool,
+    seed: u64,
 }
 
 impl Plan {
+    /// `schema` has just the columns that are read.
     pub(crate) fn new(schema: &[Column], recipe: &Recipe, options: &Options) -> Result<Self> {
         let seq_len = packed_length(recipe, options)?;
-        let mut plan = Self { seq_len, form: options.form, shuffled: options.shuffle, ..Self::default() };
-        for column in select(schema, options)? {
-            let steps = options.transforms.get(&column.name).map_or(&[][..], Vec::as_slice);
-            let output = plan.output(column, steps, recipe.tokenizer.is_some() && column.name == TOKENS)?;
+        let mut plan = Self {
+            seq_len,
+            form: options.form,
+            shuffled: options.shuffle || options.mix.is_some(),
+            seed: options.seed,
+            ..Self::default()
+        };
+        for column in schema {
+            let transform = options.transforms.get(&column.name);
+            let output = plan.output(column, transform, recipe.tokenizer.is_some() && column.name == TOKENS)?;
+            let is_flagged = output.images().is_some_and(Images::replaces);
             plan.add(output)?;
+            if is_flagged {
+                plan.add(Output::tensor(&format!("{}_broken", column.name), Dtype::BOOL, Vec::new(), Read::Broken))?;
+            }
         }
         if let Some(name) = options.transforms.keys().find(|name| plan.input(name).is_none()) {
             return Err(no_such_column(name, plan.inputs.iter().map(|input| input.name.as_str())).within("transforms"));
@@ -121,10 +149,15 @@ impl Plan {
         if options.index {
             plan.add(Output::number(INDEX, Read::Index))?;
         }
-        if options.resident
-            && let Some(output) = plan.outputs.iter().find(|output| output.tensor.is_none())
-        {
-            let message = format!("resident=True needs fixed-width columns, and `{}` is not one", output.field.name());
+        if options.index && options.mix.is_some() {
+            plan.add(Output::number(SOURCE, Read::Source))?;
+        }
+        let varies = |images: &Images| images.size.is_none() || images.steps.iter().any(|step| step.is_random());
+        let is_unfit = |output: &&Output| output.tensor.is_none() || output.images().is_some_and(varies);
+        if let Some(output) = plan.outputs.iter().find(is_unfit).filter(|_| options.resident) {
+            let name = output.field.name();
+            let message =
+                format!("resident=True needs fixed-width columns with no random steps, and `{name}` is not one");
             return Err(Error::usage(message).with_hint("leave it out with columns=[…], or set resident=False"));
         }
         Ok(plan)
@@ -150,7 +183,7 @@ impl Plan {
         Ok(())
     }
 
-    fn output(&mut self, column: &Column, steps: &[Transform], tokens: bool) -> Result<Output> {
+    fn output(&mut self, column: &Column, transform: Option<&Transform>, tokens: bool) -> Result<Output> {
         if let Some(clash) = column.describe_clash() {
             return Err(Error::unreadable(clash).with_hint("correct the files, or leave it out with columns=[…]"));
         }
@@ -160,7 +193,7 @@ impl Plan {
         if tokens {
             let ids = stored.filter(|ids| column.kind == "list" && [Dtype::U16, Dtype::U32].contains(ids));
             let ids = ids.ok_or_else(|| Error::unreadable(format!("`{name}` does not hold token ids")))?;
-            if !steps.is_empty() {
+            if transform.is_some() {
                 return Err(Error::usage(format!("`{name}` holds token ids, which take no transforms")));
             }
             self.inputs[at].stride = Some(ids.bytes);
@@ -176,7 +209,14 @@ impl Plan {
         }
         let shape = if column.is_numeric() { Some(Vec::new()) } else { column.shape.clone() };
         let stored = stored.zip(shape).map(|(dtype, shape)| TensorType { dtype, shape });
-        let convert = compile(column, stored.as_ref(), steps)?;
+        let normalize = transform.and_then(|transform| transform.normalize.as_ref());
+        if let Some(transform) = transform
+            && let Some(images) = transforms::images(name, field.data_type(), stored.as_ref(), transform, self.seed)?
+        {
+            self.inputs[at].stride = stored.map(|stored| stored.row_bytes());
+            return self.image_output(column, images, normalize);
+        }
+        let convert = transforms::conversion(column, stored.as_ref(), normalize)?;
         let as_stored = self.form == Form::Arrow && convert == Convert::Copy;
         // In file order Arrow gets views. Shuffled, a tensor is the quickest way to an array too.
         let copied = self.shuffled && !column.nulls && Tensor::fits(field.data_type());
@@ -189,6 +229,23 @@ impl Plan {
         self.inputs[at].stride = Some(stored.row_bytes());
         let output = self.converted(at, stored, convert);
         Ok(if as_stored { Output { field, ..output } } else { output })
+    }
+
+    fn image_output(&self, column: &Column, images: Images, normalize: Option<&Normalize>) -> Result<Output> {
+        if images.size.is_none() && self.form == Form::Arrow {
+            return Err(Error::usage(format!("format=\"arrow\" needs one size for all of `{}`", column.name))
+                .with_hint("end its steps with one, such as Resize((224, 224)) or CenterCrop(224)"));
+        }
+        let (at, size) = (self.inputs.len() - 1, images.size.unwrap_or_default());
+        let pixels = TensorType { dtype: Dtype::U8, shape: vec![images.channels, size.height, size.width] };
+        let convert = transforms::conversion(column, Some(&pixels), normalize)?;
+        let output = self.converted(at, pixels, convert);
+        let Read::Memory(_, now) = output.read else { unreachable!("a converted column is read from memory") };
+        Ok(Output { read: Read::Images(at, Arc::new(images), now), ..output })
+    }
+
+    pub(crate) fn decodes_images(&self) -> bool {
+        self.outputs.iter().filter_map(Output::images).any(|images| matches!(images.stored, Stored::Encoded(_)))
     }
 
     fn converted(&self, at: usize, stored: TensorType, convert: Convert) -> Output {
@@ -241,7 +298,7 @@ fn packed_length(recipe: &Recipe, options: &Options) -> Result<Option<usize>> {
     }
 }
 
-fn select<'a>(schema: &'a [Column], options: &Options) -> Result<Vec<&'a Column>> {
+pub(crate) fn select<'a>(schema: &'a [Column], options: &Options) -> Result<Vec<&'a Column>> {
     let Some(names) = &options.columns else {
         return Ok(schema.iter().filter(|column| options.seq_len.is_none() || column.name == TOKENS).collect());
     };
@@ -250,27 +307,6 @@ fn select<'a>(schema: &'a [Column], options: &Options) -> Result<Vec<&'a Column>
         found.ok_or_else(|| no_such_column(name, schema.iter().map(|column| column.name.as_str())))
     };
     names.iter().map(find).collect()
-}
-
-/// Turns a column's steps into the one pass that does them all.
-fn compile(column: &Column, stored: Option<&TensorType>, steps: &[Transform]) -> Result<Convert> {
-    let name = &column.name;
-    let by = match steps {
-        [] => return Ok(Convert::Copy),
-        [Transform::Normalize(by)] => by,
-        _ => return Err(Error::usage(format!("`{name}`: Normalize must be the last step, and come once"))),
-    };
-    let Some(stored) = stored.filter(|stored| stored.dtype == Dtype::U8) else {
-        let found = stored.map_or(column.kind.as_str(), |stored| stored.dtype.name);
-        return Err(Error::usage(format!("Normalize takes uint8 tensors, and `{name}` holds {found}")));
-    };
-    let (given, channels) = (by.mean.len().max(by.std.len()), stored.shape.first().copied().unwrap_or(1));
-    if [&by.mean, &by.std].iter().any(|values| values.len() != 1 && values.len() != channels) || given == 0 {
-        let message = format!("Normalize has {given} channels, and `{name}` has the shape {:?}", stored.shape);
-        return Err(Error::usage(message).with_hint("give one value, or one for each entry of the first dimension"));
-    }
-    let spread = |values: &[f32]| values.iter().copied().cycle().take(given).collect();
-    Ok(Convert::Normalize(Normalize { mean: spread(&by.mean), std: spread(&by.std) }))
 }
 
 fn no_such_column<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Error {

@@ -43,6 +43,9 @@ impl Pool {
 
     /// The bytes are left over from an earlier batch.
     pub(crate) fn take(self: &Arc<Self>, len: usize) -> Pooled {
+        if len > self.buffer_bytes {
+            return Pooled { memory: Some(Box::new(MutableBuffer::from_len_zeroed(len))), len, home: Weak::new() };
+        }
         // The last one in is the likeliest to be in the processor's cache.
         let reused = lock(&self.free).pop();
         let home = if reused.is_none() && self.lent { Weak::new() } else { Arc::downgrade(self) };

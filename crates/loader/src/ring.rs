@@ -1,7 +1,7 @@
 //! The batches ahead of the consumer, and the threads that gather them.
 //!
 //! Idle threads sleep, and are woken only when half the ring is free. A consumer that finds its batch unfinished
-//! gathers a later one meanwhile.
+//! gathers a later one meanwhile. Neither holds where a batch is slow to make, as decoded images are.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -48,6 +48,7 @@ struct Shared {
     sampler: Arc<Sampler>,
     gatherer: Gatherer,
     max_depth: usize,
+    is_slow: bool,
 }
 
 pub(crate) struct Ring {
@@ -90,10 +91,10 @@ impl Shared {
     fn work(&self, number: u64, step: &Step, patience: Patience) -> MutexGuard<'_, Queue> {
         let outcome = catch_panic("gathering a batch", || {
             let picks = self.sampler.picks(step);
-            match self.gatherer.gather(&picks, step.share.filler, Patience::GiveUp)? {
+            match self.gatherer.gather(&picks, Some(step), Patience::GiveUp)? {
                 None if patience == Patience::Wait => {
                     self.sampler.announce(&picks);
-                    self.gatherer.gather(&picks, step.share.filler, patience)
+                    self.gatherer.gather(&picks, Some(step), patience)
                 }
                 batch => Ok(batch),
             }
@@ -122,7 +123,8 @@ impl Shared {
         if queue.slots.front().is_none_or(|(first, _)| first != step) {
             queue.clear();
             queue.slots.push_back((step.clone(), Work::Waiting));
-            queue.depth = FIRST_DEPTH;
+            queue.depth = if self.is_slow { self.max_depth } else { FIRST_DEPTH };
+            self.sampler.reach(step, false);
             self.top_up(queue);
             self.wake(queue);
         }
@@ -131,6 +133,7 @@ impl Shared {
     fn top_up(&self, queue: &mut Queue) {
         while queue.slots.len() < queue.depth
             && let Some(step) = queue.slots.back().and_then(|(last, _)| self.sampler.after(last))
+            && self.sampler.may_look_ahead(&queue.slots[0].0, &step)
         {
             queue.slots.push_back((step, Work::Waiting));
         }
@@ -147,9 +150,13 @@ impl Shared {
             return Some((step, batch));
         }
         queue.depth = self.max_depth.min(queue.depth + 1);
+        if queue.slots.is_empty() {
+            queue.slots.extend(self.sampler.after(&step).map(|next| (next, Work::Waiting)));
+        }
+        queue.slots.front().inspect(|(next, _)| self.sampler.reach(next, true));
         self.top_up(queue);
         let unclaimed = || queue.slots.iter().rev().take_while(|(_, work)| matches!(work, Work::Waiting)).count();
-        if queue.idle_threads > 0 && unclaimed() * 2 >= queue.depth {
+        if queue.idle_threads > 0 && (self.is_slow || unclaimed() * 2 >= queue.slots.len()) {
             self.wake(queue);
         }
         Some((step, batch))
@@ -171,6 +178,7 @@ impl Ring {
             wake_consumers: Condvar::new(),
             finished: AtomicU64::new(0),
             sampler,
+            is_slow: gatherer.is_slow(),
             gatherer,
             max_depth: depth.max(FIRST_DEPTH),
         });
@@ -210,7 +218,9 @@ impl Ring {
         if queue.is_ready() || queue.slots.is_empty() {
             return Cause::Gather;
         }
-        if let Some((number, step)) = queue.claim(Patience::GiveUp) {
+        if !shared.is_slow
+            && let Some((number, step)) = queue.claim(Patience::GiveUp)
+        {
             shared.wake(&mut queue);
             drop(queue);
             drop(shared.work(number, &step, Patience::GiveUp));

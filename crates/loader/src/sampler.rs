@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use shardfeed_order::{Permutation, Position, Share, Steps};
+use shardfeed_order::{Mixture, Permutation, Position, Share, Steps};
 
 use crate::dataset::Dataset;
+use crate::horizon::Horizon;
 
 /// One rank's part of one step of one epoch.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -26,11 +27,21 @@ pub(crate) struct Pick {
     pub sample: u64,
 }
 
+pub(crate) enum Order {
+    /// With a horizon, a cache limit is met by letting go of the tables behind.
+    File(Option<Horizon>),
+    Global(u64),
+    Windowed(Horizon),
+    /// With no seed, each source is in file order.
+    Mixed(Mixture, Option<u64>),
+}
+
 pub(crate) struct Sampler {
-    pub dataset: Arc<Dataset>,
+    pub datasets: Vec<Arc<Dataset>>,
     pub steps: Steps,
-    /// `None` is file order.
-    pub seed: Option<u64>,
+    pub order: Order,
+    /// The consumer has every sample, so no table is needed.
+    pub resident: bool,
 }
 
 impl Sampler {
@@ -47,23 +58,56 @@ impl Sampler {
     }
 
     pub(crate) fn picks(&self, step: &Step) -> Vec<Pick> {
-        let positions = step.share.positions.clone();
-        let Some(seed) = self.seed else { return in_file_order(&self.dataset, positions) };
-        let order = Permutation::new(self.dataset.samples(), seed, step.position.epoch);
-        order.get_all(positions).into_iter().map(|sample| pick(&self.dataset, sample)).collect()
+        let (dataset, epoch, positions) = (&self.datasets[0], step.position.epoch, step.share.positions.clone());
+        match &self.order {
+            Order::File(_) => in_file_order(dataset, positions),
+            Order::Global(seed) => {
+                let samples = Permutation::new(dataset.samples(), *seed, epoch).get_all(positions);
+                samples.into_iter().map(|sample| pick(dataset, 0, sample)).collect()
+            }
+            Order::Windowed(horizon) => (horizon.samples(step).into_iter())
+                .map(|(shard, row)| Pick { source: 0, shard, row, sample: dataset.first_sample(shard) + row })
+                .collect(),
+            Order::Mixed(mixture, seed) => (mixture.draw(*seed, epoch, positions).into_iter())
+                .map(|(source, sample)| pick(&self.datasets[source], source, sample))
+                .collect(),
+        }
     }
 
-    /// Tells the source which shards come next, when `picks` need one that is not mapped yet.
+    /// Set if only the tables near the position are kept.
+    fn horizon(&self) -> Option<&Horizon> {
+        match &self.order {
+            Order::File(Some(horizon)) if self.datasets[0].is_limited() => Some(horizon),
+            Order::Windowed(horizon) if !self.resident => Some(horizon),
+            _ => None,
+        }
+    }
+
+    /// Tells the sources which shards come next, when `picks` need one that is not mapped yet.
     pub(crate) fn announce(&self, picks: &[Pick]) {
-        self.dataset.announce(picks.iter().map(|pick| pick.shard));
+        for (source, dataset) in self.datasets.iter().enumerate().filter(|_| self.horizon().is_none()) {
+            dataset.announce(picks.iter().filter(|pick| pick.source == source).map(|pick| pick.shard));
+        }
+    }
+
+    /// Whether `later` may be gathered while `step` is still to come, with the tables that there is room for.
+    pub(crate) fn may_look_ahead(&self, step: &Step, later: &Step) -> bool {
+        self.horizon().is_none_or(|horizon| horizon.covers(step, later))
+    }
+
+    /// No step before this one is wanted any more. Once `under_way`, the next windows are fetched too.
+    pub(crate) fn reach(&self, step: &Step, under_way: bool) {
+        if let Some(horizon) = self.horizon() {
+            horizon.reach(&self.datasets[0], step, under_way);
+        }
     }
 }
 
 pub(crate) fn in_file_order(dataset: &Dataset, samples: Range<u64>) -> Vec<Pick> {
-    samples.map(|sample| pick(dataset, sample)).collect()
+    samples.map(|sample| pick(dataset, 0, sample)).collect()
 }
 
-fn pick(dataset: &Dataset, sample: u64) -> Pick {
+fn pick(dataset: &Dataset, source: usize, sample: u64) -> Pick {
     let (shard, row) = dataset.locate(sample);
-    Pick { source: 0, shard, row, sample }
+    Pick { source, shard, row, sample }
 }

@@ -186,6 +186,19 @@ impl Manifest {
         self.splits.get(name).ok_or_else(|| Self::no_such_split(name, self.splits.keys()))
     }
 
+    /// A manifest for each shard of a split, and that shard's data file.
+    pub fn by_shard(mut self, name: &str) -> Result<Vec<(Self, FileEntry)>> {
+        let whole = self.split(name)?.clone();
+        self.splits.clear();
+        let part = |shard: ShardFiles| {
+            let files = shard.all().map(|at| whole.files[at].clone()).collect();
+            let mut split = Split { schema: whole.schema.clone(), files, ..Split::default() };
+            split.add_up();
+            (Self { splits: [(name.to_owned(), split)].into(), ..self.clone() }, whole.files[shard.data].clone())
+        };
+        Ok(whole.shards().into_iter().map(part).collect())
+    }
+
     pub fn no_such_split<'a>(name: &str, known: impl Iterator<Item = &'a String>) -> Error {
         let known: Vec<&str> = known.map(String::as_str).collect();
         Error::usage(format!("there is no split `{name}`; the dataset has: {}", known.join(", ")))

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use shardfeed_error::{Error, Result};
 
 use crate::names::without_compression;
-use crate::{Digest, FileEntry};
+use crate::{Digest, FileEntry, IMAGE_PACK_EXTENSION};
 
 /// Raise this when the same blob would decode to another table; older tables are then rebuilt.
 const DECODER_VERSION: u32 = 1;
@@ -22,6 +22,8 @@ pub enum FileFormat {
     Tsv,
     Text,
     Tar,
+    /// An image folder's pack.
+    Images,
 }
 
 impl FileFormat {
@@ -44,6 +46,7 @@ impl FileFormat {
             Self::Tsv => "tsv",
             Self::Text => "text",
             Self::Tar => "tar",
+            Self::Images => IMAGE_PACK_EXTENSION,
         }
     }
 }
@@ -61,9 +64,10 @@ impl FromStr for FileFormat {
             "tsv" => Self::Tsv,
             "text" | "txt" => Self::Text,
             "tar" | "tgz" | "webdataset" => Self::Tar,
+            IMAGE_PACK_EXTENSION => Self::Images,
             _ => {
                 return Err(Error::usage(format!("`{text}` is not a file format"))
-                    .with_hint("use json, parquet, arrow, csv, tsv, text, tar or idx"));
+                    .with_hint("use json, parquet, arrow, csv, tsv, text, tar, images or idx"));
             }
         })
     }

@@ -13,7 +13,7 @@ pub struct Position {
 }
 
 /// All that decides the stream of samples. Batch size and world size do not.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stream {
     pub fingerprint: String,
     pub samples: u64,
@@ -21,6 +21,18 @@ pub struct Stream {
     pub seed: u64,
     /// 0 without packing.
     pub seq_len: u64,
+    /// These two are 0 unless the shuffle is windowed.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub window_shards: u64,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub lanes: u64,
+    /// A mixture's shares.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub weights: String,
+}
+
+fn is_zero(value: &u64) -> bool {
+    *value == 0
 }
 
 /// What `state_dict` returns.
@@ -42,6 +54,9 @@ impl Stream {
                 ("shuffle", stream.shuffle.to_string()),
                 ("seed", stream.seed.to_string()),
                 ("seq_len", stream.seq_len.to_string()),
+                ("window_shards", stream.window_shards.to_string()),
+                ("lanes", stream.lanes.to_string()),
+                ("weights", format!("[{}]", stream.weights)),
             ]
         };
         (fields(saved).into_iter().zip(fields(self)))
@@ -148,8 +163,12 @@ impl Cursor {
                     "resume with the data and options that it was saved with; batch size and world size may change",
                 ));
         }
-        if state.position.offset > self.stream.samples {
-            return Err(Error::usage(format!("the state's offset {} is past the epoch's end", state.position.offset)));
+        let (offset, Stream { samples, lanes, .. }) = (state.position.offset, &self.stream);
+        if offset > *samples {
+            return Err(Error::usage(format!("the state's offset {offset} is past the epoch's end")));
+        }
+        if offset < *samples && !offset.is_multiple_of(*lanes.max(&1)) {
+            return Err(Error::usage(format!("the state's offset {offset} is not a multiple of its {lanes} lanes")));
         }
         (self.position, self.next, self.in_pass) = (state.position, Next::Restored, false);
         Ok(())

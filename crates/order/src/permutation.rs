@@ -22,10 +22,14 @@ pub struct Permutation {
 impl Permutation {
     /// Seed and epoch are hashed together, so that seed 1 in epoch 0 is not seed 0 in epoch 1.
     pub fn new(len: u64, seed: u64, epoch: u64) -> Self {
-        let hash = Sha256::new_with_prefix(b"shardfeed-order-1")
-            .chain_update(seed.to_le_bytes())
-            .chain_update(epoch.to_le_bytes())
-            .finalize();
+        Self::of_part(len, seed, epoch, "", &[])
+    }
+
+    /// One of an epoch's several permutations, told apart by its `purpose` and `key`.
+    pub(crate) fn of_part(len: u64, seed: u64, epoch: u64, purpose: &str, key: &[u64]) -> Self {
+        let mut hasher = Sha256::new_with_prefix(b"shardfeed-order-1").chain_update(purpose);
+        [seed, epoch].iter().chain(key).for_each(|part| hasher.update(part.to_le_bytes()));
+        let hash = hasher.finalize();
         let words = hash.as_chunks::<8>().0;
         let keys = std::array::from_fn(|round| mix(u64::from_le_bytes(words[round % 4]).wrapping_add(round as u64)));
         let bits = (u64::BITS - len.saturating_sub(1).leading_zeros()).max(MIN_BITS);
@@ -68,7 +72,7 @@ impl Permutation {
 }
 
 /// SplitMix64's finaliser.
-fn mix(mut value: u64) -> u64 {
+pub(crate) fn mix(mut value: u64) -> u64 {
     value = (value ^ value >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     value = (value ^ value >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
     value ^ value >> 31

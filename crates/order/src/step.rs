@@ -56,9 +56,20 @@ impl Steps {
             return None;
         }
         let rows = (self.samples - offset).min(self.global_batch());
-        let (each, odd) = (rows / self.world_size, rows % self.world_size);
-        let len = each + u64::from(self.rank < odd);
-        let start = if len == 0 { offset } else { offset + self.rank * each + self.rank.min(odd) };
-        Some(Share { positions: start..start + len.max(1), filler: len == 0, next_offset: offset + rows })
+        let own = spread(rows, self.world_size, self.rank);
+        let positions = if own.is_empty() { offset..offset + 1 } else { offset + own.start..offset + own.end };
+        Some(Share { positions, filler: own.is_empty(), next_offset: offset + rows })
     }
+
+    /// The same steps as another rank takes them.
+    #[must_use]
+    pub fn of_rank(self, rank: u64) -> Self {
+        Self { rank: rank.min(self.world_size - 1), ..self }
+    }
+}
+
+/// One of `parts` contiguous runs of `0..len`. The first ones take the odd rows.
+pub(crate) fn spread(len: u64, parts: u64, part: u64) -> Range<u64> {
+    let start_of = |part: u64| part * (len / parts) + part.min(len % parts);
+    start_of(part)..start_of(part + 1)
 }

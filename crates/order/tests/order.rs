@@ -98,7 +98,7 @@ fn drop_last_with_no_step_left_is_refused() {
 }
 
 fn cursor(seed: u64) -> Cursor {
-    Cursor::new(Stream { fingerprint: "f".into(), samples: 10, shuffle: true, seed, seq_len: 0 })
+    Cursor::new(Stream { fingerprint: "f".into(), samples: 10, shuffle: true, seed, ..Stream::default() })
 }
 
 fn restored_after(stop: impl Fn(&mut Cursor)) -> Cursor {

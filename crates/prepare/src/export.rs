@@ -29,11 +29,13 @@ pub struct Outputs {
     pub manifest: Option<PathBuf>,
     pub export: Option<PathBuf>,
     pub hub_cache: Option<PathBuf>,
+    /// Just the files, under their own names.
+    pub files: Option<PathBuf>,
 }
 
 impl Outputs {
     pub fn is_empty(&self) -> bool {
-        self.manifest.is_none() && self.export.is_none() && self.hub_cache.is_none()
+        [&self.manifest, &self.export, &self.hub_cache, &self.files].iter().all(|path| path.is_none())
     }
 }
 
@@ -43,7 +45,7 @@ impl Dataset {
         if let Some(path) = outputs.manifest.as_ref().filter(|path| path.is_dir()) {
             return Err(Error::usage(format!("`{}` is a folder", path.display())).with_hint("give -o a file name"));
         }
-        for folder in outputs.export.iter().chain(&outputs.hub_cache) {
+        for folder in outputs.export.iter().chain(&outputs.hub_cache).chain(&outputs.files) {
             std::fs::create_dir_all(folder).doing("create", folder)?;
         }
         outputs.hub_cache.as_ref().map_or(Ok(()), |_| self.shared().hub_tokenizer().map(drop))
@@ -53,6 +55,9 @@ impl Dataset {
     pub fn write_outputs(&self, outputs: &Outputs, manifest: &Manifest) -> Result<()> {
         if let Some(folder) = &outputs.hub_cache {
             self.shared().write_hub_cache(folder)?;
+        }
+        if let Some(folder) = &outputs.files {
+            self.shared().lay_out(folder, None, manifest)?;
         }
         if let Some(folder) = &outputs.export {
             self.shared().export(&std::path::absolute(folder).doing("find", folder)?, manifest)?;
@@ -72,7 +77,8 @@ impl Shared {
         Err(Error::integrity(format!("`{}` changed while it was being exported", entry.name)).with_hint("run again"))
     }
 
-    fn export(&self, folder: &Path, manifest: &Manifest) -> Result<()> {
+    /// Puts each file in `folder`, and decompressed in `raw`.
+    fn lay_out(&self, folder: &Path, raw: Option<&Path>, manifest: &Manifest) -> Result<()> {
         let (listing, mut files) = (&self.plan()?.listing, HashMap::new());
         for (split, sources) in &listing.splits {
             for (file, entry) in sources.iter().zip(&manifest.split(split)?.files) {
@@ -82,19 +88,24 @@ impl Shared {
                 }
             }
         }
-        let raw = torchvision_folder(&manifest.source).map(|name| folder.join(name).join("raw"));
-        [folder, &folder.join("files")].into_iter().chain(raw.as_deref()).for_each(Output::sweep);
+        std::iter::once(folder).chain(raw).for_each(Output::sweep);
         map_all(
             &files.into_values().collect::<Vec<_>>(),
             self.context.pool.threads(),
             &self.cancel,
             |(file, entry), _| {
                 let blob = self.proved_blob(file, entry)?;
-                link_or_copy(&blob, &folder.join("files").join(&entry.name))?;
-                raw.as_ref().map_or(Ok(()), |raw| unpack(&blob, &raw.join(entry.name.trim_end_matches(".gz"))))
+                link_or_copy(&blob, &folder.join(&entry.name))?;
+                raw.map_or(Ok(()), |raw| unpack(&blob, &raw.join(entry.name.trim_end_matches(".gz"))))
             },
-        )?;
+        )
+        .map(drop)
+    }
 
+    fn export(&self, folder: &Path, manifest: &Manifest) -> Result<()> {
+        let raw = torchvision_folder(&manifest.source).map(|name| folder.join(name).join("raw"));
+        Output::sweep(folder);
+        self.lay_out(&folder.join("files"), raw.as_deref(), manifest)?;
         let (manifest_path, index_path) = (folder.join("manifest.json"), folder.join("data-files.json"));
         write_atomically(&manifest_path, manifest.to_json().as_bytes())?;
         let variables = [

@@ -110,7 +110,11 @@ impl LocalFeed {
         if self.trusted {
             shared.require_columns(&manifest, self.request.columns.as_deref().unwrap_or_default())?;
         }
-        Ok(Opened { manifest, shards: shared.plan()?.shard_count(&self.request.split)? })
+        let shards = shared.plan()?.shard_count(&self.request.split)?;
+        if self.request.lazy {
+            shared.context.space.expect_shards(shards);
+        }
+        Ok(Opened { manifest, shards })
     }
 
     fn opened(&self) -> Result<&Opened> {
@@ -160,8 +164,8 @@ impl Feed for LocalFeed {
         if keep {
             self.read_ahead(&shared, index, shards);
         }
-        let errand =
-            Errand { goal: Goal::Tables, keep, to_map: true, recheck: damage.is_some(), patience: Patience::ForRanks };
+        let patience = if self.request.lazy { Patience::Briefly } else { Patience::ForRanks };
+        let errand = Errand { goal: Goal::Tables, keep, to_map: true, recheck: damage.is_some(), patience };
         let outcome =
             catch_panic("preparing a shard", || shared.work_on(shard, errand, &self.closed)).map_err(|error| {
                 match damage {

@@ -56,7 +56,11 @@ pub const DATASET_OPTIONS: &[OptionInfo] = &[
     OptionInfo::one("checksums", "FILE|URL", "sha256sum or md5sum lines that the files must match"),
     OptionInfo::many("ignore", "PATTERN", "Leave out the files that match"),
     OptionInfo::switch("copy", "Copy local files into the cache instead of reading them in place"),
-    OptionInfo::one("file_format", "FORMAT", "json, parquet, arrow, csv, tsv, text or idx [default: by content]"),
+    OptionInfo::one(
+        "file_format",
+        "FORMAT",
+        "json, parquet, arrow, csv, tsv, text, tar, images or idx [default: by content]",
+    ),
     OptionInfo::many("columns", "NAME", "Decode only these columns; with a tokenizer, keep them beside the ids"),
     OptionInfo::one("on_bad_row", "error|skip", "What to do with a row that cannot be parsed [default: error]"),
     OptionInfo::one("tokenizer", "NAME|PATH", "Store token ids instead of text"),

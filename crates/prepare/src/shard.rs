@@ -87,7 +87,7 @@ impl Work<'_> {
             let Some(found) = outcome.table.take_if(|found| !found.is_mappable()) else { return Ok(outcome) };
             let size = found.file.metadata().map_or(0, |meta| meta.len());
             let room = self.context.space.reserve(0, size, self.patience, self.cancel)?;
-            outcome.table = self.context.tables.stage(found)?;
+            outcome.table = self.context.tables.stage(found, room.table_in_memory)?;
             drop(room);
             if outcome.table.is_some() {
                 return Ok(outcome);
@@ -245,8 +245,12 @@ impl Work<'_> {
         let decoder = (self.decoder)()?;
         let mut table = None;
         if self.goal != Goal::CountOnly {
-            let (draft, space, room, cancel) =
-                (self.context.tables.draft()?, self.context.space.clone(), room.clone(), self.cancel.clone());
+            let (draft, space, room, cancel) = (
+                self.context.tables.draft(room.table_in_memory)?,
+                self.context.space.clone(),
+                room.clone(),
+                self.cancel.clone(),
+            );
             let writer = TableWriter::new(draft.file(), draft.path())?;
             table = Some((draft, writer.with_allowance(move |bytes| space.allow(&room, bytes, &cancel))));
         }

@@ -93,6 +93,7 @@ impl Spec {
             copy: options.switch("copy")?,
             ignore: options.all("ignore").to_vec(),
             file_format: options.text("file_format").map(str::parse::<FileFormat>).transpose()?,
+            every_file: false,
         };
         let columns = options.all("columns").iter().flat_map(|names| names.split(',')).map(str::to_owned);
         Ok(Self {
@@ -109,6 +110,11 @@ impl Spec {
     #[must_use]
     pub fn revalidated(self) -> Self {
         Self { revalidate: true, ..self }
+    }
+
+    #[must_use]
+    pub fn with_every_file(self) -> Self {
+        Self { selection: Selection { every_file: true, ..self.selection }, ..self }
     }
 }
 

@@ -160,8 +160,11 @@ impl Tables {
         Ok(damaged)
     }
 
-    pub(crate) fn draft(&self) -> Result<Draft> {
-        self.home.as_ref().map_or_else(|| memory_file().map(Draft::Memory), |home| home.temp("table").map(Draft::Disk))
+    pub(crate) fn draft(&self, in_memory: bool) -> Result<Draft> {
+        self.home
+            .as_ref()
+            .filter(|_| !in_memory)
+            .map_or_else(|| memory_file().map(Draft::Memory), |home| home.temp("table").map(Draft::Disk))
     }
 
     pub(crate) fn publish(&self, draft: Draft, key: Digest, counts: Counts) -> Result<Found> {
@@ -177,9 +180,9 @@ impl Tables {
     }
 
     /// Copies a table to where it can be mapped. `None` means that it turned out to be damaged.
-    pub(crate) fn stage(&self, found: Found) -> Result<Option<Found>> {
+    pub(crate) fn stage(&self, found: Found, in_memory: bool) -> Result<Option<Found>> {
         let local = self.home.as_ref().is_some_and(|home| !home.is_on_network());
-        let draft = if local { self.draft()? } else { Draft::Memory(memory_file()?) };
+        let draft = self.draft(in_memory || !local)?;
         io::Seek::rewind(&mut &*found.file)
             .and_then(|()| io::copy(&mut &*found.file, &mut draft.file()))
             .doing("write", draft.path())?;

@@ -19,9 +19,12 @@ mod wait;
 use std::ffi::OsString;
 
 use pyo3::prelude::*;
+use shardfeed_manifest::Manifest;
 use shardfeed_table::Placement;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Layer, SubscriberExt};
+
+use crate::errors::OrRaise;
 
 /// Runs the `shardfeed` command and returns its exit code.
 #[pyfunction]
@@ -45,6 +48,16 @@ fn log_to_stderr(verbose: bool) {
     let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines));
 }
 
+/// A manifest of one shard, the shard's name, and its rows and tokens.
+type Shard = (String, String, Option<u64>, Option<u64>);
+
+/// Cuts a manifest's split into one manifest a shard.
+#[pyfunction]
+fn shards(py: Python<'_>, manifest: &[u8], split: &str) -> PyResult<Vec<Shard>> {
+    let parts = Manifest::parse(manifest).and_then(|manifest| manifest.by_shard(split)).or_raise(py)?;
+    Ok(parts.into_iter().map(|(part, data)| (part.to_json(), data.name, data.rows, data.tokens)).collect())
+}
+
 /// Keeps the calling thread and its new memory on a NUMA node.
 #[pyfunction]
 fn settle(node: usize, cpus: Vec<usize>) {
@@ -54,7 +67,7 @@ fn settle(node: usize, cpus: Vec<usize>) {
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::{keywords, log_to_stderr, pass::Pass, run, session::Session, settle};
+    use super::{keywords, log_to_stderr, pass::Pass, run, session::Session, settle, shards};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -8,7 +8,7 @@ use std::time::Instant;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use shardfeed_error::{Error, Result};
-use shardfeed_loader::{Cause, Convert, Form, Loader, Options, Seat, TableSource, lock};
+use shardfeed_loader::{Cause, Convert, Form, Loader, Options, Seat, Source, TableSource, lock};
 use shardfeed_prepare::Opening;
 use shardfeed_table::Placement;
 
@@ -21,7 +21,8 @@ use crate::wait::interruptibly;
 
 #[pyclass(frozen, weakref, module = "shardfeed._native")]
 pub(crate) struct Session {
-    source: Arc<FeedSource>,
+    /// One, or those of a mixture.
+    sources: Vec<Arc<FeedSource>>,
     options: Options,
     loader: OnceLock<Arc<Loader>>,
     delivery: Mutex<Option<Arc<Delivery>>>,
@@ -48,7 +49,9 @@ impl Session {
     }
 
     fn stop(&self) {
-        self.loader.get().map_or_else(|| self.source.close(), |loader| loader.close());
+        self.loader
+            .get()
+            .map_or_else(|| self.sources.iter().for_each(|source| source.close()), |loader| loader.close());
     }
 }
 
@@ -58,7 +61,7 @@ impl Session {
     #[new]
     fn new(
         py: Python<'_>,
-        sources: Vec<String>,
+        sources: Vec<Vec<String>>,
         keywords: Vec<(String, String)>,
         tokenizer_files: Vec<(String, Vec<u8>)>,
         socket: Option<PathBuf>,
@@ -67,11 +70,12 @@ impl Session {
         let options: Options =
             serde_json::from_str(options).map_err(|cause| Error::usage(cause.to_string())).or_raise(py)?;
         let columns = options.columns.clone().filter(|columns| !columns.is_empty());
-        let split = options.split.clone();
-        let opening = Opening { sources, options: keywords, tokenizer_files, split, columns, lazy: false };
-        let source = Arc::new(FeedSource(shardfeed_daemon::open(opening, socket).or_raise(py)?));
+        let (split, lazy) = (options.split.clone(), options.windowed.is_some() && !options.resident);
+        let opening = Opening { sources: Vec::new(), options: keywords, tokenizer_files, split, columns, lazy };
+        let open = |sources| shardfeed_daemon::open(Opening { sources, ..opening.clone() }, socket.clone());
+        let sources = sources.into_iter().map(|sources| open(sources).map(|feed| Arc::new(FeedSource(feed))));
         Ok(Self {
-            source,
+            sources: sources.collect::<Result<_>>().or_raise(py)?,
             options,
             loader: OnceLock::new(),
             delivery: Mutex::default(),
@@ -81,10 +85,13 @@ impl Session {
 
     /// Waits until the split is counted, and calls `waiting(seconds, cause)` now and then meanwhile.
     fn prepare(&self, py: Python<'_>, waiting: &Bound<'_, PyAny>) -> PyResult<()> {
-        let (feed, since) = (self.source.0.clone(), Instant::now());
-        let meanwhile = || waiting.call1((since.elapsed().as_secs_f64(), self.source.cause().name())).map(drop);
-        let manifest = interruptibly(py, move || feed.manifest(), meanwhile)?;
-        let loader = Loader::new(self.source.clone(), &manifest, self.options.clone()).or_raise(py)?;
+        let since = Instant::now();
+        let counted = self.sources.iter().map(|source| {
+            let feed = source.0.clone();
+            let meanwhile = || waiting.call1((since.elapsed().as_secs_f64(), source.cause().name())).map(drop);
+            Ok(Source { tables: source.clone(), manifest: interruptibly(py, move || feed.manifest(), meanwhile)? })
+        });
+        let loader = Loader::new(&counted.collect::<PyResult<Vec<_>>>()?, self.options.clone()).or_raise(py)?;
         tell(py, self.loader.get_or_init(|| Arc::new(loader)).take_notices())
     }
 
@@ -167,6 +174,10 @@ impl Session {
         Ok(self.loader(py)?.epoch())
     }
 
+    fn in_pass(&self, py: Python<'_>) -> PyResult<bool> {
+        Ok(self.loader(py)?.in_pass())
+    }
+
     fn valid_rows(&self, py: Python<'_>) -> PyResult<u64> {
         Ok(self.loader(py)?.valid_rows())
     }
@@ -195,7 +206,7 @@ impl Session {
         let (stats, dict, waits) = (self.loader(py)?.stats(), PyDict::new(py), PyDict::new(py));
         let per_second = |amount: f64| if stats.seconds > 0.0 { amount / stats.seconds } else { 0.0 };
         Cause::ALL.iter().zip(stats.waited).try_for_each(|(cause, seconds)| waits.set_item(cause.name(), seconds))?;
-        dict.set_item("mode", self.source.0.mode())?;
+        dict.set_item("mode", self.sources[0].0.mode())?;
         dict.set_item("batches", stats.batches)?;
         dict.set_item("samples", stats.samples)?;
         dict.set_item("seconds", stats.seconds)?;
@@ -215,7 +226,7 @@ impl Session {
     /// In a forked child, where the Loader's threads do not exist: lets go of its sockets, locks and tables.
     fn forsake(&self) {
         if !self.forsaken.swap(true, Relaxed) {
-            self.source.forsake();
+            self.sources.iter().for_each(|source| source.forsake());
             self.loader.get().iter().for_each(|loader| loader.forsake());
         }
     }
@@ -224,7 +235,7 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         if *self.forsaken.get_mut() {
-            std::mem::forget((self.source.clone(), self.loader.take(), std::mem::take(&mut self.delivery)));
+            std::mem::forget((self.sources.clone(), self.loader.take(), std::mem::take(&mut self.delivery)));
         } else {
             self.stop();
         }

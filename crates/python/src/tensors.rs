@@ -23,9 +23,10 @@ impl ArrayType {
     }
 
     pub(crate) fn array<'py>(&self, py: Python<'py>, tensor: Tensor, rows: usize) -> PyResult<Bound<'py, PyAny>> {
-        let Tensor { mut memory } = tensor;
-        assert_eq!(memory.as_ref().len(), rows * self.row.row_bytes());
-        let mut sides: Vec<npy_intp> = [rows].iter().chain(&self.row.shape).map(|side| *side as npy_intp).collect();
+        let Tensor { mut memory, shape } = tensor;
+        let shape = shape.as_ref().unwrap_or(&self.row.shape);
+        assert_eq!(memory.as_ref().len(), rows * shape.iter().product::<usize>() * self.row.dtype.bytes);
+        let mut sides: Vec<npy_intp> = [rows].iter().chain(shape).map(|side| *side as npy_intp).collect();
         let data = memory.as_mut().as_mut_ptr();
         let base = Bound::new(py, Memory(memory))?;
         // SAFETY: `data` has the array's bytes, as asserted, and is aligned. It stays in place while `base` lives, and

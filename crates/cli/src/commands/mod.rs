@@ -1,6 +1,8 @@
 //! One module a command. Each returns its exit code.
 
 mod cache;
+mod completions;
+mod initializer;
 mod inspect;
 mod prefetch;
 mod run;
@@ -11,6 +13,7 @@ mod wait;
 
 use shardfeed_error::Result;
 
+pub(crate) use self::initializer::storage_uri;
 use crate::arguments::Arguments;
 use crate::console::Console;
 
@@ -23,6 +26,8 @@ pub(crate) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
         "verify" => verify::run,
         "inspect" => inspect::run,
         "status" => status::run,
+        "initializer" => initializer::run,
+        "completions" => completions::run,
         "ls" => cache::list,
         "gc" => cache::collect_garbage,
         _ => cache::remove,

@@ -13,7 +13,7 @@ use crate::console::{Console, counted};
 use crate::signals::Signals;
 
 pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
-    let ((sources, options), outputs, started) = (arguments.required_dataset()?, arguments.outputs(), Instant::now());
+    let ((sources, options), outputs) = (arguments.required_dataset()?, arguments.outputs());
     let goal = match (options.switch("download_only")?, options.switch("count_only")?) {
         (true, true) => return Err(Error::usage("--download-only and --count-only exclude each other")),
         (true, false) => Goal::Blobs,
@@ -29,17 +29,25 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
             .with_hint("when all parts are done, run the same prefetch without --part to write them"));
     }
     let spec = Spec::parse(sources, &options)?.revalidated();
-    let (signals, engine) = (Signals::catch(&[])?, arguments.engine()?);
-    let dataset = engine.dataset(spec);
-    let work = move || match part {
-        None => prepare(&dataset, goal, &outputs).map(|manifest| describe(&manifest)),
+    supervise(&arguments.engine()?, console, spec, move |dataset| match part {
+        None => prepare(dataset, goal, &outputs).map(|manifest| describe(&manifest)),
         Some(part) => dataset.prepare_part(goal, part).map(|(done, all)| {
             let text = format!("part {}/{}: {done} of {}\n", part.index, part.of, counted(all as u64, "shard"));
             (json!({ "part": part.index, "parts": part.of, "shards": done, "all_shards": all }), text)
         }),
-    };
-    match signals.supervise(&engine, console, work) {
-        Ok(outcome) => report(&engine, console, outcome?, started).map(|()| 0),
+    })
+}
+
+/// Shows the work's progress, and then its result.
+pub(super) fn supervise(
+    engine: &Engine,
+    console: &Console,
+    spec: Spec,
+    work: impl FnOnce(&Dataset) -> Result<(Value, String)> + Send + 'static,
+) -> Result<u8> {
+    let (signals, dataset, started) = (Signals::catch(&[])?, engine.dataset(spec), Instant::now());
+    match signals.supervise(engine, console, move || work(&dataset)) {
+        Ok(outcome) => report(engine, console, outcome?, started).map(|()| 0),
         Err(signal) => {
             tracing::warn!("stopped; the next run goes on from here");
             Ok(signal.exit_code())

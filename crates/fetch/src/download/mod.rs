@@ -78,6 +78,9 @@ impl Fetcher {
         check: Option<Check<'_, T>>,
         cancel: &Cancel,
     ) -> Result<(Blob, Option<T>)> {
+        if let Some(pack) = file.pack.as_ref().filter(|_| file.mirrors.is_empty()) {
+            return self.pack(file, pack, cancel).map(|blob| (blob, None));
+        }
         let places = self.allowed_places(file);
         let peers = (*self.peers).as_ref().map_err(Error::clone)?.as_ref().filter(|_| !self.net.settings.offline);
         let peers = peers.filter(|_| !places.as_ref().is_ok_and(|places| places.iter().all(Place::is_local)));

@@ -109,9 +109,10 @@ impl Resolver<'_> {
             sources.iter().map(|source| format!("{named}{at}/{}", source.path).trim_end_matches('/').to_owned());
         let mut found = Found::new(names.collect::<Vec<_>>().join("\n"), Vec::new());
         found.revision = Some(repo.revision.clone());
-        if sources.iter().all(|source| !source.path.is_empty()) && self.selection.config.is_none() {
+        let has_paths = sources.iter().all(|source| !source.path.is_empty());
+        if (has_paths || self.selection.every_file) && self.selection.config.is_none() {
             for source in sources {
-                self.add_path(&mut found, &repo, &source.path)?;
+                self.add_path(&mut found, &repo, if source.path.is_empty() { "**" } else { &source.path })?;
             }
             return Ok(found);
         }
@@ -122,7 +123,7 @@ impl Resolver<'_> {
         found.config = Some(chosen.name).filter(|name| !name.is_empty());
         found.layout = chosen.layout;
         self.add_config(&mut found, &repo, &chosen.folder)?;
-        if sources.iter().all(|source| !source.path.is_empty()) {
+        if has_paths {
             let paths =
                 Globs::new(sources.iter().flat_map(|source| [source.path.clone(), format!("{}/**", source.path)]))?;
             found.files.retain(|file| paths.matches(&file.name));

@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use shardfeed_error::{Error, Result};
+use shardfeed_manifest::FileFormat;
 use walkdir::WalkDir;
 
 use crate::SourceFile;
@@ -15,7 +16,7 @@ use crate::resolve::manifest::is_manifest_file;
 use crate::resolve::pattern::{Globs, expand_braces, goes_deep, has_wildcard, split_folder};
 use crate::resolve::presets::Preset;
 use crate::resolve::splits::{is_hidden, keep_data};
-use crate::resolve::{Found, Resolver};
+use crate::resolve::{Found, Resolver, image_folder};
 
 /// Makes a local path or glob absolute, so that it means the same to another process. Presets and URLs stay.
 pub fn absolute_source(source: &str) -> String {
@@ -35,8 +36,13 @@ pub fn absolute_source(source: &str) -> String {
     plain.into_os_string().into_string().unwrap_or_else(|_| source.to_owned())
 }
 
-fn cannot_open(path: &Path, cause: &dyn std::fmt::Display) -> Error {
+pub(super) fn cannot_open(path: &Path, cause: &dyn std::fmt::Display) -> Error {
     Error::source(format!("cannot open `{}`: {cause}", path.display())).with_hint("check the path and its permissions")
+}
+
+/// Changes whenever the file does.
+pub(super) fn version_of(meta: &fs::Metadata) -> String {
+    format!("{} {:?}", meta.len(), [meta.mtime(), meta.mtime_nsec(), meta.ctime(), meta.ctime_nsec()])
 }
 
 pub(super) fn local_file(name: &str, path: PathBuf) -> Result<SourceFile> {
@@ -45,8 +51,7 @@ pub(super) fn local_file(name: &str, path: PathBuf) -> Result<SourceFile> {
         return Err(Error::usage(format!("`{}` is not a regular file", path.display()))
             .with_hint("the data is read more than once, so save it to a file first"));
     }
-    let times = [meta.mtime(), meta.mtime_nsec(), meta.ctime(), meta.ctime_nsec()];
-    let version = Some(format!("{} {times:?}", meta.len()));
+    let version = Some(version_of(&meta));
     Ok(SourceFile { size: Some(meta.len()), version, ..SourceFile::new(name, Some(Place::Path(path))) })
 }
 
@@ -60,7 +65,7 @@ impl Resolver<'_> {
     fn local_group(&self, pattern: &str) -> Result<Group> {
         let path = Path::new(pattern);
         if path.is_dir() {
-            return self.walk(path, None);
+            return self.image_folder(pattern)?.map_or_else(|| self.walk(path, None), Ok);
         }
         if !path.exists() && has_wildcard(pattern) {
             let (folder, rest) = split_folder(pattern);
@@ -74,6 +79,24 @@ impl Resolver<'_> {
             _ => error,
         })?;
         Ok(Group { host: String::new(), folder: folder.to_owned(), files: vec![file], all_named: true })
+    }
+
+    fn image_folder(&self, folder: &str) -> Result<Option<Group>> {
+        let forced = self.selection.file_format == Some(FileFormat::Images);
+        if !forced && (self.selection.file_format.is_some() || self.selection.every_file) {
+            return Ok(None);
+        }
+        let files = image_folder::list(folder.as_ref(), forced, &self.fetcher.net.progress, self.cancel)?;
+        if !files.is_empty() && self.selection.sources.len() > 1 {
+            return Err(Error::usage(format!("`{folder}` is an image folder, and cannot be joined to other sources"))
+                .with_hint("its classes are numbered by its own subfolders; to train on several, use shardfeed.Mix"));
+        }
+        Ok((!files.is_empty()).then(|| Group {
+            host: String::new(),
+            folder: folder.to_owned(),
+            files,
+            all_named: true,
+        }))
     }
 
     fn walk(&self, folder: &Path, glob: Option<&str>) -> Result<Group> {

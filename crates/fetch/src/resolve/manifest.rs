@@ -10,13 +10,14 @@ use shardfeed_error::{Error, IoContext, Kind, Result};
 use shardfeed_manifest::{FileEntry, FileFormat, MAX_MANIFEST_BYTES, Manifest, Split, is_compressed_name};
 
 use crate::net::Repo;
+use crate::pack::Pack;
 use crate::place::{Place, split_scheme};
 use crate::resolve::hub::HubSource;
 use crate::resolve::memo::{Fresh, Question};
 use crate::resolve::pattern::{base_name, expand_braces, has_wildcard, split_folder};
 use crate::resolve::presets::Preset;
 use crate::resolve::splits::{Splits, choose};
-use crate::resolve::{Listing, Resolver};
+use crate::resolve::{ImageFolder, Listing, Resolver};
 use crate::{SourceFile, absolute_source};
 
 /// A manifest's `kind` comes first, and sorting its keys keeps it near the start.
@@ -85,7 +86,12 @@ impl Resolver<'_> {
 
     pub(super) fn manifest(&self, mut manifest: Manifest) -> Result<Listing> {
         let home = Home::of(&manifest);
+        let images = manifest.source.starts_with('/').then(|| Pack::Within(ImageFolder::new(&manifest.source)));
         let file = |entry: &FileEntry| {
+            if entry.url.is_none() && images.is_some() && FileFormat::from_name(&entry.name) == Some(FileFormat::Images)
+            {
+                return Ok(SourceFile { pack: images.clone(), ..SourceFile::of_entry(entry, None) });
+            }
             let own = entry.url.as_deref().map(Place::parse).transpose()?;
             Ok(SourceFile::of_entry(entry, own.or_else(|| home.place_of(&entry.name))))
         };

@@ -4,6 +4,7 @@ mod card;
 mod checksums;
 mod gather;
 mod hub;
+mod image_folder;
 mod local;
 mod manifest;
 mod memo;
@@ -20,6 +21,7 @@ use shardfeed_error::{Cancel, Error, Result};
 use shardfeed_manifest::{Manifest, check_name};
 
 use self::hub::HubSource;
+pub(crate) use self::image_folder::ImageFolder;
 pub use self::local::absolute_source;
 pub use self::manifest::local_manifest;
 use self::memo::Fresh;
@@ -130,6 +132,9 @@ impl Resolver<'_> {
                 || ignore.iter().any(|end| !end.is_empty() && name.ends_with(end)))
         });
         let natural = || {
+            if self.selection.every_file {
+                return Ok(Splits::from_iter((!files.is_empty()).then(|| ("train".to_owned(), files.clone()))));
+            }
             layout
                 .as_ref()
                 .map_or_else(|| Ok(splits::by_names(&files, all_named)), |layout| splits::by_layout(&files, layout))

@@ -53,6 +53,9 @@ pub(super) fn is_hidden(name: &str) -> bool {
 
 /// Leaves out what lies beside the data in a folder: hidden files, notes, metadata and files of no known format.
 pub(super) fn keep_data<T>(files: &mut Vec<T>, name_of: impl Fn(&T) -> &str, selection: &Selection) {
+    if selection.every_file {
+        return;
+    }
     files.retain(|file| {
         let base = base_name(name_of(file)).to_ascii_lowercase();
         let stem = base.split('.').next().unwrap_or_default();
@@ -70,7 +73,7 @@ pub(super) fn keep_data<T>(files: &mut Vec<T>, name_of: impl Fn(&T) -> &str, sel
     files.retain(|file| rank(file) == best);
 }
 
-fn warn_left_out<'a>(mut names: impl Iterator<Item = &'a str>, why: &str) {
+pub(super) fn warn_left_out<'a>(mut names: impl Iterator<Item = &'a str>, why: &str) {
     if let Some(first) = names.next() {
         let more = Some(names.count()).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
         tracing::warn!("leaving out `{first}`{}: {why}", more.unwrap_or_default());
@@ -83,6 +86,11 @@ fn sharded_split(name: &str) -> Option<&str> {
     let (split, number) = head.rsplit_once('-')?;
     let is_number = |text: &str| text.len() == 5 && text.bytes().all(|byte| byte.is_ascii_digit());
     (is_number(number) && is_number(total.get(..5)?) && !split.is_empty() && !split.contains('/')).then_some(split)
+}
+
+/// The split that a folder with just this name holds.
+pub(super) fn split_named(name: &str) -> Option<&'static str> {
+    KEYWORDS.iter().find(|(_, keywords)| keywords.contains(&name)).map(|(split, _)| *split)
 }
 
 fn keyword_split(text: &str) -> Option<&'static str> {

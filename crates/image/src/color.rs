@@ -1,0 +1,24 @@
+//! Colour conversions. They are in integers, so every choice of vector instructions gives the same bits.
+
+use multiversion::multiversion;
+
+/// In place, with JFIF's coefficients in 16-bit fixed point.
+#[multiversion(targets("x86_64+avx2"))]
+pub(crate) fn ycbcr_to_rgb(first: &mut [u8], second: &mut [u8], third: &mut [u8]) {
+    for ((first, second), third) in first.iter_mut().zip(second).zip(third) {
+        let (y, cb, cr) = (i32::from(*first), i32::from(*second) - 128, i32::from(*third) - 128);
+        let add = |chroma: i32| (y + ((chroma + 0x8000) >> 16)).clamp(0, 255) as u8;
+        (*first, *second, *third) = (add(91_881 * cr), add(-22_554 * cb - 46_802 * cr), add(116_130 * cb));
+    }
+}
+
+/// ITU-R 601 luma.
+#[inline]
+pub(crate) fn gray(red: u8, green: u8, blue: u8) -> u8 {
+    ((u32::from(red) * 19_595 + u32::from(green) * 38_470 + u32::from(blue) * 7_471 + 0x8000) >> 16) as u8
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+pub(crate) fn mirror(row: &[u8], out: &mut [u8]) {
+    out.iter_mut().zip(row.iter().rev()).for_each(|(out, pixel)| *out = *pixel);
+}

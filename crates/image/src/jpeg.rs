@@ -1,0 +1,77 @@
+//! Decodes a JPEG no further down than is needed, and leaves its colour as it is stored.
+
+use zune_jpeg::zune_core::bytestream::ZCursor;
+use zune_jpeg::zune_core::colorspace::ColorSpace;
+use zune_jpeg::zune_core::options::DecoderOptions;
+use zune_jpeg::{JpegDecoder, PlaneInfo, RawImcuRowStatus};
+
+use crate::decode::{Decoded, damaged};
+use crate::route::Rect;
+use crate::{Flaw, Mode, Size};
+
+const END_OF_IMAGE: &[u8] = &[0xff, 0xd9];
+/// The format's own limit. Ours is on the number of pixels.
+const LONGEST_SIDE: usize = u16::MAX as usize;
+
+pub(crate) struct Jpeg<'a> {
+    pub size: Size,
+    decoder: JpegDecoder<ZCursor<&'a [u8]>>,
+    layout: Vec<PlaneInfo>,
+    /// A file that may have been cut is decoded to its end, so that no crop hides the damage.
+    has_end: bool,
+}
+
+impl<'a> Jpeg<'a> {
+    pub(crate) fn open(bytes: &'a [u8]) -> Result<Self, Flaw> {
+        let options = DecoderOptions::default().set_max_width(LONGEST_SIDE).set_max_height(LONGEST_SIDE);
+        let mut decoder = JpegDecoder::new_with_options(ZCursor::new(bytes), options.set_strict_mode(true));
+        decoder.decode_headers().map_err(|cause| damaged("JPEG", cause))?;
+        let (width, height) = decoder.dimensions().unwrap_or_default();
+        let layout = {
+            let raw = decoder.raw_output();
+            raw.layout().zip(raw.num_components()).map(|(layout, count)| layout[..count].to_vec()).unwrap_or_default()
+        };
+        Ok(Self { size: Size { height, width }, decoder, layout, has_end: bytes.ends_with(END_OF_IMAGE) })
+    }
+
+    fn chroma(&self) -> Option<(usize, usize)> {
+        let sampling = |plane: &PlaneInfo| (plane.horizontal_sampling_factor, plane.vertical_sampling_factor);
+        let [luma, blue, red] = self.layout.as_array()?.each_ref().map(sampling);
+        let divides = blue == red && luma.0.is_multiple_of(blue.0) && luma.1.is_multiple_of(blue.1);
+        (divides && self.decoder.input_colorspace() == Some(ColorSpace::YCbCr))
+            .then(|| (luma.0 / blue.0, luma.1 / blue.1))
+    }
+
+    /// Whether it is grey, or YCbCr with one resolution for both colours, as nearly all are.
+    pub(crate) fn is_planar(&self) -> bool {
+        self.layout.len() == 1 || self.chroma().is_some()
+    }
+
+    pub(crate) fn planes(mut self, needed: Rect, mode: Mode, out: &mut Decoded) -> Result<(), Flaw> {
+        let chroma = self.chroma().filter(|_| mode == Mode::Rgb);
+        (out.channels, out.within, out.chroma) = (if chroma.is_some() { 3 } else { 1 }, needed, chroma);
+        let strides: Vec<usize> = self.layout.iter().map(|plane| plane.width).collect();
+        let sizes = self.layout.iter().map(|plane| Size { height: plane.height, width: plane.width });
+        let mut unfilled: Vec<&mut [u8]> =
+            out.planes.iter_mut().zip(sizes).map(|(out, size)| out.reset(size)).collect();
+        // Colour is interpolated from one row further down.
+        let bottom = needed.bottom() + chroma.map_or(0, |(_, down)| down);
+        let spare_rows = if self.has_end { self.size.height.saturating_sub(bottom) } else { 0 };
+        let mut raw = self.decoder.raw_output();
+        while unfilled[0].len() > spare_rows * strides[0] {
+            let status = raw.decode_next_imcu_row(&mut unfilled, &strides).map_err(|cause| damaged("JPEG", cause))?;
+            let RawImcuRowStatus::RowReady { rows_written } = status else {
+                return Err(damaged("JPEG", "it ends before its last row"));
+            };
+            for ((plane, rows), stride) in unfilled.iter_mut().zip(rows_written).zip(&strides) {
+                let _filled = plane.split_off_mut(..rows * stride);
+            }
+        }
+        Ok(())
+    }
+
+    /// For CMYK and the other rare kinds.
+    pub(crate) fn rgb(mut self, out: &mut [u8]) -> Result<(), Flaw> {
+        self.decoder.decode_into(out).map_err(|cause| damaged("JPEG", cause))
+    }
+}

@@ -1,0 +1,208 @@
+//! What the steps come to for one image, and which pixels each of them needs.
+
+use std::fmt;
+use std::iter::successors;
+
+use serde::Deserialize;
+
+use crate::steps::{Border, Filter, PaddingMode, Resampling};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+pub struct Size {
+    pub height: usize,
+    pub width: usize,
+}
+
+impl Size {
+    pub fn pixels(self) -> usize {
+        self.height.saturating_mul(self.width)
+    }
+
+    /// By how much each side exceeds the other size's.
+    pub(crate) fn beyond(self, other: Self) -> Self {
+        Self { height: self.height.saturating_sub(other.height), width: self.width.saturating_sub(other.width) }
+    }
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} high and {} wide", self.height, self.width)
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Rect {
+    pub left: usize,
+    pub top: usize,
+    pub size: Size,
+}
+
+impl Rect {
+    pub(crate) fn whole(size: Size) -> Self {
+        Self { left: 0, top: 0, size }
+    }
+
+    pub(crate) fn bottom(self) -> usize {
+        self.top + self.size.height
+    }
+}
+
+/// A stretch of one axis, in pixels that need not be whole.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Stretch {
+    pub start: f64,
+    pub len: f64,
+}
+
+/// One pass over pixels. It reads the rectangle that the pass before it made, and makes one of `size`.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Pass {
+    /// Of the part `across` and `down` of what it reads.
+    Resize { across: Stretch, down: Stretch, size: Size, by: Resampling },
+    /// Each pixel is a copy of one that it reads, or else its channel's `fill`.
+    Pick { across: Picks, down: Picks, size: Size, fill: [u8; 3] },
+}
+
+/// Which pixels a pass copies, along one axis.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Picks {
+    /// The result starts this far into what is read, or before it where negative.
+    Padded(isize, PaddingMode),
+    /// The results from `start` on, `step` apart in an image that is read from `first` on.
+    Nearest { start: usize, step: f64, first: usize },
+}
+
+impl Picks {
+    /// `count` places in `0..len`. `None` is the fill.
+    pub(crate) fn list(self, count: usize, len: usize) -> Vec<Option<usize>> {
+        match self {
+            Self::Padded(corner, mode) => (corner..).take(count).map(|at| pad(at, len, mode)).collect(),
+            // Added up as PIL does, for its rounding decides the ties.
+            Self::Nearest { start, step, first } => (successors(Some(step / 2.0), |at| Some(at + step)))
+                .skip(start)
+                .take(count)
+                .map(|at| Some((at as usize).saturating_sub(first).min(len - 1)))
+                .collect(),
+        }
+    }
+}
+
+fn pad(at: isize, len: usize, mode: PaddingMode) -> Option<usize> {
+    let last = len as isize - 1;
+    let fold = |period: isize, turn: isize| at.rem_euclid(period).min(turn - at.rem_euclid(period));
+    Some(match mode {
+        _ if (0..=last).contains(&at) => at,
+        PaddingMode::Constant => return None,
+        PaddingMode::Edge => at.clamp(0, last),
+        PaddingMode::Reflect => fold((2 * last).max(1), 2 * last),
+        PaddingMode::Symmetric => fold(2 * last + 2, 2 * last + 1),
+    } as usize)
+}
+
+impl Pass {
+    pub(crate) fn size(self) -> Size {
+        match self {
+            Self::Resize { size, .. } | Self::Pick { size, .. } => size,
+        }
+    }
+}
+
+enum Operation {
+    Crop(Rect),
+    Resize(Resampling),
+    Pad { left: usize, top: usize, border: Border },
+}
+
+pub(crate) struct Route {
+    /// Each with the size that it takes.
+    operations: Vec<(Size, Operation)>,
+    size: Size,
+    /// A flip is put off until the end, and the operations after it are mirrored.
+    pub flipped: bool,
+}
+
+impl Route {
+    pub(crate) fn new(size: Size) -> Self {
+        Self { operations: Vec::new(), size, flipped: false }
+    }
+
+    pub(crate) fn size(&self) -> Size {
+        self.size
+    }
+
+    fn push(&mut self, size: Size, operation: Operation) {
+        if size != self.size {
+            self.operations.push((std::mem::replace(&mut self.size, size), operation));
+        }
+    }
+
+    pub(crate) fn flip(&mut self) {
+        self.flipped ^= true;
+    }
+
+    pub(crate) fn crop(&mut self, rect: Rect) {
+        let left = if self.flipped { self.size.width - rect.left - rect.size.width } else { rect.left };
+        self.push(rect.size, Operation::Crop(Rect { left, ..rect }));
+    }
+
+    pub(crate) fn resize(&mut self, size: Size, by: Resampling) {
+        self.push(size, Operation::Resize(by));
+    }
+
+    pub(crate) fn pad(&mut self, [left, top, right, bottom]: [usize; 4], border: Border) {
+        let size = Size { height: self.size.height + top + bottom, width: self.size.width + left + right };
+        self.push(size, Operation::Pad { left: if self.flipped { right } else { left }, top, border });
+    }
+
+    /// The part of the image that is needed, and the passes that make the result from it. A crop takes no pass.
+    pub(crate) fn passes(&self) -> (Rect, Vec<Pass>) {
+        let (mut needed, mut output, mut passes) = (Rect::whole(self.size), self.size, Vec::new());
+        for (input, operation) in self.operations.iter().rev() {
+            let Rect { left, top, size } = needed;
+            needed = match *operation {
+                Operation::Crop(crop) => Rect { left: left + crop.left, top: top + crop.top, size },
+                Operation::Resize(by) => {
+                    let (first_x, width, across) = read_for(left, size.width, input.width, output.width, by);
+                    let (first_y, height, down) = read_for(top, size.height, input.height, output.height, by);
+                    let nearest = |start, first, from: usize, to: usize| Picks::Nearest {
+                        start,
+                        first,
+                        step: from as f64 / to as f64,
+                    };
+                    passes.push(match by.interpolation {
+                        Filter::Nearest => Pass::Pick {
+                            across: nearest(left, first_x, input.width, output.width),
+                            down: nearest(top, first_y, input.height, output.height),
+                            size,
+                            fill: [0; 3],
+                        },
+                        _ => Pass::Resize { across, down, size, by },
+                    });
+                    Rect { left: first_x, top: first_y, size: Size { height, width } }
+                }
+                Operation::Pad { left: before, top: above, border: Border { padding_mode, fill } } => {
+                    let padded = |at: usize, by: usize| Picks::Padded(at as isize - by as isize, padding_mode);
+                    passes.push(Pass::Pick { across: padded(left, before), down: padded(top, above), size, fill });
+                    Rect::whole(*input)
+                }
+            };
+            output = *input;
+        }
+        passes.reverse();
+        (needed, passes)
+    }
+}
+
+/// Along one axis: the input pixels that the filter touches for `len` results from `start`, and where those results
+/// lie among them.
+fn read_for(start: usize, len: usize, input: usize, output: usize, by: Resampling) -> (usize, usize, Stretch) {
+    let to_input = |at: usize| at as f64 * input as f64 / output as f64;
+    let radius = match by.interpolation {
+        Filter::Nearest | Filter::Box | Filter::Bilinear | Filter::Hamming => 1.0,
+        Filter::Bicubic => 2.0,
+        Filter::Lanczos => 3.0,
+    };
+    let (from, to, reach) = (to_input(start), to_input(start + len), radius * to_input(1).max(1.0));
+    let (first, last) = ((from - reach).max(0.0) as usize, ((to + reach).ceil() as usize).min(input));
+    (first, last - first, Stretch { start: from - first as f64, len: to - from })
+}

@@ -1,0 +1,94 @@
+//! What a Loader's sources have in common: one schema, one tokenizer and one fingerprint.
+
+use std::sync::Arc;
+
+use shardfeed_error::{Error, Result};
+use shardfeed_manifest::{Column, Digest, Manifest, merge_schemas};
+
+use crate::plan::select;
+use crate::{Options, TableSource};
+
+pub struct Source {
+    pub tables: Arc<dyn TableSource>,
+    pub manifest: Arc<Manifest>,
+}
+
+impl Source {
+    pub(crate) fn name(&self) -> String {
+        format!("`{}`", self.manifest.source.lines().next().unwrap_or_default())
+    }
+
+    /// The columns that the options ask for.
+    fn columns(&self, options: &Options) -> Result<Vec<Column>> {
+        let split = self.manifest.split(&options.split)?;
+        let schema = split.schema.as_deref().filter(|_| split.is_counted(&self.manifest.recipe));
+        let schema = schema.ok_or_else(|| Error::other(format!("split `{}` has not been counted", options.split)))?;
+        if options.mix.is_some() && split.rows == Some(0) {
+            return Err(Error::usage("a source of a Mix must have samples"));
+        }
+        Ok(select(schema, options)?.into_iter().cloned().collect())
+    }
+
+    fn tokenizer(&self) -> String {
+        let Some(tokenizer) = &self.manifest.recipe.tokenizer else { return "no tokenizer".into() };
+        let digest = tokenizer.file("tokenizer.json").map(|file| file.sha256.to_string()).unwrap_or_default();
+        format!(
+            "the tokenizer sha256:{digest} with EOS {}",
+            tokenizer.eos_id.map_or("none".into(), |id| id.to_string())
+        )
+    }
+}
+
+/// A column's type, without what only says whether it has nulls.
+fn type_of(column: &Column) -> String {
+    let members: Vec<String> = column
+        .fields
+        .iter()
+        .map(|field| match column.kind.as_str() {
+            "struct" => format!("{}: {}", field.name, type_of(field)),
+            _ => type_of(field),
+        })
+        .collect();
+    let members = if members.is_empty() { String::new() } else { format!("<{}>", members.join(", ")) };
+    format!("{}{members}{}", column.kind, column.shape.as_ref().map(|shape| format!(" {shape:?}")).unwrap_or_default())
+}
+
+/// The columns that are read, which all sources must have alike.
+pub(crate) fn common_schema(sources: &[Source], options: &Options) -> Result<Vec<Column>> {
+    let [first, others @ ..] = sources else { return Err(Error::usage("a Mix needs a source")) };
+    let columns_of = |source: &Source| {
+        source.columns(options).map_err(|error| if others.is_empty() { error } else { error.within(source.name()) })
+    };
+    let differ = |ours: String, theirs: String, other: &Source| {
+        Error::usage(format!(
+            "the sources of a Mix must match: {} has {ours}, and {} has {theirs}",
+            first.name(),
+            other.name()
+        ))
+    };
+    let mut schema = columns_of(first)?;
+    for other in others {
+        if first.tokenizer() != other.tokenizer() {
+            return Err(differ(first.tokenizer(), other.tokenizer(), other).with_hint("pass one tokenizer= for all"));
+        }
+        let theirs = columns_of(other)?;
+        for name in schema.iter().chain(&theirs).map(|column| &column.name) {
+            let [ours, theirs] = [&schema, &theirs].map(|columns| {
+                let found = columns.iter().find(|column| column.name == *name);
+                found.map_or(format!("no column `{name}`"), |column| format!("`{name}` as {}", type_of(column)))
+            });
+            if ours != theirs {
+                return Err(differ(ours, theirs, other).with_hint("name the columns that they share with columns=[…]"));
+            }
+        }
+        merge_schemas(&mut schema, &theirs);
+    }
+    Ok(schema)
+}
+
+pub(crate) fn fingerprint(sources: &[Source], options: &Options) -> Result<String> {
+    let each =
+        sources.iter().map(|source| source.manifest.fingerprint(&options.split).map(|digest| digest.to_string()));
+    let mut each = each.collect::<Result<Vec<_>>>()?;
+    Ok(if options.mix.is_some() { Digest::of_parts(each).to_string() } else { each.swap_remove(0) })
+}

@@ -1,0 +1,55 @@
+"""Descriptions of orders beyond a plain shuffle. The order itself is computed in native code."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any
+
+from shardfeed._arguments import whole
+from shardfeed._errors import UsageError
+
+_MAX_COUNT = 2**32
+_MAX_SOURCES = 4096
+
+
+@dataclass(frozen=True)
+class Windowed:
+    """A shuffle for data larger than a node, which needs only two windows of each of its lanes at a time.
+
+    Args:
+        shards: How many shards are mixed together in one window.
+        lanes: How many runs of shards are read side by side. One for each node is best. The global batch must be a
+            multiple of it.
+    """
+
+    shards: int = 8
+    lanes: int = 1
+
+    def __post_init__(self) -> None:
+        for name in ("shards", "lanes"):
+            object.__setattr__(self, name, whole(f"Windowed: {name}", getattr(self, name), 1, _MAX_COUNT))
+
+
+class Mix:
+    """Several sources as one, drawn in proportion to their weights.
+
+    Args:
+        weights: Each source and its weight, which need not add up to 1. A tuple of files or URLs is one source.
+        epoch_size: The samples in an epoch. The default is the sum of the sources' sizes.
+    """
+
+    def __init__(self, weights: Mapping[Any, float], epoch_size: int | None = None) -> None:
+        if not isinstance(weights, Mapping) or not 1 <= len(weights) <= _MAX_SOURCES:
+            raise UsageError(
+                f'Mix takes from 1 to {_MAX_SOURCES} sources with their weights, as in {{"a.json": 3, "b.json": 1}}, '
+                f"not {weights!r:.200}"
+            )
+        for source, weight in weights.items():
+            if isinstance(weight, bool) or not isinstance(weight, numbers.Real) or not 0 < float(weight) < math.inf:
+                raise UsageError(
+                    f"Mix: the weight of source {list(weights).index(source)} must be a positive number, not {weight!r}"
+                )
+        self.weights: Mapping[Any, float] = MappingProxyType({source: float(weights[source]) for source in weights})
+        self.epoch_size = None if epoch_size is None else whole("Mix: epoch_size", epoch_size, 1, 2**62)

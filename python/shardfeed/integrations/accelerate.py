@@ -1,0 +1,71 @@
+"""A Loader under Hugging Face Accelerate, in place of a prepared DataLoader."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+from accelerate.utils import recursively_apply, send_to_device
+
+from shardfeed import Loader
+
+__all__ = ["PreparedLoader", "prepare"]
+
+
+class PreparedLoader:
+    """Gives the Loader's batches on the accelerator's device, and tells the accelerator which one is the last."""
+
+    # What Accelerate's gradient state reads. No row is repeated to even the ranks out, so nothing remains to be cut.
+    end_of_dataloader = False
+    remainder = 0
+
+    def __init__(
+        self, accelerator: Accelerator, loader: Loader, prepare_batch: Callable[[Any], Any] | None = None
+    ) -> None:
+        self.loader, self._accelerator, self._prepare_batch = loader, accelerator, prepare_batch
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        gradient_state = self._accelerator.gradient_state
+        self.end_of_dataloader = False
+        gradient_state._add_dataloader(self)
+        try:
+            for batch in self.loader:
+                self.end_of_dataloader = not self.loader._session.in_pass()
+                batch = send_to_device(batch, self._accelerator.device, non_blocking=True)
+                yield batch if self._prepare_batch is None else self._prepare_batch(batch)
+        finally:
+            gradient_state._remove_dataloader(self)
+
+    def set_epoch(self, epoch: int) -> None:
+        self.loader.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.loader.state_dict()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        self.loader.load_state_dict(state_dict)
+
+    def gather(self, tensors: Any) -> Any:
+        """All ranks' rows of tensors that were computed from the last batch, in order and without filler.
+
+        It stands in for `gather_for_metrics`, which needs every rank to have as many rows as the others.
+        """
+        rows, longest = self.loader.valid_rows, self.loader.batch_size
+        is_valid = self._accelerator.gather((torch.arange(longest, device=self._accelerator.device) < rows).int())
+
+        def gather_one(tensor: torch.Tensor) -> Any:
+            padded = tensor.new_zeros((longest, *tensor.shape[1:]))
+            padded[:rows] = tensor[:rows]
+            return self._accelerator.gather(padded)[is_valid.bool()]
+
+        return recursively_apply(gather_one, tensors, error_on_other_type=True)
+
+
+def prepare(accelerator: Accelerator, loader: Loader) -> PreparedLoader:
+    """Also makes the Loader's position a part of `accelerator.save_state` and `load_state`."""
+    prepared = PreparedLoader(accelerator, loader)
+    accelerator.register_for_checkpointing(prepared)
+    return prepared
