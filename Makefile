@@ -6,9 +6,12 @@ BIN := $(CURDIR)/$(VENV)/bin
 UV := $(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python
 # One profile and one set of features for everything, so that each dependency compiles once.
 CARGO_FLAGS := --release --workspace --locked
+CONTAINERS ?= podman
+IMAGE ?= localhost/shardfeed:0.1.0
+CA_ROOTS ?= $(firstword $(wildcard /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt))
 export PATH := $(BIN):$(PATH)
 
-.PHONY: build demo lint test test-rust test-python test-cluster test-gpu bench-gpu unpack-wheel wheel clean
+.PHONY: build wheel static image demo lint test test-rust test-python test-cluster bench unpack-wheel test-gpu bench-gpu clean
 
 $(VENV)/bin/uv:
 	$(PYTHON) -m venv $(VENV)
@@ -25,6 +28,17 @@ build: $(VENV)/.group-build
 
 wheel: $(VENV)/.group-build
 	maturin build --release --locked --out dist
+
+# Links the libraries that `build` made once more, statically, which spares compiling them all again.
+static: build
+	mkdir -p build/image
+	rustc --edition 2024 -O -C target-feature=+crt-static -C strip=symbols crates/cli/src/main.rs \
+		--extern shardfeed_cli=target/release/libshardfeed_cli.rlib -L dependency=target/release/deps \
+		-o build/image/shardfeed
+	cp $(CA_ROOTS) build/image/ca-certificates.crt
+
+image: static
+	$(CONTAINERS) build --file deploy/Dockerfile --tag $(IMAGE) build/image
 
 demo: build
 	$(BIN)/python examples/demo/run.py
@@ -45,8 +59,13 @@ test-python: build $(VENV)/.group-test
 	pytest --numprocesses 2
 
 # Needs root: it installs servers and starts them in namespaces of their own.
-test-cluster: build $(VENV)/.group-test
+test-cluster: static $(VENV)/.group-test
 	tests/cluster/run.sh
+
+# BENCH takes the options of benches/compare, such as "--only fashion" or "--c4 FOLDER".
+bench: build $(VENV)/.group-bench
+	PYTHONPATH=benches:tests python -m compare $(BENCH)
+	cargo bench --workspace --locked --bench stages -- --noplot
 
 # These two need no network and no Rust: only the wheel from `make wheel`, and a PYTHON with torch, numpy and pytest.
 WHEEL ?= $(shell ls -t dist/shardfeed-*.whl 2>/dev/null | head -1)

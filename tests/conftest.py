@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -19,6 +20,10 @@ HIDDEN_PREFIXES = (
     *("SLURM_", "OMPI_", "FLUX_", "PET_", "TORCHELASTIC_", "MASTER_"),
 )
 HIDDEN_NAMES = {"RANK", "LOCAL_RANK", "GROUP_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "JOB_COMPLETION_INDEX"}
+HIDDEN_NAMES |= {"STORAGE_URI", "KUBECONFIG"}
+
+# A shell's background job ignores Ctrl-C, and the processes that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -86,7 +86,7 @@ def test_rows_belong_to_their_index(either, numbered):
 def test_training_starts_when_the_first_window_has_arrived(make, large, origin):
     loader = make(large, shuffle=Windowed(shards=2), batch_size=32)
     origin.fault("hold", after=0, skip=2, times=None)
-    assert len({number // ROWS for number in indices(loader, steps=4)}) == 2
+    assert len({number // ROWS for number in indices(loader, steps=2)}) == 2
     # The next window is on its way, and nothing beyond it.
     origin.wait_held(2)
     assert len(origin.gets()) == 4

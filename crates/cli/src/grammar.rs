@@ -108,15 +108,8 @@ pub(crate) fn command() -> Command {
         "Prepare, serve while COMMAND runs, and exit with its code",
         SERVING,
         "run fashion-mnist -- torchrun --nproc-per-node 8 train.py",
-    )
-    .arg(
-        Arg::new("command")
-            .value_name("COMMAND")
-            .num_args(1..)
-            .last(true)
-            .required(true)
-            .value_parser(ValueParser::os_string()),
     );
+    let program = Arg::new("command").value_name("COMMAND").num_args(1..).last(true).required(true);
     let verify = plain("verify", "Rehash everything that a manifest names", VERIFY, "verify c4.json --repair");
     let targets = Arg::new("source")
         .value_name("SOURCE|DIGEST")
@@ -156,7 +149,7 @@ pub(crate) fn command() -> Command {
         .subcommands([
             with_outputs(prefetch),
             with_outputs(serve),
-            with_outputs(run),
+            with_outputs(run).arg(program.value_parser(ValueParser::os_string())),
             plain("wait", "Wait until the daemon's data is ready", WAIT, "wait --socket /run/shardfeed/sock"),
             with_dataset(verify),
             with_dataset(plain("inspect", "Show the splits, schema, counts and first rows", &[], "inspect data/")),

@@ -39,20 +39,6 @@ impl Source {
     }
 }
 
-/// A column's type, without what only says whether it has nulls.
-fn type_of(column: &Column) -> String {
-    let members: Vec<String> = column
-        .fields
-        .iter()
-        .map(|field| match column.kind.as_str() {
-            "struct" => format!("{}: {}", field.name, type_of(field)),
-            _ => type_of(field),
-        })
-        .collect();
-    let members = if members.is_empty() { String::new() } else { format!("<{}>", members.join(", ")) };
-    format!("{}{members}{}", column.kind, column.shape.as_ref().map(|shape| format!(" {shape:?}")).unwrap_or_default())
-}
-
 /// The columns that are read, which all sources must have alike.
 pub(crate) fn common_schema(sources: &[Source], options: &Options) -> Result<Vec<Column>> {
     let [first, others @ ..] = sources else { return Err(Error::usage("a Mix needs a source")) };
@@ -75,7 +61,7 @@ pub(crate) fn common_schema(sources: &[Source], options: &Options) -> Result<Vec
         for name in schema.iter().chain(&theirs).map(|column| &column.name) {
             let [ours, theirs] = [&schema, &theirs].map(|columns| {
                 let found = columns.iter().find(|column| column.name == *name);
-                found.map_or(format!("no column `{name}`"), |column| format!("`{name}` as {}", type_of(column)))
+                found.map_or(format!("no column `{name}`"), |column| format!("`{name}` as {}", column.describe_type()))
             });
             if ours != theirs {
                 return Err(differ(ours, theirs, other).with_hint("name the columns that they share with columns=[…]"));

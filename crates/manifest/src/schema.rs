@@ -107,6 +107,19 @@ impl Column {
         }
     }
 
+    /// The type as a user reads it, without what only says whether there are nulls.
+    pub fn describe_type(&self) -> String {
+        let member = |field: &Self| match self.kind.as_str() {
+            "struct" => format!("{}: {}", field.name, field.describe_type()),
+            _ => field.describe_type(),
+        };
+        match &self.shape {
+            Some(shape) => format!("{} {shape:?}", self.leaf().kind),
+            None if self.fields.is_empty() => self.kind.clone(),
+            None => format!("{}<{}>", self.kind, self.fields.iter().map(member).collect::<Vec<_>>().join(", ")),
+        }
+    }
+
     /// Describes the first clash in this column or its members, naming both places.
     pub fn describe_clash(&self) -> Option<String> {
         self.clash_below(&self.name)

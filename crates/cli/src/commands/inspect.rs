@@ -4,7 +4,6 @@ use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use bytesize::ByteSize;
 use serde_json::{Map, Value, json};
 use shardfeed_error::Result;
-use shardfeed_manifest::Column;
 use shardfeed_prepare::{Preview, Spec};
 use shardfeed_table::EOS_APPENDED;
 
@@ -57,7 +56,7 @@ fn describe(preview: &Preview, rows: &[Map<String, Value>]) -> String {
     let columns = || preview.seen.schema.iter().flatten();
     let width = columns().map(|column| column.name.chars().count()).max().unwrap_or(0).min(CHARACTERS_SHOWN);
     lines.extend(columns().map(|column| {
-        format!("  {:width$}  {}", column.name, column.describe_clash().unwrap_or_else(|| type_of(column)))
+        format!("  {:width$}  {}", column.name, column.describe_clash().unwrap_or_else(|| column.describe_type()))
     }));
     for (number, row) in rows.iter().enumerate() {
         lines.push(format!("  row {number}"));
@@ -66,17 +65,6 @@ fn describe(preview: &Preview, rows: &[Map<String, Value>]) -> String {
         }));
     }
     lines.join("\n") + "\n"
-}
-
-fn type_of(column: &Column) -> String {
-    let member = |field: &Column| {
-        if column.kind == "struct" { format!("{}: {}", field.name, type_of(field)) } else { type_of(field) }
-    };
-    match &column.shape {
-        Some(shape) => format!("{} {shape:?}", column.leaf().kind),
-        None if column.fields.is_empty() => column.kind.clone(),
-        None => format!("{}<{}>", column.kind, column.fields.iter().map(member).collect::<Vec<_>>().join(", ")),
-    }
 }
 
 /// Each value as text, cut short.

@@ -1,0 +1,1 @@
+"""shardfeed beside its peers and the physical limits. `make bench` runs it."""

@@ -1,0 +1,115 @@
+"""How cost grows with ranks, rows and shards."""
+
+import contextlib
+import gzip
+import itertools
+import json
+import resource
+import subprocess
+import sys
+from collections.abc import Iterator
+
+import numpy as np
+from support import data
+
+from compare.harness import Bar, Contender, Result, Suite, Trial
+from compare.inputs import SHARDFEED, Inputs, daemon, run
+from compare.preparing import prefetch
+
+IMAGES, TENTH_OF_A_SHARD = 510_000, 35_600
+RANK = """
+import json, sys, shardfeed
+loader = shardfeed.Loader(batch_size=64, shuffle=True, format="numpy", **json.loads(sys.argv[1]))
+for _ in sys.stdin:
+    print(sum(len(batch["image"]) for batch in loader), flush=True)
+"""
+
+
+def ranks(inputs: Inputs, count: int, each_reads_all: bool = False) -> Iterator[Trial]:
+    path = inputs.work / "images-idx3-ubyte"
+    if not path.exists():
+        data.write(path, data.idx(np.frombuffer(data.noise(IMAGES * 784), np.uint8).reshape(-1, 28, 28)))
+    with daemon(inputs, path) as socket, contextlib.ExitStack() as stack:
+        processes = []
+        for rank in range(count):
+            seat = {
+                "socket": socket,
+                "rank": 0 if each_reads_all else rank,
+                "world_size": 1 if each_reads_all else count,
+            }
+            command = ["env", f"LOCAL_WORLD_SIZE={count}", sys.executable, "-c", RANK, json.dumps(seat)]
+            processes.append(stack.enter_context(subprocess.Popen(command, stdin=-1, stdout=-1, bufsize=0)))
+
+        def epoch(_: bool) -> tuple[float, None]:
+            for process in processes:
+                process.stdin.write(b"\n")
+            return sum(int(process.stdout.readline()) for process in processes), None
+
+        yield Trial(epoch)
+
+
+def rows(inputs: Inputs, tenths: int) -> Iterator[Trial]:
+    path, lines = inputs.scratch() / "shard.json.gz", inputs.lines()
+    with gzip.open(path, "wb", compresslevel=1) as shard:
+        shard.writelines(itertools.islice(lines, tenths * TENTH_OF_A_SHARD))
+    work, reset = prefetch(inputs, [path], "tokens")
+    yield Trial(lambda check: (work(check)[0], None), reset)
+
+
+def shards(inputs: Inputs, count: int) -> Iterator[Trial]:
+    import shardfeed
+
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+    path = inputs.scratch() / "manifest.json"
+    run(SHARDFEED, "prefetch", inputs.small_shards(count, 10), "--cache-dir", inputs.cache, "-o", path)
+    with daemon(inputs, path) as socket:
+
+        def epoch(_: bool) -> tuple[float, None]:
+            with shardfeed.Loader(batch_size=64, shuffle=True, format="numpy", socket=socket) as loader:
+                assert sum(len(batch["text"]) for batch in loader) == count * 10
+            return count, None
+
+        yield Trial(epoch)
+
+
+def within(found: float, most: float) -> str:
+    return f"{found / 1e6:,.0f} MB, against a bar of {most / 1e6:,.0f} MB: {'met' if found <= most else '**missed**'}."
+
+
+def ranks_suite() -> Suite:
+    def remarks(results: list[Result]) -> str:
+        memory = within(results[-1].memory, IMAGES * 784 + 9 * 80e6)
+        return f"The bar for the last row is one copy plus 80 MB for each rank and the daemon. They take {memory}"
+
+    return Suite(
+        "More ranks",
+        "A shuffled epoch of 400 MB of uint8 images through one daemon, with numpy ranks that share the cores.",
+        "samples",
+        [
+            *(Contender(f"{n} sharing an epoch", "ours", ranks, {"count": n}, alone=True) for n in (1, 8, 64)),
+            Contender("8 that each read all", "ours", ranks, {"count": 8, "each_reads_all": True}, alone=True),
+        ],
+        [],
+        remarks,
+    )
+
+
+def rows_suite() -> Suite:
+    return Suite(
+        "More rows",
+        "One shard to GPT-2 tokens. The larger is the size of a real one, and repeats the input if that is shorter.",
+        "tokens",
+        [Contender(f"{n * TENTH_OF_A_SHARD:,} rows", "ours", rows, {"tenths": n}) for n in (1, 10)],
+        [Bar("356,000 rows", "35,600 rows", None)],
+        lambda results: f"The full-size shard's anonymous memory peaks at {within(results[-1].anonymous, 500e6)}",
+    )
+
+
+def shards_suite() -> Suite:
+    return Suite(
+        "More shards",
+        "Opening warm shards of 10 rows and reading a shuffled epoch, through the daemon, within 1,024 open files.",
+        "shards",
+        [Contender(f"{count:,} shards", "ours", shards, {"count": count}) for count in (1000, 10_000)],
+        [Bar("10,000 shards", "1,000 shards", None)],
+    )

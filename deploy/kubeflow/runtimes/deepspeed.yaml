@@ -1,0 +1,53 @@
+# The trainer's image needs Open MPI, and an sshd for the user mpiuser (uid 1000) on port 2222, as Trainer's own has.
+apiVersion: trainer.kubeflow.org/v1alpha1
+kind: ClusterTrainingRuntime
+metadata:
+  name: deepspeed-shardfeed
+  labels:
+    trainer.kubeflow.org/framework: deepspeed
+spec:
+  mlPolicy:
+    numNodes: 1
+    mpi:
+      mpiImplementation: OpenMPI
+      numProcPerNode: 1
+      runLauncherAsNode: true
+      sshAuthMountPath: /home/mpiuser/.ssh
+  template:
+    spec:
+      # Peers look for each other before their pods are ready.
+      network:
+        publishNotReadyAddresses: true
+      successPolicy: {operator: All, targetReplicatedJobs: [launcher]}
+      replicatedJobs:
+        - name: node
+          template:
+            spec:
+              template:
+                spec:
+                  containers:
+                    - name: node
+                      image: shardfeed-trainer
+                      command: [/usr/sbin/sshd, -De, -f, /home/mpiuser/.sshd_config]
+                      securityContext: {runAsUser: 1000, runAsGroup: 1000}
+                      readinessProbe:
+                        tcpSocket: {port: 2222}
+        # It runs ranks too, and starts once the other nodes have their data.
+        - name: launcher
+          dependsOn:
+            - {name: node, status: Ready}
+          template:
+            metadata:
+              labels:
+                trainer.kubeflow.org/trainjob-ancestor-step: trainer
+            spec:
+              template:
+                spec:
+                  containers:
+                    - name: node
+                      image: shardfeed-trainer
+                      securityContext: {runAsUser: 1000, runAsGroup: 1000}
+                      env:
+                        # Ranks that start through ssh do not inherit their container's variables.
+                        - name: OMPI_MCA_mca_base_env_list
+                          value: SHARDFEED_SOCKET

@@ -1,0 +1,88 @@
+"""deploy/kubeflow against Trainer's own models and a real API server."""
+
+import json
+import subprocess
+
+import pytest
+from kubeflow_trainer_api import models
+from support import wait_until
+from support.command import Command
+
+from cluster.trainjobs import examples, jobs_of, patched_job, runtimes, trainjobs
+
+MODELS = {
+    "ClusterTrainingRuntime": models.TrainerV1alpha1ClusterTrainingRuntime,
+    "TrainJob": models.TrainerV1alpha1TrainJob,
+}
+ETCD = "http://127.0.0.1:2379"
+
+
+def lost_keys(given, kept, path=""):
+    if isinstance(given, list):
+        return [key for pair in zip(given, kept, strict=True) for key in lost_keys(*pair, path)]
+    if not isinstance(given, dict):
+        return []
+    lost = [f"{path}.{key}" for key in given if key not in kept]
+    return lost or [key for name in given for key in lost_keys(given[name], kept[name], f"{path}.{name}")]
+
+
+def round_trip(document):
+    return lost_keys(document, MODELS[document["kind"]].from_dict(document).to_dict())
+
+
+def test_no_key_is_lost_in_trainers_models():
+    frameworks = {runtime["metadata"]["labels"]["trainer.kubeflow.org/framework"] for runtime in runtimes().values()}
+    assert frameworks == {"torch", "deepspeed", "jax", "xgboost"}
+    for document in [*runtimes().values(), *trainjobs().values()]:
+        assert round_trip(document) == []
+    misspelt = json.loads(json.dumps(trainjobs()["c4"]).replace("initContainers", "initContainer"))
+    assert round_trip(misspelt)[0].endswith(".initContainer")
+
+
+def test_every_job_has_the_sidecar_and_then_the_wait():
+    for runtime in runtimes().values():
+        for job in jobs_of(runtime["spec"]).values():
+            pod = job["template"]["spec"]
+            assert [(each["args"][0], each.get("restartPolicy")) for each in pod["initContainers"]] == [
+                ("serve", "Always"),
+                ("wait", None),
+            ]
+            assert "SHARDFEED_SOCKET" in {variable["name"] for variable in pod["containers"][0]["env"]}
+
+
+@pytest.fixture(scope="module")
+def dry_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("kubernetes")
+    subprocess.run(["openssl", "genrsa", "-out", folder / "key", "2048"], check=True, capture_output=True)
+    (folder / "tokens.csv").write_text("token,admin,1,system:masters\n")
+
+    def kubectl(*args, document=None):
+        server = ["-s", "https://127.0.0.1:6443", "--certificate-authority", "certs/apiserver.crt", "--token", "token"]
+        text = json.dumps(document)
+        return subprocess.run(["kubectl", *server, *args], cwd=folder, input=text, capture_output=True, text=True)
+
+    with Command(folder) as command:
+        urls = [f"--listen-client-urls={ETCD}", f"--advertise-client-urls={ETCD}"]
+        command.spawn("etcd", "--data-dir=etcd", "--listen-peer-urls=http://127.0.0.1:2380", *urls)
+        command.spawn(
+            *["kube-apiserver", f"--etcd-servers={ETCD}", "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1"],
+            *["--endpoint-reconciler-type=none", "--cert-dir=certs", "--token-auth-file=tokens.csv"],
+            *["--service-account-key-file=key", "--service-account-signing-key-file=key"],
+            *["--service-account-issuer=test", "--service-cluster-ip-range=10.0.0.0/24"],
+        )
+        wait_until(lambda: kubectl("get", "namespace", "default").returncode == 0, "the API server", timeout=120)
+        yield lambda document: kubectl("create", "--dry-run=server", "--validate=strict", "-f", "-", document=document)
+
+
+def as_job(spec):
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "job"}, "spec": spec}
+
+
+def test_every_job_passes_a_real_api_servers_dry_run(dry_run):
+    specs = [job for runtime in runtimes().values() for job in jobs_of(runtime["spec"]).values()]
+    specs += map(patched_job, trainjobs().values())
+    for document in [*map(as_job, specs), *(each for each in examples() if each["kind"] != "TrainJob")]:
+        result = dry_run(document)
+        assert result.returncode == 0, result.stderr
+    specs[-1]["template"]["spec"]["volumes"].pop()
+    assert "Not found" in dry_run(as_job(specs[-1])).stderr

@@ -1,0 +1,44 @@
+"""Clients of another user than the daemon's."""
+
+import os
+
+import pytest
+from support import data
+
+# The imports come first, because the other user may not be able to read this Python's files.
+CLIENT = """
+import encodings.idna, json, os, sys, numpy, shardfeed
+os.setgroups(json.loads(sys.argv[1]))
+os.setgid(2002)
+os.setuid(2002)
+try:
+    loader = shardfeed.Loader(*sys.argv[2:], batch_size=1000, format="numpy")
+    print(sum(len(batch["id"]) for batch in loader))
+except shardfeed.Error as error:
+    print(error)
+"""
+GROUP = 3000
+
+
+@pytest.fixture
+def as_other_user(cli, public_dir, tmp_path):
+    os.chown(public_dir, 0, GROUP)
+    public_dir.chmod(0o2755)
+    variables = {"SHARDFEED_SOCKET": public_dir / "socket"}
+    cli.start("serve", data.write_all(tmp_path / "served", data.shards(2)), env=variables)
+    cli("wait", env=variables)
+    return lambda groups, *source: cli.python(CLIENT, groups, *source, env=variables, cwd=public_dir).stdout
+
+
+def test_a_member_of_the_group_reads_what_is_served_with_no_access_to_the_cache(as_other_user):
+    assert as_other_user([GROUP]) == "100\n"
+
+
+def test_a_member_of_the_group_cannot_make_the_daemon_open_anything_else(as_other_user, origin, tmp_path):
+    for source in (data.write_all(tmp_path / "private", data.shards(1)), origin.put("a.jsonl", '{"id": 1}')):
+        assert "serves only the dataset that it was started with" in as_other_user([GROUP], source)
+    assert not origin.requests()
+
+
+def test_anyone_else_is_told_about_the_group(as_other_user):
+    assert "for its owner and group" in as_other_user([])

@@ -1,0 +1,74 @@
+"""One rank of the Trainer and Accelerate tests. They share a launch, because the imports take most of the time."""
+
+import json
+import os
+import runpy
+from pathlib import Path
+
+import torch
+from accelerate import Accelerator
+from transformers import TrainingArguments
+
+import shardfeed
+from shardfeed.integrations.accelerate import prepare
+from shardfeed.integrations.transformers import Trainer
+
+
+def loader(batch_size=4, **options):
+    return shardfeed.Loader(batch_size=batch_size, index=True, columns="label", **options)
+
+
+class Recorder(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.seen = torch.nn.Parameter(torch.ones(1)), []
+
+    def forward(self, index, labels):
+        self.seen.append(index.tolist())
+        return {"loss": (self.weight * labels).mean(), "logits": index}
+
+
+def trainer(folder, accumulation=2, **options):
+    arguments = {"num_train_epochs": 2, "save_steps": 1, "gradient_accumulation_steps": accumulation, "use_cpu": True}
+    arguments |= {"ddp_backend": "gloo", "report_to": [], "disable_tqdm": True}
+    return Trainer(Recorder(), TrainingArguments(folder, **arguments), train_dataset=loader(shuffle=True, **options))
+
+
+def train(folder, checkpoint=None, **options):
+    run = trainer(folder, **options)
+    try:
+        run.train(checkpoint)
+    except shardfeed.UsageError as error:
+        return str(error)
+    torch.distributed.barrier()
+    return run.model.seen
+
+
+found = {"trainer": train("whole")}
+found["trainer resumed"] = {step: train("resumed", f"whole/checkpoint-{step}") for step in (3, 7, 9)}
+found["other step size"] = train("resumed", "whole/checkpoint-3", accumulation=1)
+found["other seed"] = train("resumed", "whole/checkpoint-3", seed=1)
+found["predicted"] = [trainer("unused").predict(loader(size)).predictions.tolist() for size in (4, 10)]
+
+accelerator = Accelerator(cpu=True, gradient_accumulation_steps=5)
+prepared, found["accelerate"], found["synced"] = prepare(accelerator, loader(shuffle=True)), [], []
+for _ in range(2):
+    for batch in prepared:
+        with accelerator.accumulate():
+            found["synced"].append(accelerator.sync_gradients)
+        found["accelerate"].append(prepared.gather(batch["index"]).tolist())
+        if len(found["accelerate"]) == 17:
+            accelerator.save_state("saved")
+accelerator.wait_for_everyone()
+accelerator = Accelerator(cpu=True)
+prepared = prepare(accelerator, loader(shuffle=True))
+accelerator.load_state("saved")
+found["accelerate resumed"] = [prepared.gather(batch["index"]).tolist() for batch in prepared]
+
+examples = Path(os.environ["EXAMPLES"])
+found["example losses"] = [
+    runpy.run_path(examples / "with_trainer.py")["trainer"].state.log_history[-1]["train_loss"],
+    runpy.run_path(examples / "with_accelerate.py")["loss"].item(),
+]
+Path(f"rank-{os.environ['RANK']}.json").write_text(json.dumps(found))
+torch.distributed.destroy_process_group()
