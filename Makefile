@@ -11,7 +11,8 @@ IMAGE ?= localhost/shardfeed:0.1.0
 CA_ROOTS ?= $(firstword $(wildcard /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt))
 export PATH := $(BIN):$(PATH)
 
-.PHONY: build wheel static image demo lint test test-rust test-python test-cluster bench unpack-wheel test-gpu bench-gpu clean
+.PHONY: build wheel static image demo lint test test-rust test-python test-cluster test-install
+.PHONY: bench unpack-wheel test-gpu bench-gpu clean
 
 $(VENV)/bin/uv:
 	$(PYTHON) -m venv $(VENV)
@@ -61,6 +62,10 @@ test-python: build $(VENV)/.group-test
 # Needs root: it installs servers and starts them in namespaces of their own.
 test-cluster: static $(VENV)/.group-test
 	tests/cluster/run.sh
+
+# Builds the wheel, the commit at HEAD and the command from scratch, which takes too long for CI.
+test-install: build $(VENV)/.group-test
+	pytest tests/install
 
 # BENCH takes the options of benches/compare, such as "--only fashion" or "--c4 FOLDER".
 bench: build $(VENV)/.group-bench

@@ -140,9 +140,17 @@ fn gather(criterion: &mut Criterion) {
     group.throughput(Throughput::Elements(60_000));
     for (name, normalize) in [("uint8", None), ("float32", Some(Normalize { mean: vec![0.286], std: vec![0.353] }))] {
         let transforms = [("image".into(), Transform { normalize, ..Transform::default() })].into();
-        let options = shardfeed_loader::Options { split: "train".into(), batch_size: 64, shuffle: true, transforms, ..Default::default() };
+        let options = shardfeed_loader::Options {
+            split: "train".into(),
+            batch_size: 64,
+            shuffle: true,
+            transforms,
+            ..Default::default()
+        };
         let (loader, settle) = (Loader::new(&source, options).unwrap(), Arc::new(|| ()));
-        loader.start(&Seat { rank: 0, world_size: 1, neighbours: 1, threads: None, settle }, |_, _| Ok(vec![])).unwrap();
+        loader
+            .start(&Seat { rank: 0, world_size: 1, neighbours: 1, threads: None, settle }, |_, _| Ok(vec![]))
+            .unwrap();
         group.bench_function(name, |bench| bench.iter(|| read_epoch(&loader)));
     }
     group.finish();

@@ -16,7 +16,7 @@ from compare.inputs import SHARDFEED, Inputs, empty, run
 
 CONNECTIONS, RATE = 16, 10_000_000
 NGINX = """
-daemon off; master_process off; pid {folder}/pid; events {{}}
+user root; daemon off; master_process off; pid {folder}/pid; events {{}}
 http {{
     access_log off; sendfile on; server {{ listen 127.0.0.1:{port}; root {root}; }}
     client_body_temp_path {folder}; proxy_temp_path {folder}; fastcgi_temp_path {folder};

@@ -109,6 +109,15 @@ def _memory(pid: int) -> tuple[int, int]:
     return sums["Pss:"], sums["Pss_Anon:"]
 
 
+def _wait_until_idle() -> None:
+    """A loader that reads ahead must not take time from the next contender."""
+    for _ in range(40):
+        before = _cpu_seconds()
+        time.sleep(0.05)
+        if _cpu_seconds() - before < 0.02:
+            return
+
+
 def _serve(pipe: Connection, contender: Contender, inputs: Inputs) -> None:
     with inputs.log.open("a") as log:
         for stream in (sys.stdout, sys.stderr):
@@ -125,7 +134,10 @@ def _serve(pipe: Connection, contender: Contender, inputs: Inputs) -> None:
                 started = time.perf_counter()
                 units, total = trial.run(check)
                 wall, trials = wall + time.perf_counter() - started, trials + 1
-            pipe.send((units, total, wall / trials, (cpu + _cpu_seconds()) / trials))
+            cpu += _cpu_seconds()
+            if not contender.alone:
+                _wait_until_idle()
+            pipe.send((units, total, wall / trials, cpu / trials))
 
 
 class _Runner:

@@ -27,7 +27,7 @@ def test_bash_completes_commands_and_options(cli, tmp_path):
         call = (
             f"COMP_WORDS=({' '.join(words)}); COMP_CWORD={len(words) - 1}; _shardfeed shardfeed {words[-1]} {words[-2]}"
         )
-        return cli.spawn("bash", "-c", f"source script; {call}; echo $COMPREPLY").finish().stdout.strip()
+        return cli.spawn("bash", "-c", f"source ./script; {call}; echo $COMPREPLY").finish().stdout.strip()
 
     assert complete("shardfeed", "pref") == "prefetch"
     assert complete("shardfeed", "prefetch", "--max") == "--max-shards"

@@ -9,6 +9,7 @@ mod decode;
 mod jpeg;
 mod plane;
 mod render;
+mod resize;
 mod route;
 mod steps;
 

@@ -1,12 +1,9 @@
 //! One channel of an image, and the passes over it.
 
-use fast_image_resize::images::{TypedCroppedImage, TypedImage, TypedImageRef};
-use fast_image_resize::pixels::U8;
-use fast_image_resize::{FilterType, ResizeAlg, ResizeOptions, Resizer};
 use multiversion::multiversion;
 
-use crate::route::{Pass, Rect, Stretch};
-use crate::steps::{Filter, Resampling};
+use crate::resize::Scaler;
+use crate::route::{Pass, Rect};
 use crate::{Flaw, Size};
 
 #[derive(Default)]
@@ -38,17 +35,18 @@ impl Plane {
         within: Rect,
         pass: Pass,
         channel: usize,
-        resizer: &mut Resizer,
+        scaler: &mut Scaler,
         out: &mut Self,
     ) -> Result<(), Flaw> {
-        let pixels = out.reset(pass.size());
         match pass {
-            Pass::Resize { across, down, size, by } => (self.resize(within, (across, down), by, resizer, size, pixels))
+            Pass::Resize { across, down, size, by } => (scaler.resize((self, within), (across, down), by, size, out))
                 .map_err(|cause| format!("cannot be resized: {cause}")),
             Pass::Pick { across, down, size, fill } => {
                 let columns = across.list(size.width, within.size.width);
-                for (y, row) in
-                    down.list(size.height, within.size.height).into_iter().zip(pixels.chunks_exact_mut(size.width))
+                for (y, row) in down
+                    .list(size.height, within.size.height)
+                    .into_iter()
+                    .zip(out.reset(size).chunks_exact_mut(size.width))
                 {
                     let source = y.map(|y| self.row(within, y));
                     for (pixel, x) in row.iter_mut().zip(&columns) {
@@ -84,29 +82,6 @@ impl Plane {
             blend([&padded, &padded[1..], &padded[2..]], across, &mut self.buffer[start..start + width]);
         }
     }
-
-    fn resize(
-        &self,
-        within: Rect,
-        (across, down): (Stretch, Stretch),
-        by: Resampling,
-        resizer: &mut Resizer,
-        size: Size,
-        out: &mut [u8],
-    ) -> Result<(), Box<dyn std::error::Error>> {
-        let Size { height, width } = within.size;
-        let whole = TypedImageRef::<U8>::from_buffer(self.size.width as u32, self.size.height as u32, self.pixels())?;
-        let part = TypedCroppedImage::new(whole, within.left as u32, within.top as u32, width as u32, height as u32)?;
-        // Rounding must not carry the far edge past the plane's.
-        let fit = |stretch: Stretch, side: usize| match stretch.start + stretch.len > side as f64 {
-            true => (side as f64 - stretch.start).next_down(),
-            false => stretch.len,
-        };
-        let options = ResizeOptions::new().resize_alg(algorithm(by));
-        let options = options.crop(across.start, down.start, fit(across, width), fit(down, height));
-        let mut out = TypedImage::<U8>::from_buffer(size.width as u32, size.height as u32, out)?;
-        Ok(resizer.resize_typed(&part, &mut out, &options)?)
-    }
 }
 
 /// Each side has `weight` parts of 256.
@@ -116,16 +91,4 @@ fn blend([before, middle, after]: [&[u8]; 3], weight: u16, out: &mut [u8]) {
         let sum = (u16::from(*before) + u16::from(*after)) * weight + u16::from(*middle) * (256 - 2 * weight);
         *out = ((sum + 128) >> 8) as u8;
     }
-}
-
-fn algorithm(by: Resampling) -> ResizeAlg {
-    let filter = match by.interpolation {
-        Filter::Nearest => unreachable!("nearest pixels are picked"),
-        Filter::Bilinear => FilterType::Bilinear,
-        Filter::Bicubic => FilterType::CatmullRom,
-        Filter::Box => FilterType::Box,
-        Filter::Hamming => FilterType::Hamming,
-        Filter::Lanczos => FilterType::Lanczos3,
-    };
-    if by.antialias { ResizeAlg::Convolution(filter) } else { ResizeAlg::Interpolation(filter) }
 }

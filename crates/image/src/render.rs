@@ -2,11 +2,10 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use fast_image_resize::Resizer;
-
 use crate::color::{mirror, ycbcr_to_rgb};
 use crate::decode::{Decoded, Opened};
 use crate::plane::Plane;
+use crate::resize::Scaler;
 use crate::route::{Pass, Rect, Route, Stretch};
 use crate::steps::{Filter, Resampling};
 use crate::{Decode, Flaw, Size, Step};
@@ -38,8 +37,14 @@ pub enum Source<'a> {
 pub struct Renderer {
     image: Decoded,
     spare: [Plane; 3],
-    resizer: Resizer,
+    scaler: Scaler,
     flipped: bool,
+}
+
+impl std::fmt::Debug for Renderer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Renderer").finish_non_exhaustive()
+    }
 }
 
 impl Renderer {
@@ -62,7 +67,7 @@ impl Renderer {
                 *channels = 3;
             }
             for (channel, (plane, out)) in planes[..*channels].iter().zip(&mut self.spare).enumerate() {
-                plane.run(*within, pass, channel, &mut self.resizer, out)?;
+                plane.run(*within, pass, channel, &mut self.scaler, out)?;
             }
             self.take_spare(pass.size());
         }
@@ -122,7 +127,7 @@ impl Renderer {
                 let [x, y] = [(across, size.width, wider), (down, size.height, taller)].map(missing_blur);
                 plane.blur(part, x, y);
             }
-            plane.run(part, Pass::Resize { across, down, size, by }, channel, &mut self.resizer, out)?;
+            plane.run(part, Pass::Resize { across, down, size, by }, channel, &mut self.scaler, out)?;
         }
         self.take_spare(size);
         let [first, second, third] = self.image.planes.each_mut().map(Plane::pixels_mut);

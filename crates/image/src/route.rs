@@ -54,6 +54,13 @@ pub(crate) struct Stretch {
     pub len: f64,
 }
 
+impl Stretch {
+    /// Rounding must not carry its far edge past the image's.
+    pub(crate) fn len_within(self, side: usize) -> f64 {
+        if self.start + self.len > side as f64 { (side as f64 - self.start).next_down() } else { self.len }
+    }
+}
+
 /// One pass over pixels. It reads the rectangle that the pass before it made, and makes one of `size`.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Pass {

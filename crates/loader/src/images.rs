@@ -1,6 +1,6 @@
 //! Fills a batch's image column: each row goes through its steps, straight into the batch.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arrow_array::cast::AsArray;
@@ -14,7 +14,7 @@ use shardfeed_order::Dice;
 use crate::block::Block;
 use crate::gather::Selection;
 use crate::pool::Pool;
-use crate::{Convert, Tensor, kernels};
+use crate::{Convert, Tensor, kernels, lock};
 
 /// The Hub stores an image as a struct of these two.
 pub(crate) const BYTES: &str = "bytes";
@@ -36,6 +36,8 @@ pub(crate) struct Images {
     pub size: Option<Size>,
     pub seed: u64,
     pub replaced: AtomicU64,
+    /// Those that no thread is using, kept for their buffers.
+    pub renderers: Mutex<Vec<Renderer>>,
 }
 
 impl Images {
@@ -54,7 +56,7 @@ impl Images {
         let row_bytes = |size: Size| self.channels * size.pixels() * if *convert == Convert::Copy { 1 } else { 4 };
         let allocate = |size: Size| (size, pool.take(row_bytes(size) * of.picks.len()));
         let (mut batch, mut broken) = (self.size.map(allocate), Vec::new());
-        let (mut renderer, mut narrow) = (Renderer::default(), Vec::new());
+        let (mut renderer, mut narrow) = (lock(&self.renderers).pop().unwrap_or_default(), Vec::new());
         let mut put = |out: &mut [u8], write: &dyn Fn(&mut [u8])| {
             let Convert::Normalize(by) = convert else { return write(out) };
             narrow.resize(out.len() / 4, 0);
@@ -85,6 +87,7 @@ impl Images {
                 Err(flaw) => self.replace(format!("{} {flaw}", name()))?,
             }
         }
+        lock(&self.renderers).push(renderer);
         let (size, mut memory) = batch.unwrap_or_else(|| allocate(Size { height: 1, width: 1 }));
         for (out, _) in memory.as_mut().chunks_exact_mut(row_bytes(size)).zip(&broken).filter(|(_, broken)| **broken) {
             put(out, &|out| out.fill(0));

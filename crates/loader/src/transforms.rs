@@ -1,5 +1,6 @@
 //! Checks a column's steps against what it holds, and turns them into the one pass that does them all.
 
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 
 use arrow_schema::DataType;
@@ -35,7 +36,7 @@ pub(crate) fn images(
         }
     };
     let (steps, size) = (transform.steps.clone(), fixed_size(&transform.steps, input));
-    Ok(Some(Images { stored, steps, channels, size, seed, replaced: AtomicU64::new(0) }))
+    Ok(Some(Images { stored, steps, channels, size, seed, replaced: AtomicU64::new(0), renderers: Mutex::default() }))
 }
 
 fn is_encoded(data_type: &DataType) -> bool {

@@ -1,0 +1,52 @@
+"""What users have stored, and the names that they use, keep working. Add fixtures; never change them."""
+
+import inspect
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from support import data
+
+import shardfeed
+from release.streams import STREAMS, open_stream, rest
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("fixtures/*")), ids=lambda path: path.name)
+def stored(request, tmp_path, monkeypatch):
+    folder = shutil.copytree(request.param, tmp_path / "stored")
+    monkeypatch.setenv("SHARDFEED_CACHE_DIR", str(folder / "cache"))
+    return folder
+
+
+@pytest.mark.parametrize("name", STREAMS)
+def test_a_state_resumes_with_the_same_samples(stored, name):
+    saved, loader = json.loads((stored / "states.json").read_text())[name], open_stream(name, stored)
+    loader.load_state_dict(saved["state"])
+    assert rest(loader) == saved["rest"]
+
+
+def test_the_cache_opens_by_manifest_and_by_name(cli, stored):
+    for name in ("rows", "tokens", "images"):
+        cli("verify", stored / f"{name}.json")
+        assert cli.prefetch(stored / f"{name}.json", "--offline") == json.loads((stored / f"{name}.json").read_text())
+    assert data.read_rows("https://data.example/part-{0..2}.jsonl.gz", offline=True) == data.documents(18)
+
+
+def test_the_public_names_are_those_that_were_meant():
+    def public(thing):
+        return " ".join(name for name in dir(thing) if name[0] != "_" and name != "integrations")
+
+    assert public(shardfeed) == " ".join(sorted(shardfeed.__all__))
+    assert public(shardfeed) == (
+        "CenterCrop DecodeImage Error IntegrityError Loader Mix NoSpaceError Normalize OfflineError RandomCrop "
+        "RandomHorizontalFlip RandomResizedCrop Resize SourceError UnreadableError UsageError Windowed"
+    )
+    assert public(shardfeed.Loader) == (
+        "batch_size close epoch fingerprint load_state_dict num_samples sampler seek set_epoch state_dict stats "
+        "valid_rows"
+    )
+    assert " ".join(inspect.signature(shardfeed.Loader).parameters) == (
+        "source split columns batch_size shuffle seed drop_last format device resident transforms tokenizer seq_len "
+        "position_ids index rank world_size group socket num_threads options"
+    )
