@@ -55,6 +55,7 @@ fn total_size(files: &[PathBuf]) -> Throughput {
 }
 
 fn fetch(criterion: &mut Criterion) {
+    #[allow(deprecated, reason = "the client needs a provider, and never uses TLS")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let folder = tempdir().unwrap();
     let files: Vec<PathBuf> = (0..4).map(|at| folder.path().join(format!("{at}.bin"))).collect();

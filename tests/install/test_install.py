@@ -41,5 +41,7 @@ def test_the_main_job(cli, make_origin, fashion_mnist, wheel, tmp_path, way):
 
     cli.spawn(command, "prefetch", "fashion-mnist", "--mirror", origin.url, "-o", "manifest.json").finish()
     origin.stop()
-    output = cli.spawn(command, "run", "manifest.json", "--offline", "--", programs / "python", "-c", JOB).finish().stdout
+    output = (
+        cli.spawn(command, "run", "manifest.json", "--offline", "--", programs / "python", "-c", JOB).finish().stdout
+    )
     assert output.startswith(f"270000 daemon {programs.parent}")

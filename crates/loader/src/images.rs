@@ -1,7 +1,7 @@
 //! Fills a batch's image column: each row goes through its steps, straight into the batch.
 
-use std::sync::{Arc, Mutex};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};

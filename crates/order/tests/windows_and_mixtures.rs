@@ -25,9 +25,16 @@ fn windows_mixtures_and_dice_are_pinned() {
     let mixed = Mixture::new(&[0.5, 0.3, 0.2], vec![4, 100, 7], Some(50)).unwrap().draw(Some(7), 1, 0..10);
     let mut dice = Dice::new(7, 1, 2, 3);
     let rolls = [(); 3].map(|()| (dice.roll() * 1e6) as u32);
-    assert_eq!(format!("{windowed:?}"), "WINDOWED");
-    assert_eq!(format!("{mixed:?}"), "MIXED");
-    assert_eq!(rolls, [0, 0, 0]);
+    assert_eq!(
+        windowed,
+        [
+            [(4, 1), (4, 5), (4, 0), (2, 0), (2, 2), (3, 3)],
+            [(4, 2), (3, 0), (3, 2), (2, 1), (0, 0), (0, 2)],
+            [(3, 1), (4, 3), (4, 4), (0, 4), (0, 3), (0, 1)]
+        ]
+    );
+    assert_eq!(mixed, [(0, 3), (1, 36), (0, 2), (2, 4), (0, 0), (1, 68), (0, 3), (2, 5), (0, 2), (1, 65)]);
+    assert_eq!(rolls, [135206, 48669, 716108]);
 }
 
 #[test]
