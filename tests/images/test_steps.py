@@ -68,6 +68,19 @@ def test_deterministic_steps_match_torchvision(render, chain, mode):
         assert np.abs(image - expected).mean() < 2, kind
 
 
+def test_baseline_jpegs_of_any_size_and_coding_match_libjpeg(render):
+    rng, contents = np.random.default_rng(0), []
+    for _ in range(400):
+        # Below five pixels across, libjpeg stops smoothing the colour.
+        noise = Image.fromarray(rng.integers(256, size=(rng.integers(1, 50), rng.integers(5, 50), 3), dtype=np.uint8))
+        choices = {"quality": [1, 30, 75, 100], "subsampling": [0, 1, 2], "optimize": [0, 1]}
+        choices["restart_marker_blocks"] = [0, 1, 3]
+        options = {name: int(rng.choice(values)) for name, values in choices.items()}
+        contents.append(encode(noise if rng.random() < 0.5 else picture(*noise.size), **options))
+    for content, image in zip(contents, render(contents, DecodeImage()), strict=True):
+        assert np.abs(image - as_array(Image.open(io.BytesIO(content)))).max() <= 5
+
+
 def test_sixteen_bits_keep_their_high_byte(render):
     wide = np.random.default_rng(0).integers(65536, size=(9, 11), dtype=np.uint16)
     (image,) = render([encode(Image.fromarray(wide), "PNG")], DecodeImage())
@@ -91,11 +104,12 @@ def test_random_crops_are_torchvisions_padded_image_at_every_offset(render, mode
     } == expected
 
 
-def test_a_random_crop_of_a_jpeg_is_a_part_of_the_whole(render):
-    (whole,) = render([KINDS["jpeg 4:2:0"]], DecodeImage())
-    for crop in render([KINDS["jpeg 4:2:0"]] * 20, DecodeImage(), RandomCrop((16, 320))):
-        places = itertools.product(range(217 - 15), range(331 - 319))
-        assert any(np.array_equal(whole[:, top : top + 16, left : left + 320], crop) for top, left in places)
+@pytest.mark.parametrize("kind", ["jpeg 4:2:0", "jpeg 4:2:2", "jpeg with restarts", "progressive", "grey"])
+def test_a_random_crop_of_a_jpeg_is_exactly_a_part_of_the_whole(render, kind):
+    (whole,) = render([KINDS[kind]], DecodeImage())
+    parts = np.lib.stride_tricks.sliding_window_view(whole, (3, 13, 21))[0]
+    for crop in render([KINDS[kind]] * 200, DecodeImage(), RandomCrop((13, 21))):
+        assert (parts[parts[..., 0, 0, 0] == crop[0, 0, 0]] == crop).all(axis=(1, 2, 3)).any()
 
 
 def test_random_resized_crops_are_spread_as_torchvisions_are(render):

@@ -58,6 +58,19 @@ impl Plane {
         }
     }
 
+    /// Copies 8 × 8 pixels in, less those that would lie outside.
+    #[inline(always)]
+    pub(crate) fn put_block(&mut self, left: usize, top: usize, pixels: &[u8; 64]) {
+        let Size { height, width } = self.size;
+        for (y, row) in (top..height).zip(pixels.as_chunks::<8>().0) {
+            let out = &mut self.buffer[y * width + left.min(width)..(y + 1) * width];
+            match out.first_chunk_mut() {
+                Some(out) => *out = *row,
+                None => out.copy_from_slice(&row[..out.len()]),
+            }
+        }
+    }
+
     pub(crate) fn row(&self, within: Rect, y: usize) -> &[u8] {
         &self.pixels()[(within.top + y) * self.size.width + within.left..][..within.size.width]
     }

@@ -1,4 +1,12 @@
 //! Decodes a JPEG no further down than is needed, and leaves its colour as it is stored.
+//!
+//! The library reads every header, and decodes whatever is not a sound baseline JPEG. Those, which are most, are decoded
+//! here, because no library passes over the blocks beside a crop.
+
+mod baseline;
+mod huffman;
+mod idct;
+mod markers;
 
 use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::colorspace::ColorSpace;
@@ -17,8 +25,7 @@ pub(crate) struct Jpeg<'a> {
     pub size: Size,
     decoder: JpegDecoder<ZCursor<&'a [u8]>>,
     layout: Vec<PlaneInfo>,
-    /// A file that may have been cut is decoded to its end, so that no crop hides the damage.
-    has_end: bool,
+    bytes: &'a [u8],
 }
 
 impl<'a> Jpeg<'a> {
@@ -31,7 +38,7 @@ impl<'a> Jpeg<'a> {
             let raw = decoder.raw_output();
             raw.layout().zip(raw.num_components()).map(|(layout, count)| layout[..count].to_vec()).unwrap_or_default()
         };
-        Ok(Self { size: Size { height, width }, decoder, layout, has_end: bytes.ends_with(END_OF_IMAGE) })
+        Ok(Self { size: Size { height, width }, decoder, layout, bytes })
     }
 
     fn chroma(&self) -> Option<(usize, usize)> {
@@ -49,14 +56,19 @@ impl<'a> Jpeg<'a> {
 
     pub(crate) fn planes(mut self, needed: Rect, mode: Mode, out: &mut Decoded) -> Result<(), Flaw> {
         let chroma = self.chroma().filter(|_| mode == Mode::Rgb);
-        (out.channels, out.within, out.chroma) = (if chroma.is_some() { 3 } else { 1 }, needed, chroma);
+        (out.channels, out.chroma) = (if chroma.is_some() { 3 } else { 1 }, chroma);
+        if baseline::decode(self.bytes, self.size, needed, out).is_some() {
+            return Ok(());
+        }
+        out.within = needed;
         let strides: Vec<usize> = self.layout.iter().map(|plane| plane.width).collect();
         let sizes = self.layout.iter().map(|plane| Size { height: plane.height, width: plane.width });
         let mut unfilled: Vec<&mut [u8]> =
             out.planes.iter_mut().zip(sizes).map(|(out, size)| out.reset(size)).collect();
         // Colour is interpolated from one row further down.
         let bottom = needed.bottom() + chroma.map_or(0, |(_, down)| down);
-        let spare_rows = if self.has_end { self.size.height.saturating_sub(bottom) } else { 0 };
+        // A file that may have been cut is decoded to its end, so that no crop hides the damage.
+        let spare_rows = if self.bytes.ends_with(END_OF_IMAGE) { self.size.height.saturating_sub(bottom) } else { 0 };
         let mut raw = self.decoder.raw_output();
         while unfilled[0].len() > spare_rows * strides[0] {
             let status = raw.decode_next_imcu_row(&mut unfilled, &strides).map_err(|cause| damaged("JPEG", cause))?;
