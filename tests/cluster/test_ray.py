@@ -16,7 +16,7 @@ found["rows"] = sorted(read("text.json").take_all(), key=lambda row: row["id"])
 found["packed"] = sorted(list(map(int, row["input_ids"])) for row in read("tokens.json", seq_len=21).take_all())
 json.dump(found, open("found.json", "w"))
 example, sys.argv = sys.argv[1], ["example", "text.json"]
-runpy.run_path(example)
+runpy.run_path(example, run_name="__main__")
 """
 
 

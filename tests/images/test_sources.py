@@ -29,7 +29,8 @@ def test_classes_and_samples_are_numbered_as_torchvision_does(cli, tmp_path, cac
     rows = data.read_rows(folder)
     assert rows == [{"image": open(path, "rb").read(), "label": label} for path, label in expected]  # noqa: SIM115
     assert len(cache.tables(cache_dir)) == 1
-    assert "label" in cli("inspect", folder).stdout
+    inspected = cli("inspect", folder)
+    assert "label" in inspected.stdout and "leaving out `labels.csv`" in inspected.stderr
 
 
 def test_split_folders_share_one_numbering(tmp_path):

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import os
 
 import numpy as np
 import pytest
@@ -185,3 +186,19 @@ def test_steps_work_on_raw_images(tmp_path, options):
 def test_steps_that_cannot_work_say_why(render, steps, message):
     with pytest.raises(shardfeed.UsageError, match=message):
         render([KINDS["png"], KINDS["jpeg tall"]], *steps(), batch_size=2)
+
+
+THREADS = """
+import glob, sys, shardfeed
+loader = shardfeed.Loader(sys.argv[1], batch_size=1, format="numpy", transforms={"jpg": shardfeed.DecodeImage()})
+list(loader)
+print(sum(open(path).read() == "sf-gather\\n" for path in glob.glob("/proc/self/task/*/comm")))
+"""
+
+
+def test_eight_ranks_share_a_nodes_cores(cli, shard):
+    source = shard([KINDS["png"]] * 40)
+    alone, one_of_eight = (int(cli.python(THREADS, source, env={"LOCAL_WORLD_SIZE": n}).stdout) for n in (1, 8))
+    cores = len(os.sched_getaffinity(0))
+    assert min(cores, 2) <= alone <= cores
+    assert 1 <= one_of_eight <= max(cores // 8, 1)

@@ -61,5 +61,5 @@ fn archive(head: &[u8]) -> Option<&'static str> {
 
 pub(crate) fn unknown(name: &str) -> Error {
     Error::unreadable(format!("the format of `{name}` is not known from its name or its content"))
-        .with_hint("say it with --file-format, or leave the file out with a glob")
+        .with_hint("say it with --file-format, or leave the file out with a glob; for images, name their local folder")
 }

@@ -51,7 +51,7 @@ struct Contents {
     /// The two top levels of folders.
     folders: BTreeSet<String>,
     images: Vec<String>,
-    other_data: usize,
+    other_data: Vec<String>,
 }
 
 fn walk(root: &Path, progress: &Progress, cancel: &Cancel) -> Result<Contents> {
@@ -79,7 +79,7 @@ fn walk(root: &Path, progress: &Progress, cancel: &Cancel) -> Result<Contents> {
         } else if is_image(&name) {
             contents.images.push(name);
         } else if FileFormat::from_name(&name).is_some_and(|format| format != FileFormat::Text) {
-            contents.other_data += 1;
+            contents.other_data.push(name);
         }
     }
     Ok(contents)
@@ -92,9 +92,11 @@ pub(super) fn list(root: &Path, forced: bool, progress: &Progress, cancel: &Canc
         Err(_) if !forced => return cancel.check().map(|()| Vec::new()),
         contents => contents?,
     };
-    if images.len() <= other_data && !forced {
+    if images.len() <= other_data.len() && !forced {
         return Ok(Vec::new());
     }
+    let why = "the folder is mostly images; to read such files instead, name them or give --file-format";
+    warn_left_out(other_data.iter().map(String::as_str), why);
     let has_splits = folders.iter().any(|folder| split_named(folder).is_some())
         && folders.iter().all(|folder| folder.contains('/') || split_named(folder).is_some());
     let class_of = |folder: &'_ String| match folder.split_once('/') {
