@@ -35,6 +35,7 @@ def test_classes_and_samples_are_numbered_as_torchvision_does(cli, tmp_path, cac
 
 def test_split_folders_share_one_numbering(tmp_path):
     folder = write_images(tmp_path / "pets", ["train/cat/1.jpg", "train/dog/1.jpg", "val/dog/1.jpg", "test/1.jpg"])
+    data.write(folder / "annotations/boxes/a.txt", "no image")
     assert [row["label"] for row in data.read_rows(folder)] == [0, 1]
     assert [row["label"] for row in data.read_rows(folder, split="validation")] == [1]
     assert [list(row) for row in data.read_rows(folder, split="test")] == [["image"]]
@@ -53,6 +54,12 @@ def test_a_changed_folder_is_packed_again_and_a_manifest_keeps_its_bytes(cli, tm
     shutil.rmtree(folder)
     assert data.read_rows(tmp_path / "manifest.json") == before
     cli("verify", "manifest.json")
+
+
+def test_options_that_name_files_are_refused(cli, tmp_path):
+    write_images(tmp_path / "pets", NAMES)
+    assert "--ignore does not apply" in cli("prefetch", "pets", "--ignore", "cat/*", code=2).stderr
+    assert "no files to --export" in cli("prefetch", "pets", "--export", "out", code=2).stderr
 
 
 def test_a_broken_file_is_named_by_its_path(tmp_path):

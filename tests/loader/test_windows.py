@@ -164,3 +164,15 @@ def test_a_dead_rank_pins_nothing(cli, make, large, limited, cache_dir):
     dead.wait()
     wait_until(lambda: cli("cache", "rm", "--all", code=ANY) and not cache.tables(cache_dir), "its tables to be free")
     assert len(indices(make(large, shuffle=Windowed(shards=3), seed=1, batch_size=24, **limited))) == SHARDS * ROWS
+
+
+@pytest.mark.parametrize("shuffle", [False, Windowed(shards=2)], ids=["file order", "windowed"])
+def test_a_loader_that_starts_while_another_fills_the_limit_does_not_wait_for_it(
+    make, large, limited, cache_dir, shuffle
+):
+    training = iter(make(large, shuffle=Windowed(shards=3), batch_size=32, **limited))
+    indices(training, steps=2)
+    wait_until(lambda: len(cache.tables(cache_dir)) >= 5, "the limit to fill")
+    with stays_under(LIMIT, cache_dir):
+        assert len(set(indices(make(large, shuffle=shuffle, seed=1, batch_size=64, **limited)))) == SHARDS * ROWS
+    assert len(indices(training)) == SHARDS * ROWS - 64

@@ -17,7 +17,6 @@ pub struct SourceFile {
     pub checksum: Option<Checksum>,
     /// Absent where a manifest does not say; then only the cache or a mirror has the file.
     pub(crate) origin: Option<Place>,
-    /// Set if it is made here, from an image folder.
     pub(crate) pack: Option<Pack>,
     /// Folders that are tried instead of the origin.
     pub(crate) mirrors: Arc<[Place]>,
@@ -81,6 +80,11 @@ impl SourceFile {
     /// Whether it is a local file that is read where it lies, and needs no space in the cache.
     pub fn is_in_place(&self) -> bool {
         self.path_in_place().is_some()
+    }
+
+    /// Whether it is made here, from an image folder.
+    pub fn is_pack(&self) -> bool {
+        self.pack.is_some()
     }
 
     pub(crate) fn path_in_place(&self) -> Option<&Path> {

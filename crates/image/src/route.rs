@@ -75,8 +75,8 @@ pub(crate) enum Pass {
 pub(crate) enum Picks {
     /// The result starts this far into what is read, or before it where negative.
     Padded(isize, PaddingMode),
-    /// The results from `start` on, `step` apart in an image that is read from `first` on.
-    Nearest { start: usize, step: f64, first: usize },
+    /// The results from `start` on, of `input` pixels that become `output` and are read from `first` on.
+    Nearest { start: usize, first: usize, input: usize, output: usize, flipped: bool },
 }
 
 impl Picks {
@@ -84,12 +84,19 @@ impl Picks {
     pub(crate) fn list(self, count: usize, len: usize) -> Vec<Option<usize>> {
         match self {
             Self::Padded(corner, mode) => (corner..).take(count).map(|at| pad(at, len, mode)).collect(),
-            // Added up as PIL does, for its rounding decides the ties.
-            Self::Nearest { start, step, first } => (successors(Some(step / 2.0), |at| Some(at + step)))
-                .skip(start)
-                .take(count)
-                .map(|at| Some((at as usize).saturating_sub(first).min(len - 1)))
-                .collect(),
+            Self::Nearest { start, first, input, output, flipped } => {
+                // Added up as PIL does, and from the same side, for its rounding decides the ties.
+                let step = input as f64 / output as f64;
+                let places = successors(Some(step / 2.0), |at| Some(at + step)).map(|at| (at as usize).min(input - 1));
+                let places = places.skip(if flipped { output - start - count } else { start }).take(count);
+                let read =
+                    |at: usize| Some(if flipped { input - 1 - at } else { at }.saturating_sub(first).min(len - 1));
+                let mut picks: Vec<_> = places.map(read).collect();
+                if flipped {
+                    picks.reverse();
+                }
+                picks
+            }
         }
     }
 }
@@ -116,7 +123,7 @@ impl Pass {
 
 enum Operation {
     Crop(Rect),
-    Resize(Resampling),
+    Resize { by: Resampling, flipped: bool },
     Pad { left: usize, top: usize, border: Border },
 }
 
@@ -153,7 +160,7 @@ impl Route {
     }
 
     pub(crate) fn resize(&mut self, size: Size, by: Resampling) {
-        self.push(size, Operation::Resize(by));
+        self.push(size, Operation::Resize { by, flipped: self.flipped });
     }
 
     pub(crate) fn pad(&mut self, [left, top, right, bottom]: [usize; 4], border: Border) {
@@ -168,18 +175,15 @@ impl Route {
             let Rect { left, top, size } = needed;
             needed = match *operation {
                 Operation::Crop(crop) => Rect { left: left + crop.left, top: top + crop.top, size },
-                Operation::Resize(by) => {
+                Operation::Resize { by, flipped } => {
                     let (first_x, width, across) = read_for(left, size.width, input.width, output.width, by);
                     let (first_y, height, down) = read_for(top, size.height, input.height, output.height, by);
-                    let nearest = |start, first, from: usize, to: usize| Picks::Nearest {
-                        start,
-                        first,
-                        step: from as f64 / to as f64,
-                    };
+                    let nearest =
+                        |start, first, input, output, flipped| Picks::Nearest { start, first, input, output, flipped };
                     passes.push(match by.interpolation {
                         Filter::Nearest => Pass::Pick {
-                            across: nearest(left, first_x, input.width, output.width),
-                            down: nearest(top, first_y, input.height, output.height),
+                            across: nearest(left, first_x, input.width, output.width, flipped),
+                            down: nearest(top, first_y, input.height, output.height, false),
                             size,
                             fill: [0; 3],
                         },

@@ -11,6 +11,9 @@ use shardfeed_manifest::Column;
 use crate::images::{BYTES, Images, Stored};
 use crate::{Convert, Dtype, Normalize, TensorType, Transform};
 
+/// As DecodeImage's default.
+const MAX_RAW_PIXELS: usize = 100_000_000;
+
 /// `None` if the column has no image steps.
 pub(crate) fn images(
     name: &str,
@@ -36,6 +39,10 @@ pub(crate) fn images(
         }
     };
     let (steps, size) = (transform.steps.clone(), fixed_size(&transform.steps, input));
+    let most = transform.decode.map_or(MAX_RAW_PIXELS, |decode| decode.max_pixels);
+    if let Some(size) = size.filter(|size| size.pixels() > most) {
+        return Err(Error::usage(format!("the steps make `{name}` {size}, past the limit of {most} pixels")));
+    }
     Ok(Some(Images { stored, steps, channels, size, seed, replaced: AtomicU64::new(0), renderers: Mutex::default() }))
 }
 
@@ -55,7 +62,7 @@ pub(crate) fn conversion(column: &Column, input: Option<&TensorType>, by: Option
     };
     let (given, channels) = (by.mean.len().max(by.std.len()), input.shape.first().copied().unwrap_or(1));
     if [&by.mean, &by.std].iter().any(|values| values.len() != 1 && values.len() != channels) || given == 0 {
-        let message = format!("Normalize has {given} channels, and `{name}` has the shape {:?}", input.shape);
+        let message = format!("Normalize has {given} channels, and `{name}` has {channels}");
         return Err(Error::usage(message).with_hint("give one value, or one for each entry of the first dimension"));
     }
     let spread = |values: &[f32]| values.iter().copied().cycle().take(given).collect();

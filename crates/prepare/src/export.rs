@@ -45,6 +45,12 @@ impl Dataset {
         if let Some(path) = outputs.manifest.as_ref().filter(|path| path.is_dir()) {
             return Err(Error::usage(format!("`{}` is a folder", path.display())).with_hint("give -o a file name"));
         }
+        if outputs.export.is_some() && self.shared().plan()?.listing.splits.values().flatten().any(SourceFile::is_pack)
+        {
+            return Err(
+                Error::usage("an image folder has no files to --export").with_hint("give other programs the folder")
+            );
+        }
         for folder in outputs.export.iter().chain(&outputs.hub_cache).chain(&outputs.files) {
             std::fs::create_dir_all(folder).doing("create", folder)?;
         }

@@ -15,6 +15,9 @@ use crate::dataset::{Errand, Shared};
 use crate::space::{Patience, too_small};
 use crate::{Dataset, Engine, Goal, Request, Stage};
 
+/// What file order holds: the table in use, and the next.
+const FEW_TABLES: usize = 2;
+
 /// Map the file and close it: the mapping holds the lease.
 pub struct Lease {
     pub file: File,
@@ -79,6 +82,8 @@ struct State {
     announced: HashSet<usize>,
     /// The shards from this one on are being prepared in the background.
     queued_from: Option<usize>,
+    /// The rank has said that it holds only a few tables at a time.
+    holds_few: bool,
 }
 
 impl Engine {
@@ -164,7 +169,8 @@ impl Feed for LocalFeed {
         if keep {
             self.read_ahead(&shared, index, shards);
         }
-        let patience = if self.request.lazy { Patience::Briefly } else { Patience::ForRanks };
+        let patience =
+            if self.request.lazy || self.state.lock().holds_few { Patience::Briefly } else { Patience::ForRanks };
         let errand = Errand { goal: Goal::Tables, keep, to_map: true, recheck: damage.is_some(), patience };
         let outcome =
             catch_panic("preparing a shard", || shared.work_on(shard, errand, &self.closed)).map_err(|error| {
@@ -191,13 +197,17 @@ impl Feed for LocalFeed {
         let shared = self.shared()?;
         let (space, plan) = (&shared.context.space, shared.plan()?);
         let Some(limit) = space.limit().filter(|_| shared.context.tables.home().is_some()) else { return Ok(false) };
-        let outcome = shared.work_on(plan.shard(&self.request.split, first)?, Errand::new(Goal::Tables), &self.closed);
+        let (shards, mut errand) = (plan.shards_of(&self.request.split)?, Errand::new(Goal::Tables));
+        if self.request.lazy || tables < shards.len() || tables <= FEW_TABLES {
+            (self.state.lock().holds_few, errand.patience) = (true, Patience::Briefly);
+            space.expect_shards(shards.len());
+        }
+        let outcome = shared.work_on(plan.shard(&self.request.split, first)?, errand, &self.closed);
         if let Ok(outcome) = &outcome {
             let table_bytes =
                 outcome.table.as_ref().and_then(|table| table.file.metadata().ok()).map_or(0, |meta| meta.len());
             space.learn(outcome.facts.blobs[0].1, table_bytes);
         }
-        let shards = plan.shards_of(&self.request.split)?;
         let mut sizes: Vec<u64> = shards.iter().map(|shard| space.blob_bytes(shard.data.size)).collect();
         sizes.sort_unstable_by(|a, b| b.cmp(a));
         let in_flight = sizes.first().copied().filter(|_| !shards[0].data.is_in_place()).unwrap_or(0);

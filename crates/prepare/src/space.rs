@@ -93,7 +93,8 @@ impl Space {
     }
 
     pub(crate) fn expect_shards(&self, shards: usize) {
-        self.seen.lock().headroom = (shards as u64 * RECORD_BYTES).min(self.limit.unwrap_or(0) / 4);
+        let mut seen = self.seen.lock();
+        seen.headroom = seen.headroom.max(shards as u64 * RECORD_BYTES).min(self.limit.unwrap_or(0) / 4);
     }
 
     pub(crate) fn learn(&self, blob_bytes: u64, table_bytes: u64) {
@@ -112,11 +113,7 @@ impl Space {
         cancel: &Cancel,
     ) -> Result<Arc<Room>> {
         let Some(limit) = self.limit else { return Ok(Arc::default()) };
-        let headroom = self.seen.lock().headroom;
-        let within = |table_bytes, for_leases| {
-            let limit = if table_bytes > 0 { limit - headroom } else { limit };
-            self.reserve_within(limit, blob_bytes, table_bytes, for_leases, cancel)
-        };
+        let within = |table_bytes, for_leases| self.reserve_within(limit, blob_bytes, table_bytes, for_leases, cancel);
         let room = match patience {
             Patience::ForWriters => within(table_bytes, Duration::ZERO),
             Patience::ForRanks => within(table_bytes, RANK_PATIENCE),
@@ -152,9 +149,11 @@ impl Space {
             Some(home) => vec![(&self.cache, blob_bytes), (home, table_bytes)],
             None => vec![(&self.cache, blob_bytes)],
         };
+        let headroom = if table_bytes > 0 { self.seen.lock().headroom } else { 0 };
         let writable = needs.into_iter().filter(|(store, bytes)| store.is_writable() && *bytes > 0);
-        let reservations =
-            writable.map(|(store, bytes)| wait_for_room(store, bytes.saturating_add(SLACK), limit, for_leases, cancel));
+        let reservations = writable.map(|(store, bytes)| {
+            wait_for_room(store, bytes.saturating_add(SLACK), limit, headroom, for_leases, cancel)
+        });
         let granted = Granted { reservations: reservations.collect::<Result<_>>()?, table_bytes, refused: None };
         Ok(Room { state: Mutex::new(granted), table_in_memory: false })
     }
@@ -180,16 +179,27 @@ impl Space {
     }
 }
 
-fn wait_for_room(store: &Store, bytes: u64, limit: u64, for_leases: Duration, cancel: &Cancel) -> Result<Reservation> {
+fn wait_for_room(
+    store: &Store,
+    bytes: u64,
+    limit: u64,
+    headroom: u64,
+    for_leases: Duration,
+    cancel: &Cancel,
+) -> Result<Reservation> {
     let (started, mut warned) = (Instant::now(), false);
     loop {
-        let Crowd { pinned, reserved } = match store.reserve(bytes, limit, cancel)? {
+        let Crowd { pinned, reserved } = match store.reserve(bytes, limit - headroom, cancel)? {
             Ok(reservation) => return Ok(reservation),
             Err(crowd) => crowd,
         };
         let may_clear = reserved > 0 || started.elapsed() < for_leases;
-        if bytes > limit || !may_clear {
-            return Err(too_small(limit, bytes.saturating_add(pinned), "the next shard beside the tables in use"));
+        if bytes > limit - headroom || !may_clear {
+            return Err(too_small(
+                limit,
+                bytes.saturating_add(pinned + headroom),
+                "the next shard beside the tables in use",
+            ));
         }
         if reserved == 0 && started.elapsed() > Duration::from_secs(10) && !std::mem::replace(&mut warned, true) {
             tracing::warn!(

@@ -5,7 +5,6 @@ use bytesize::ByteSize;
 use serde_json::{Map, Value, json};
 use shardfeed_error::Result;
 use shardfeed_prepare::{Preview, Spec};
-use shardfeed_table::EOS_APPENDED;
 
 use super::prefetch::describe_counts;
 use crate::arguments::Arguments;
@@ -71,19 +70,22 @@ fn describe(preview: &Preview, rows: &[Map<String, Value>]) -> String {
 fn first_rows(preview: &Preview) -> Result<Vec<Map<String, Value>>> {
     let Some(block) = preview.table.as_ref().map(|table| table.block(0)).transpose()? else { return Ok(Vec::new()) };
     let options = FormatOptions::default().with_null("null");
-    let row = |row| {
-        let columns =
-            block.schema_ref().fields().iter().zip(block.columns()).filter(|(field, _)| field.name() != EOS_APPENDED);
-        let cells = columns.map(|(field, array)| {
-            let shown =
-                ArrayFormatter::try_new(array, &options).and_then(|formatter| formatter.value(row).try_to_string());
-            let mut text = shown.unwrap_or_else(|_| format!("<{}>", array.data_type()));
-            if let Some((cut, _)) = text.char_indices().nth(CHARACTERS_SHOWN) {
-                text.replace_range(cut.., "…");
-            }
-            (field.name().clone(), if array.is_null(row) { Value::Null } else { text.into() })
-        });
-        cells.collect()
-    };
+    let row =
+        |row| {
+            let columns =
+                block.schema_ref().fields().iter().zip(block.columns()).filter(|(field, _)| {
+                    preview.seen.schema.iter().flatten().any(|column| column.name == *field.name())
+                });
+            let cells = columns.map(|(field, array)| {
+                let shown =
+                    ArrayFormatter::try_new(array, &options).and_then(|formatter| formatter.value(row).try_to_string());
+                let mut text = shown.unwrap_or_else(|_| format!("<{}>", array.data_type()));
+                if let Some((cut, _)) = text.char_indices().nth(CHARACTERS_SHOWN) {
+                    text.replace_range(cut.., "…");
+                }
+                (field.name().clone(), if array.is_null(row) { Value::Null } else { text.into() })
+            });
+            cells.collect()
+        };
     Ok((0..block.num_rows().min(ROWS_SHOWN)).map(row).collect())
 }

@@ -97,10 +97,14 @@ pub(super) fn list(root: &Path, forced: bool, progress: &Progress, cancel: &Canc
     }
     let why = "the folder is mostly images; to read such files instead, name them or give --file-format";
     warn_left_out(other_data.iter().map(String::as_str), why);
-    let has_splits = folders.iter().any(|folder| split_named(folder).is_some())
-        && folders.iter().all(|folder| folder.contains('/') || split_named(folder).is_some());
+    let tops: BTreeSet<&str> = images.iter().filter_map(|name| Some(name.split_once('/')?.0)).collect();
+    let (for_splits, others): (Vec<&str>, Vec<&str>) = tops.into_iter().partition(|top| split_named(top).is_some());
+    let has_splits = !for_splits.is_empty() && others.is_empty();
+    if let ([first, second, ..], [other, ..]) = (&for_splits[..], &others[..]) {
+        tracing::warn!("`{first}` and `{second}` are taken for classes, not splits, because `{other}` has images too");
+    }
     let class_of = |folder: &'_ String| match folder.split_once('/') {
-        Some((_, class)) => has_splits.then(|| class.to_owned()),
+        Some((top, class)) => (has_splits && split_named(top).is_some()).then(|| class.to_owned()),
         None => (!has_splits).then(|| folder.clone()),
     };
     let classes: Vec<String> = folders.iter().filter_map(class_of).collect::<BTreeSet<_>>().into_iter().collect();
@@ -141,6 +145,9 @@ fn cut_into_packs(
     while let Some((label, name)) = images.next() {
         progress.tick();
         let path = root.join(&name);
+        if name.contains(char::REPLACEMENT_CHARACTER) && !path.exists() {
+            return Err(Error::usage(format!("the name of `{name}` is not UTF-8")).with_hint("rename the file"));
+        }
         let meta = path.metadata().map_err(|cause| cannot_open(&path, &cause))?;
         versions.push(format!("{} {label:?} {}", path.display(), version_of(&meta)));
         members.push(Image { name, label, size: meta.len() });

@@ -87,6 +87,10 @@ impl Resolver<'_> {
             return Ok(None);
         }
         let files = image_folder::list(folder.as_ref(), forced, &self.fetcher.net.progress, self.cancel)?;
+        if !files.is_empty() && !self.selection.ignore.is_empty() {
+            return Err(Error::usage(format!("--ignore does not apply to the image folder `{folder}`"))
+                .with_hint("move those images away, or name a folder of links to the ones that you want"));
+        }
         if !files.is_empty() && self.selection.sources.len() > 1 {
             return Err(Error::usage(format!("`{folder}` is an image folder, and cannot be joined to other sources"))
                 .with_hint("its classes are numbered by its own subfolders; to train on several, use shardfeed.Mix"));

@@ -31,8 +31,10 @@ pub(crate) struct Jpeg<'a> {
 impl<'a> Jpeg<'a> {
     pub(crate) fn open(bytes: &'a [u8]) -> Result<Self, Flaw> {
         let options = DecoderOptions::default().set_max_width(LONGEST_SIDE).set_max_height(LONGEST_SIDE);
-        let mut decoder = JpegDecoder::new_with_options(ZCursor::new(bytes), options.set_strict_mode(true));
+        let mut decoder = JpegDecoder::new_with_options(ZCursor::new(bytes), options);
         decoder.decode_headers().map_err(|cause| damaged("JPEG", cause))?;
+        // Stray bytes between headers are harmless, but damaged pixels must not be passed over.
+        decoder.set_options(decoder.options().set_strict_mode(true));
         let (width, height) = decoder.dimensions().unwrap_or_default();
         let layout = {
             let raw = decoder.raw_output();
