@@ -24,6 +24,9 @@ HIDDEN_NAMES |= {"STORAGE_URI", "KUBECONFIG"}
 
 # A shell's background job ignores Ctrl-C, and the processes that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# With no GPU, Triton runs our kernel on the CPU. It reads this when it is imported.
+if not os.path.exists("/dev/nvidiactl"):
+    os.environ["TRITON_INTERPRET"] = "1"
 
 
 @pytest.fixture(scope="session")

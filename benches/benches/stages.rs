@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use criterion::{BatchSize, Criterion, SamplingMode, Throughput, criterion_group, criterion_main};
 use shardfeed_error::{Error, Result};
-use shardfeed_loader::{Cause, Loader, Normalize, Seat, Source, Stats, TableSource, Transform};
+use shardfeed_loader::{Cause, Float, Loader, Normalize, Seat, Source, Stats, TableSource, Transform};
 use shardfeed_manifest::Digest;
 use shardfeed_prepare::{Engine, Feed, Goal, LocalFeed, Opening, Options, Settings, Spec};
 use shardfeed_testkit::{Origin, fixtures};
@@ -139,7 +139,9 @@ fn gather(criterion: &mut Criterion) {
     let source = [Source { manifest: feed.manifest().unwrap(), tables: Arc::new(Warm(feed)) }];
     let mut group = criterion.benchmark_group("gather");
     group.throughput(Throughput::Elements(60_000));
-    for (name, normalize) in [("uint8", None), ("float32", Some(Normalize { mean: vec![0.286], std: vec![0.353] }))] {
+    for (name, normalize) in
+        [("uint8", None), ("float32", Some(Normalize { mean: vec![0.286], std: vec![0.353], dtype: Float::Float32 }))]
+    {
         let transforms = [("image".into(), Transform { normalize, ..Transform::default() })].into();
         let options = shardfeed_loader::Options {
             split: "train".into(),
@@ -150,7 +152,10 @@ fn gather(criterion: &mut Criterion) {
         };
         let (loader, settle) = (Loader::new(&source, options).unwrap(), Arc::new(|| ()));
         loader
-            .start(&Seat { rank: 0, world_size: 1, neighbours: 1, threads: None, settle }, |_, _| Ok(vec![]))
+            .start(
+                &Seat { rank: 0, world_size: 1, neighbours: 1, sharing_cpus: 1, threads: None, group: 1, settle },
+                |_, _| Ok(vec![]),
+            )
             .unwrap();
         group.bench_function(name, |bench| bench.iter(|| read_epoch(&loader)));
     }

@@ -54,15 +54,19 @@ def keywords(options: Mapping[str, Any]) -> list[tuple[str, str]]:
             hint = _NOT_NEEDED.get(name) or f"the dataset and cache options are {', '.join(sorted(known))}"
             raise UsageError(f"Loader has no argument `{name}`\nhint: {hint}")
         if isinstance(given, Mapping):
-            values = [f"{key}={value}" for key, each in given.items() for value in texts(name, each)]
-        elif isinstance(given, float):
-            values = [f"{given:f}".rstrip("0").rstrip(".")]
-        elif hasattr(given, "__index__") or isinstance(given, bool):
-            values = [str(int(given))]
+            values = [f"{key}={value}" for key, each in given.items() for value in _spelled(name, each)]
         else:
-            values = [] if given is None else texts(name, given)
+            values = [] if given is None else _spelled(name, given)
         pairs += [(name, value) for value in values]
     return pairs
+
+
+def _spelled(name: str, given: Any) -> list[str]:
+    if isinstance(given, float):
+        return [f"{given:f}".rstrip("0").rstrip(".")]
+    if hasattr(given, "__index__"):
+        return [str(int(given))]
+    return texts(name, given)
 
 
 def tokenizer(given: Any, options: dict[str, Any]) -> list[tuple[str, bytes]]:

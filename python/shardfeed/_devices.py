@@ -1,7 +1,7 @@
 """Every call that depends on the kind of device. The rest of the GPU path is plain torch."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
@@ -28,6 +28,10 @@ class Device:
     """Any torch device. Copies block, so there is nothing to wait for afterwards."""
 
     placement: _topology.Placement | None = None
+    # How far the gathering threads lower their priority.
+    niceness = 0
+    # Whether a kernel less is worth a result that differs from the CPU's in its last bit.
+    fuses = False
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
@@ -51,14 +55,27 @@ class Device:
         """Marks the end of the work that is on the side stream so far."""
         return _Finished()
 
+    def users_stream(self) -> int:
+        """Tells the current stream from others. It is asked at every batch."""
+        return 0
+
     def hand_over(self, event: Event, tensors: Iterable[torch.Tensor]) -> None:
         """Makes `tensors` safe to use, and to free, on the user's stream."""
 
+    def is_busy(self) -> bool:
+        """Whether the user's stream is known to have work left."""
+        return False
+
 
 class Cuda(Device):
+    # The training thread has kernels to launch, and must not queue for a core behind our threads.
+    niceness = 5
+    fuses = True
+
     def __init__(self, device: torch.device) -> None:
         super().__init__(torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index))
-        self._stream = torch.cuda.Stream(self.device)  # type: ignore[no-untyped-call]
+        # Our kernels are short, and should not wait behind a whole step of the user's.
+        self._stream = torch.cuda.Stream(self.device, priority=-1)  # type: ignore[no-untyped-call]
         # torch reports the address of the device that the index means under CUDA_VISIBLE_DEVICES.
         gpu = torch.cuda.get_device_properties(self.device)
         if hasattr(gpu, "pci_bus_id"):
@@ -82,12 +99,16 @@ class Cuda(Device):
         cached = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
         return torch.cuda.mem_get_info(self.device)[0] + cached
 
-    def side_stream(self) -> contextlib.AbstractContextManager[Any]:
-        stack = contextlib.ExitStack()
-        # Leaving a stream's context touches the thread's current GPU, which may be one that this rank never uses.
-        stack.enter_context(torch.cuda.device(self.device))
-        stack.enter_context(torch.cuda.stream(self._stream))
-        return stack
+    @contextlib.contextmanager
+    def side_stream(self) -> Iterator[None]:
+        # Not `torch.cuda.stream`, which is slower, and touches the thread's GPU: maybe one that this rank never uses.
+        with torch.cuda.device(self.device.index):
+            users = torch.cuda.current_stream(self.device.index)
+            torch.cuda.set_stream(self._stream)
+            try:
+                yield
+            finally:
+                torch.cuda.set_stream(users)
 
     def copy(self, host: torch.Tensor) -> torch.Tensor:
         return host.to(self.device, non_blocking=True)
@@ -96,11 +117,18 @@ class Cuda(Device):
         event: Event = self._stream.record_event()
         return event
 
+    def users_stream(self) -> int:
+        # What Triton and Inductor call. `current_stream` builds an object each time.
+        return torch._C._cuda_getCurrentRawStream(self.device.index)
+
     def hand_over(self, event: Any, tensors: Iterable[torch.Tensor]) -> None:
-        stream = torch.cuda.current_stream(self.device)
+        stream = torch.cuda.current_stream(self.device.index)
         stream.wait_event(event)
         for tensor in tensors:
             tensor.record_stream(stream)
+
+    def is_busy(self) -> bool:
+        return not torch.cuda.current_stream(self.device.index).query()
 
 
 def parse(given: Any) -> torch.device:

@@ -1,76 +1,60 @@
-"""Descriptions of image steps, with torchvision's arguments and meaning."""
+"""Descriptions of the steps that decode, crop, resize and flip, with torchvision's arguments and meaning."""
 
-import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from shardfeed._arguments import flag, whole
 from shardfeed._errors import UsageError
+from shardfeed._step_arguments import (
+    LONGEST_SIDE,
+    Sides,
+    bounds,
+    chance,
+    choice,
+    color,
+    interpolation_of,
+    positive_bounds,
+    sides,
+    wholes,
+)
 from shardfeed._transforms import Transform
 
-Sides = int | Sequence[int]
-
-_LONGEST_SIDE = 2**16
-_MODES = {"rgb": "RGB", "gray": "GRAY", "l": "GRAY"}
-# In the order of PIL's numbers.
-_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
-
-
-def _choice(name: str, given: Any, known: Collection[str]) -> str:
-    """A name, or a member of one of torchvision's enums."""
-    text = str(getattr(given, "name", given)).lower().replace("_", "-")
-    if text not in known:
-        raise UsageError(f"{name} must be one of {', '.join(known)}, not {given!r}")
-    return text
-
-
-def _numbers(name: str, given: Any, lengths: Collection[int], least: int, most: int = _LONGEST_SIDE) -> tuple[int, ...]:
-    values = given if isinstance(given, Sequence) else [given]
-    if len(values) not in lengths:
-        raise UsageError(f"{name} must be {' or '.join(map(str, lengths))} whole numbers, not {given!r}")
-    return tuple(whole(name, value, least, most) for value in values)
-
-
-def _size(step: str, given: Sides) -> tuple[int, ...]:
-    return (_numbers(f"{step}: size", given, (1, 2), 1) * 2)[:2]
-
-
-def _interpolation(step: str, given: Any) -> str:
-    given = _FILTERS[given] if isinstance(given, int) and given in range(len(_FILTERS)) else given
-    return _choice(f"{step}: interpolation", given, (*_FILTERS, "nearest-exact")).removesuffix("-exact")
-
-
-def _bounds(name: str, given: Any) -> tuple[float, float]:
-    try:
-        low, high = map(float, given)
-        if 0 <= low <= high < math.inf and high > 0:
-            return low, high
-    except (TypeError, ValueError):
-        pass
-    raise UsageError(f"{name} must be a lower and an upper bound, not {given!r}")
+_MODES = {"rgb": "RGB", "gray": "GRAY", "l": "GRAY", "label": "LABEL"}
 
 
 class DecodeImage(Transform):
     """Turns JPEG, PNG or WebP bytes into uint8 `[channels, height, width]`. It comes first.
 
     Args:
-        mode: "RGB", or "GRAY" (also "L"). Transparency is dropped.
+        mode: "RGB", or "GRAY" (also "L"), with transparency dropped. "LABEL" gives a mask's class numbers as int64,
+            as they are stored in a palette, grey or 16-bit PNG.
         on_error: With "replace", a broken or missing image becomes a black one, and the batch gets the boolean column
             `<name>_broken`.
         max_pixels: An image with more counts as broken, and is refused from its header.
+        apply_exif_orientation: Sets a photograph upright, as its EXIF tag says.
+        device: With "cuda", the Loader's GPU decodes, crops and resizes the JPEGs that it can, and the CPU the rest.
     """
 
     _stage = "decode"
 
     def __init__(
-        self, mode: Any = "RGB", *, on_error: Literal["raise", "replace"] = "raise", max_pixels: int = 100_000_000
+        self,
+        mode: Any = "RGB",
+        *,
+        on_error: Literal["raise", "replace"] = "raise",
+        max_pixels: int = 100_000_000,
+        apply_exif_orientation: bool = False,
+        device: Any = "cpu",
     ) -> None:
-        self.mode = _MODES[_choice("DecodeImage: mode", mode, _MODES)]
-        self.on_error = _choice("DecodeImage: on_error", on_error, ("raise", "replace"))
-        self.max_pixels = whole("DecodeImage: max_pixels", max_pixels, 1, _LONGEST_SIDE**2)
+        self.mode = _MODES[choice("DecodeImage: mode", mode, _MODES)]
+        self.on_error = choice("DecodeImage: on_error", on_error, ("raise", "replace"))
+        self.max_pixels = whole("DecodeImage: max_pixels", max_pixels, 1, LONGEST_SIDE**2)
+        self.apply_exif_orientation = flag("DecodeImage: apply_exif_orientation", apply_exif_orientation)
+        # Which GPU it is, the Loader's `device` says.
+        self.device = choice("DecodeImage: device", str(device or "cpu").partition(":")[0], ("cpu", "cuda"))
 
     def _describe(self) -> dict[str, Any]:
-        return {**super()._describe(), "replace": self.on_error == "replace"}
+        return {**super()._describe(), "replace": self.on_error == "replace", "on_device": self.device == "cuda"}
 
 
 class Resize(Transform):
@@ -83,9 +67,9 @@ class Resize(Transform):
         max_size: int | None = None,
         antialias: bool | None = True,
     ) -> None:
-        self.size = () if size is None else _numbers("Resize: size", size, (1, 2), 1)
-        self.interpolation = _interpolation("Resize", interpolation)
-        self.max_size = None if max_size is None else whole("Resize: max_size", max_size, 1, _LONGEST_SIDE)
+        self.size = () if size is None else wholes("Resize: size", size, (1, 2), 1)
+        self.interpolation = interpolation_of("Resize", interpolation)
+        self.max_size = None if max_size is None else whole("Resize: max_size", max_size, 1, LONGEST_SIDE)
         self.antialias = flag("Resize: antialias", antialias)
         if self.max_size is None and not self.size:
             raise UsageError("Resize needs size or max_size")
@@ -101,7 +85,7 @@ class CenterCrop(Transform):
     """Takes the middle, after padding a smaller image with black."""
 
     def __init__(self, size: Sides) -> None:
-        self.size = _size("CenterCrop", size)
+        self.size = sides("CenterCrop: size", size)
 
 
 class RandomCrop(Transform):
@@ -115,12 +99,12 @@ class RandomCrop(Transform):
         fill: int | Sequence[int] = 0,
         padding_mode: Literal["constant", "edge", "reflect", "symmetric"] = "constant",
     ) -> None:
-        self.size = _size("RandomCrop", size)
-        self.padding = (_numbers("RandomCrop: padding", padding or 0, (1, 2, 4), 0) * 4)[:4]
+        self.size = sides("RandomCrop: size", size)
+        self.padding = (wholes("RandomCrop: padding", padding or 0, (1, 2, 4), 0) * 4)[:4]
         self.pad_if_needed = flag("RandomCrop: pad_if_needed", pad_if_needed)
-        self.fill = (_numbers("RandomCrop: fill", fill, (1, 3), 0, 255) * 3)[:3]
+        self.fill = color("RandomCrop: fill", fill)
         modes = ("constant", "edge", "reflect", "symmetric")
-        self.padding_mode = _choice("RandomCrop: padding_mode", padding_mode, modes)
+        self.padding_mode = choice("RandomCrop: padding_mode", padding_mode, modes)
 
 
 class RandomResizedCrop(Transform):
@@ -134,18 +118,22 @@ class RandomResizedCrop(Transform):
         interpolation: Any = "bilinear",
         antialias: bool | None = True,
     ) -> None:
-        self.size = _size("RandomResizedCrop", size)
-        self.scale, self.ratio = _bounds("RandomResizedCrop: scale", scale), _bounds("RandomResizedCrop: ratio", ratio)
-        self.interpolation = _interpolation("RandomResizedCrop", interpolation)
+        self.size = sides("RandomResizedCrop: size", size)
+        self.scale = bounds("RandomResizedCrop: scale", scale)
+        self.ratio = positive_bounds("RandomResizedCrop: ratio", ratio)
+        self.interpolation = interpolation_of("RandomResizedCrop", interpolation)
         self.antialias = flag("RandomResizedCrop: antialias", antialias)
-        if self.ratio[0] == 0:
-            raise UsageError("RandomResizedCrop: ratio must be above 0")
 
 
 class RandomHorizontalFlip(Transform):
     """Mirrors an image with the probability `p`."""
 
     def __init__(self, p: float = 0.5) -> None:
-        if not isinstance(p, int | float) or not 0 <= p <= 1:
-            raise UsageError(f"RandomHorizontalFlip: p must be from 0 to 1, not {p!r}")
-        self.p = float(p)
+        self.p = chance("RandomHorizontalFlip", p)
+
+
+class RandomVerticalFlip(Transform):
+    """Turns an image upside down with the probability `p`."""
+
+    def __init__(self, p: float = 0.5) -> None:
+        self.p = chance("RandomVerticalFlip", p)

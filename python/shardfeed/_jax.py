@@ -9,12 +9,20 @@ from shardfeed._errors import UnreadableError
 
 
 class JaxUploader:
-    def upload(self, batch: dict[str, Any]) -> dict[str, Any]:
+    """As `_uploads.Uploads`. JAX orders the copies and their uses itself, so a batch is its own ticket."""
+
+    group = 1
+
+    def upload(self, batches: list[dict[str, Any]], position: tuple[int, int]) -> list[dict[str, Any]]:
+        (batch,) = batches
         arrays = {name: _narrowed(name, value) for name, value in batch.items() if isinstance(value, np.ndarray)}
-        return {**batch, **jax.device_put(arrays)}
+        return [{**batch, **jax.device_put(arrays)}]
 
     def hand_over(self, batch: dict[str, Any]) -> dict[str, Any]:
         return batch
+
+    def is_busy(self) -> bool:
+        return False
 
 
 def _narrowed(name: str, array: Any) -> Any:

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
-from shardfeed import _arguments, _native, _ranks, _transforms
+from shardfeed import _arguments, _native, _pipelines, _ranks, _transforms
 from shardfeed._arguments import flag, texts, whole
 from shardfeed._errors import UsageError, log
 from shardfeed._order import Mix, Windowed
@@ -65,7 +65,8 @@ class Loader:
             values; or for "arrow", a `pyarrow.RecordBatch`.
         device: The torch device that batches arrive on. "cuda" is the current one at the first `len` or `iter`.
         resident: Copies a fixed-width dataset to the device once, and gathers there.
-        transforms: For each column, a step such as `Normalize`, or a list of steps.
+        transforms: For each column, a step such as `Normalize`, or a list of steps. `From` makes a new column.
+        memory_format: With `torch.channels_last`, images are gathered in that layout.
         tokenizer: A Hub name, a path or a live fast tokenizer. The default is the manifest's.
         seq_len: Packs documents into sequences of this many tokens. Without it `input_ids` is ragged.
         position_ids: Adds `position_ids`, which restart at each document of a packed sequence.
@@ -74,7 +75,7 @@ class Loader:
         world_size: The number of data-parallel ranks.
         group: A torch process group that gives `rank` and `world_size`.
         socket: The daemon's socket. The default is `$SHARDFEED_SOCKET`; with neither, this process prepares the data.
-        num_threads: Gathering threads. The default is up to 4, or 16 for images, from this rank's share of the CPUs.
+        num_threads: Gathering threads. The default follows the batch's size and this rank's share of the CPUs.
         **options: The command's dataset and cache options, such as `mirror`, `max_shards` and `cache_dir`.
     """
 
@@ -92,6 +93,7 @@ class Loader:
         device: "torch.device | str | int | None" = None,
         resident: bool = False,
         transforms: Mapping[str, _transforms.Transform | Sequence[_transforms.Transform]] | None = None,
+        memory_format: "torch.memory_format | str | None" = None,
         tokenizer: Any = None,
         seq_len: int | None = None,
         position_ids: bool = False,
@@ -123,14 +125,17 @@ class Loader:
             "drop_last": flag("drop_last", drop_last),
             "seq_len": None if seq_len is None else whole("seq_len", seq_len, 1),
         }
-        self._output = Output(format, device, flag("resident", resident))
+        pipelines = _pipelines.describe(transforms)
+        self._output = Output(format, device, flag("resident", resident), memory_format)
+        self._output.check(pipelines)
         settings = {
             "split": split,
             **self._order,
             **_columns(columns, flag("index", index), flag("position_ids", position_ids), seq_len is not None),
             "form": self._output.form,
             "resident": bool(resident),
-            "transforms": _transforms.describe(transforms),
+            "channels_last": self._output.channels_last,
+            "transforms": list(pipelines.items()),
         }
         sources = [[]] if source is None else [_source(each) for each in (mix.weights if mix else [source])]
         tokenizer_files = _arguments.tokenizer(tokenizer, options)
@@ -165,7 +170,8 @@ class Loader:
         ):
             self._meeting_point = ""
         if self._ranks is None:
-            self._output.start(self._session, (ranks.rank, ranks.world_size, _ranks.neighbours()), self._threads)
+            seat = (ranks.rank, ranks.world_size, _ranks.neighbours(), _ranks.sharing_cpus())
+            self._output.start(self._session, seat, self._threads, min(self.batch_size, self.num_samples))
             self._ranks = ranks
             log.info("reading as %s", ranks)
 

@@ -87,11 +87,21 @@ def of_group(group: Any) -> Ranks:
 
 
 def neighbours() -> int:
-    """How many ranks share the CPUs that this process may use."""
-    names = ("LOCAL_WORLD_SIZE", "LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE")
-    counts = (re.match(r"\d{1,6}", os.environ.get(name, "")) for name in names)
-    on_node = next((int(count[0]) for count in counts if count), 1)
-    return max(on_node, 1)
+    """How many ranks on this node there are."""
+    return _first_count("LOCAL_WORLD_SIZE", "LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE")
+
+
+def sharing_cpus() -> int:
+    """How many ranks share the CPUs that this process may use. A launcher may have given each its own."""
+    if os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE"):
+        return neighbours()
+    on_node = _first_count("SLURM_CPUS_ON_NODE") if os.environ.get("SLURM_CPUS_ON_NODE") else os.cpu_count() or 1
+    return min(max(round(neighbours() * len(os.sched_getaffinity(0)) / on_node), 1), neighbours())
+
+
+def _first_count(*variables: str) -> int:
+    counts = (re.match(r"\d{1,6}", os.environ.get(name, "")) for name in variables)
+    return max(next((int(count[0]) for count in counts if count), 1), 1)
 
 
 _made: collections.Counter[str] = collections.Counter()

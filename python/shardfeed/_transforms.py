@@ -1,10 +1,13 @@
 """Descriptions of transforms. The work is done on native threads, or on the GPU."""
 
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, SupportsFloat
 
+from shardfeed._arguments import whole
 from shardfeed._errors import UsageError
+
+_FLOATS = ("float32", "float16", "bfloat16")
 
 
 class Transform:
@@ -20,16 +23,65 @@ class Transform:
 
 
 class Normalize(Transform):
-    """Turns uint8 into float32 `(x/255 − mean)/std`. Each argument is one number, or one for each channel."""
+    """Turns uint8 into `(x/255 − mean)/std`. `mean` and `std` are each one number, or one for each channel.
+
+    `dtype` is float32, float16 or bfloat16: a name, or the type of torch, NumPy or JAX.
+    """
 
     _stage = "normalize"
 
     def __init__(
-        self, mean: SupportsFloat | Iterable[SupportsFloat] = 0, std: SupportsFloat | Iterable[SupportsFloat] = 1
+        self,
+        mean: SupportsFloat | Iterable[SupportsFloat] = 0,
+        std: SupportsFloat | Iterable[SupportsFloat] = 1,
+        *,
+        dtype: Any = "float32",
     ) -> None:
         self.mean, self.std = _channels("mean", mean), _channels("std", std)
         if any(_as_float32(value) == 0 for value in self.std):
             raise UsageError("Normalize: std must not be 0")
+        self.dtype = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
+        if self.dtype not in _FLOATS:
+            raise UsageError(f"Normalize: dtype must be one of {', '.join(_FLOATS)}, not {dtype!r}")
+
+
+class From(Transform):
+    """Makes a new column from the stored `column`. An image is decoded once for all views, and each draws its own."""
+
+    _stage = "input"
+
+    def __init__(self, column: str, steps: Transform | Sequence[Transform] = ()) -> None:
+        self.column = _column_name("From", column)
+        self.steps = steps_of(f"From({column!r}, …)", steps)
+
+
+class Like(Transform):
+    """Takes the crops, flips, warps and sizes that were drawn for `column`, with nearest sampling: for its mask.
+
+    What comes from beyond the edge is `fill`, such as the class that the loss ignores.
+    """
+
+    _stage = "like"
+
+    def __init__(self, column: str, fill: int = 0) -> None:
+        self.column = _column_name("Like", column)
+        self.fill = whole("Like: fill", fill, 0, 2**16 - 1)
+
+
+def steps_of(owner: str, given: Any) -> list[Transform]:
+    steps = list(given) if isinstance(given, Sequence) else [given]
+    if not all(isinstance(step, Transform) for step in steps):
+        raise UsageError(
+            f"{owner} must be shardfeed's steps, such as shardfeed.Normalize(), not {given!r}\n"
+            "hint: steps run on native threads; apply a Python function to the batch in your loop"
+        )
+    return steps
+
+
+def _column_name(step: str, given: Any) -> str:
+    if not isinstance(given, str):
+        raise UsageError(f"{step} takes the name of a column, not {given!r}")
+    return given
 
 
 def _as_float32(value: float) -> float:
@@ -46,29 +98,3 @@ def _channels(name: str, given: Any) -> tuple[float, ...]:
     except (TypeError, ValueError, OverflowError):
         pass
     raise UsageError(f"Normalize: {name} must be a finite number, or one for each channel, not {given!r}")
-
-
-def describe(transforms: Mapping[str, Transform | Sequence[Transform]] | None) -> dict[str, dict[str, Any]]:
-    if not isinstance(transforms, Mapping | None):
-        raise UsageError(f'transforms maps columns to steps, as in {{"image": Normalize()}}; it is {transforms!r}')
-    described = {}
-    for column, given in (transforms or {}).items():
-        steps = given if isinstance(given, Sequence) else [given]
-        if not all(isinstance(step, Transform) for step in steps):
-            raise UsageError(
-                f"the transform of `{column}` must be shardfeed's steps, such as shardfeed.Normalize(), not {given!r}\n"
-                "hint: steps run on native threads; apply a Python function to the batch in your loop"
-            )
-        if steps:
-            described[column] = _in_stages(column, list(steps))
-    return described
-
-
-def _in_stages(column: str, steps: list[Transform]) -> dict[str, Any]:
-    decode = steps.pop(0)._describe() if steps[0]._stage == "decode" else None
-    normalize = steps.pop()._describe() if steps and steps[-1]._stage == "normalize" else None
-    for step in steps:
-        if step._stage != "steps":
-            place = "first" if step._stage == "decode" else "last"
-            raise UsageError(f"`{column}`: {type(step).__name__} must be the {place} step, and come once")
-    return {"decode": decode, "steps": [step._describe() for step in steps], "normalize": normalize}

@@ -1,9 +1,40 @@
 """Datasets with every kind of column that the device path treats differently."""
 
 import pytest
+import torch
 from support import data
 
 import shardfeed
+from gpu.fake_device import FakeDevice
+from shardfeed import _crossing, _devices, _uploads
+
+
+@pytest.fixture
+def device(monkeypatch):
+    fake = FakeDevice()
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(_devices, "open_device", lambda _: fake)
+    return fake
+
+
+@pytest.fixture
+def groups(monkeypatch):
+    """The size of each group that is sent."""
+    sizes, upload = [], _uploads.Uploads.upload
+
+    def counted(self, batches, position):
+        sizes.append(len(batches))
+        return upload(self, batches, position)
+
+    monkeypatch.setattr(_uploads.Uploads, "upload", counted)
+    return sizes
+
+
+@pytest.fixture(params=["grouped", "alone"])
+def grouping(request, monkeypatch):
+    """Small batches take the way of large ones too."""
+    if request.param == "alone":
+        monkeypatch.setattr(_crossing, "_GROUP_BYTES", 0)
 
 
 @pytest.fixture(params=["raw", "normalized", "tokens16", "tokens32"])

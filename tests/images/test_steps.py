@@ -205,3 +205,14 @@ def test_eight_ranks_share_a_nodes_cores(cli, shard):
     cores = len(os.sched_getaffinity(0))
     assert min(cores, 2) <= alone <= cores
     assert 1 <= one_of_eight <= max(cores // 8, 1)
+
+
+def test_a_slurm_task_that_is_bound_to_its_own_cpus_uses_them_all(cli, shard):
+    source, cores = shard([KINDS["png"]] * 4), len(os.sched_getaffinity(0))
+
+    def threads(cpus_on_node):
+        step = {"SLURM_STEP_TASKS_PER_NODE": "8(x2)", "SLURM_CPUS_ON_NODE": cpus_on_node}
+        return int(cli.python(THREADS, source, env=step).stdout)
+
+    assert threads(8 * cores) == int(cli.python(THREADS, source).stdout)
+    assert threads(cores) <= max(cores // 8, 1)

@@ -12,6 +12,7 @@ use shardfeed_table::{Block, TableWriter, describe, measure};
 
 use crate::Pool;
 use crate::limits::BLOCK_BYTES;
+use crate::stages::Pixels;
 use crate::tokens::Tokens;
 
 /// One thread's decompression cannot keep more chunks than this busy.
@@ -69,6 +70,7 @@ pub(crate) struct Job<'a> {
     pub name: &'a str,
     pub recipe: &'a Recipe,
     pub tokens: Option<&'a Tokens>,
+    pub pixels: Option<&'a Pixels>,
     pub pool: &'a Pool,
     pub writer: Option<&'a TableWriter>,
     pub cancel: &'a Cancel,
@@ -185,16 +187,25 @@ impl Job<'_> {
     }
 
     /// Where there is a tokenizer, every row must have its text.
-    pub(crate) fn store(&self, Rows { mut batch, mut schema, skipped }: Rows) -> Result<Part> {
-        let (rows, mut tokens) = (batch.num_rows() as u64, 0);
-        if rows == 0 {
-            return Ok(Part { skipped, ..Part::default() });
+    pub(crate) fn store(&self, Rows { batch, mut schema, skipped }: Rows) -> Result<Part> {
+        let mut part = Part { rows: batch.num_rows() as u64, skipped, ..Part::default() };
+        if part.rows == 0 {
+            return Ok(part);
         }
         schema.iter_mut().zip(batch.columns()).for_each(|(column, array)| measure(column, array));
-        if let Some(tokenizer) = self.tokens {
-            (batch, tokens) = tokenizer.tokenise(self, &batch, &mut schema)?;
+        let mut store_block = |mut block: RecordBatch| {
+            let mut tokens = 0;
+            if let Some(tokenizer) = self.tokens {
+                (block, tokens) = tokenizer.tokenise(self, &block, &mut schema)?;
+            }
+            part.blocks.extend(self.writer.map(|writer| writer.write(&block, tokens)).transpose()?);
+            part.tokens += tokens;
+            Ok(())
+        };
+        match self.pixels.filter(|_| self.writer.is_some()) {
+            Some(pixels) => pixels.decode(self.name, &batch, self.cancel, store_block)?,
+            None => store_block(batch)?,
         }
-        let blocks = self.writer.map(|writer| writer.write(&batch, tokens)).transpose()?.into_iter().collect();
-        Ok(Part { blocks, rows, tokens, skipped, schema })
+        Ok(Part { schema, ..part })
     }
 }

@@ -16,6 +16,7 @@ mod json;
 mod limits;
 mod parquet;
 mod pool;
+mod stages;
 mod stream;
 mod tar;
 mod text;
@@ -32,6 +33,7 @@ pub use crate::input::Input;
 use crate::input::{Meter, Seekable};
 use crate::job::{Job, Part};
 pub use crate::pool::Pool;
+use crate::stages::Pixels;
 use crate::stream::Stream;
 use crate::tokens::Tokens;
 pub use crate::tokens::eos_id;
@@ -56,6 +58,7 @@ pub struct Decoded {
 pub struct Decoder {
     recipe: Recipe,
     tokens: Option<Tokens>,
+    pixels: Option<Pixels>,
     pool: Pool,
 }
 
@@ -65,7 +68,7 @@ impl Decoder {
             let json = tokenizer_json.ok_or_else(|| Error::usage("the tokenizer has no tokenizer.json"))?;
             Tokens::new(tokenizer, json, pool.threads())
         });
-        Ok(Self { recipe: recipe.clone(), tokens: tokens.transpose()?, pool })
+        Ok(Self { recipe: recipe.clone(), tokens: tokens.transpose()?, pixels: Pixels::new(recipe), pool })
     }
 
     /// With no `writer`, only counts. `progress` grows by the bytes of the shard's files as they are decoded.
@@ -77,7 +80,8 @@ impl Decoder {
         cancel: &Cancel,
     ) -> Result<Decoded> {
         let tokens = self.tokens.as_ref();
-        let job = Job { name: shard.name, recipe: &self.recipe, tokens, pool: &self.pool, writer, cancel };
+        let pixels = self.pixels.as_ref();
+        let job = Job { name: shard.name, recipe: &self.recipe, tokens, pixels, pool: &self.pool, writer, cancel };
         let part = catch_panic(&format!("decoding `{}`", shard.name), || {
             let meter = Meter::new(shard.name, progress, cancel);
             let mut stream = Stream::open(&mut *shard.data, &meter)?;
@@ -134,7 +138,7 @@ fn read_whole(job: &Job, format: FileFormat, file: &Seekable, depth: Depth) -> R
 /// Looks for damage in a file that has no digest, by decoding all of it. A format that is not known passes.
 pub fn check(name: &str, format: Option<FileFormat>, data: &mut dyn Input, pool: &Pool, cancel: &Cancel) -> Result<()> {
     let (recipe, progress) = (Recipe::default(), AtomicU64::new(0));
-    let job = Job { name, recipe: &recipe, tokens: None, pool, writer: None, cancel };
+    let job = Job { name, recipe: &recipe, tokens: None, pixels: None, pool, writer: None, cancel };
     let meter = Meter::new(name, &progress, cancel);
     catch_panic(&format!("checking `{name}`"), || {
         let mut stream = Stream::open(&mut *data, &meter)?;

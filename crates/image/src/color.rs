@@ -13,12 +13,15 @@ pub(crate) fn ycbcr_to_rgb(first: &mut [u8], second: &mut [u8], third: &mut [u8]
 }
 
 /// ITU-R 601 luma.
-#[inline]
+#[inline(always)]
 pub(crate) fn gray(red: u8, green: u8, blue: u8) -> u8 {
     ((u32::from(red) * 19_595 + u32::from(green) * 38_470 + u32::from(blue) * 7_471 + 0x8000) >> 16) as u8
 }
 
+/// The first plane becomes the luma of all three.
 #[multiversion(targets("x86_64+avx2"))]
-pub(crate) fn mirror(row: &[u8], out: &mut [u8]) {
-    out.iter_mut().zip(row.iter().rev()).for_each(|(out, pixel)| *out = *pixel);
+pub(crate) fn to_gray(red: &mut [u8], green: &[u8], blue: &[u8]) {
+    for ((red, green), blue) in red.iter_mut().zip(green).zip(blue) {
+        *red = gray(*red, *green, *blue);
+    }
 }

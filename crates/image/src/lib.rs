@@ -1,21 +1,51 @@
-//! Decodes, crops and resizes one image. It knows nothing of tables or batches.
+//! Decodes and augments one image. It knows nothing of tables or batches.
+//!
+//! ```text
+//! bytes ─header→ Image ─steps, draws→ Program ─decode what it needs→ Pixels ─routes, effects→ Canvas
+//! ```
 //!
 //! The steps are settled from the image's header alone. Working back from the result then gives the pixels that each
 //! step needs, so that nothing is computed which a later crop throws away. A JPEG is resized as it is stored, with its
 //! colour at a lower resolution, and only the result is converted to RGB.
 
+mod budget;
+mod canvas;
 mod color;
-mod decode;
-mod jpeg;
+mod decoded;
+mod draws;
+mod effects;
+mod erasing;
+mod formats;
+mod geometry;
+mod options;
 mod plane;
+mod policies;
+mod program;
 mod render;
 mod resize;
 mod route;
+mod sampling;
 mod steps;
 
-pub use render::{Renderer, Source};
-pub use route::Size;
-pub use steps::{Decode, Mode, Step, fixed_size};
+pub use canvas::Canvas;
+pub use draws::Draws;
+pub use erasing::Erasing;
+pub use formats::{Image, Quirk, Source};
+pub use geometry::{Rect, Size};
+pub use options::{Decode, MAX_PIXELS, Mode};
+pub use program::{Program, Subject, Window};
+pub use render::Renderers;
+pub use steps::{Step, fixed_size};
 
 /// What is wrong with an image, worded to follow its name.
 pub type Flaw = String;
+
+fn damaged(format: &str, cause: impl std::fmt::Display) -> Flaw {
+    format!("is cut short or is not a valid {format}: {}", cause.to_string().trim())
+}
+
+/// Runs another crate's decoder, whose panic means that the image is damaged.
+fn catch_damage<T>(decode: impl FnOnce() -> Result<T, Flaw>) -> Result<T, Flaw> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(decode))
+        .map_err(|_| "is damaged: its structure is inconsistent")?
+}

@@ -1,153 +1,90 @@
-//! Takes an image through its steps.
+//! Decodes an image once, and takes it through each of its programs.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::color::{mirror, ycbcr_to_rgb};
-use crate::decode::{Decoded, Opened};
-use crate::plane::Plane;
-use crate::resize::Scaler;
-use crate::route::{Pass, Rect, Route, Stretch};
-use crate::steps::{Filter, Resampling};
-use crate::{Decode, Flaw, Size, Step};
+use crate::budget::Budget;
+use crate::canvas::Canvas;
+use crate::decoded::Decoded;
+use crate::formats::{Image, Source, check_size, stored};
+use crate::geometry::Rect;
+use crate::options::{Decode, Mode};
+use crate::program::{Program, Subject};
+use crate::{Flaw, catch_damage};
 
-/// What libjpeg does to colour that is stored at half the resolution.
-const SMOOTH: Resampling = Resampling { interpolation: Filter::Bilinear, antialias: true };
+/// An image that needs less than this draws on no budget, and its buffers are kept for the next.
+const SMALL_BYTES: usize = 64 << 20;
+/// Three planes and their spares, and the rows between the two halves of a resize.
+const CANVAS_BYTES_A_PIXEL: usize = 8;
 
-/// The variance of that smoothing, in stored pixels.
-const SMOOTHING: f64 = 3.0 / 16.0;
-
-/// Colour that is resized as it is stored comes out sharper than colour that was smoothed to full size first. This is
-/// the variance that makes up for it along one axis, going by the bilinear filter's.
-fn missing_blur((stretch, results, factor): (Stretch, usize, usize)) -> f64 {
-    let step = stretch.len / results as f64;
-    let (of_radius, offset) = (|radius: f64| radius * radius / 6.0, stretch.start.fract());
-    let ours = if step == 1.0 { offset * (1.0 - offset) } else { of_radius(step.max(1.0)) };
-    if factor == 2 { (SMOOTHING + of_radius(step.max(0.5)) - ours).max(0.0) } else { 0.0 }
-}
-
-#[derive(Clone, Copy)]
-pub enum Source<'a> {
-    Encoded(&'a [u8], Decode),
-    /// One channel or three, one after the other.
-    Raw(&'a [u8], Size),
-}
-
-/// Holds the last image that it rendered, and buffers for the next.
 #[derive(Default)]
-pub struct Renderer {
-    image: Decoded,
-    spare: [Plane; 3],
-    scaler: Scaler,
-    flipped: bool,
+struct Buffers {
+    decoded: Decoded,
+    canvas: Canvas,
 }
 
-impl std::fmt::Debug for Renderer {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Renderer").finish_non_exhaustive()
-    }
+/// Renders on any number of threads at once.
+#[derive(Default)]
+pub struct Renderers {
+    idle: Mutex<Vec<Buffers>>,
+    budget: Budget,
 }
 
-impl Renderer {
-    /// Returns the result's size. `roll` is uniform in `[0, 1)`.
-    pub fn render(&mut self, source: Source, steps: &[Step], roll: &mut dyn FnMut() -> f64) -> Result<Size, Flaw> {
-        // Another crate's panic means that the image is damaged.
-        let passes = catch_unwind(AssertUnwindSafe(|| self.load(source, steps, roll)));
-        let mut passes = passes.map_err(|_| "is damaged: its structure is inconsistent")??.into_iter().peekable();
-        if let Some(chroma) = self.image.chroma {
-            let resize = passes.next_if(|pass| matches!(pass, Pass::Resize { .. }));
-            self.resize_to_rgb(resize, chroma)?;
-        }
-        for pass in passes {
-            let Decoded { planes, channels, within, .. } = &mut self.image;
-            if let (1, Pass::Pick { fill, .. }) = (*channels, pass)
-                && fill != [fill[0]; 3]
-            {
-                let [gray, others @ ..] = planes;
-                others.iter_mut().for_each(|plane| plane.reset(gray.size).copy_from_slice(gray.pixels()));
-                *channels = 3;
-            }
-            for (channel, (plane, out)) in planes[..*channels].iter().zip(&mut self.spare).enumerate() {
-                plane.run(*within, pass, channel, &mut self.scaler, out)?;
-            }
-            self.take_spare(pass.size());
-        }
-        Ok(self.image.within.size)
+impl Renderers {
+    fn idle(&self) -> MutexGuard<'_, Vec<Buffers>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn load(&mut self, source: Source, steps: &[Step], roll: &mut dyn FnMut() -> f64) -> Result<Vec<Pass>, Flaw> {
-        let mut settle = |size: Size| {
-            let mut route = Route::new(size);
-            steps.iter().try_for_each(|step| step.apply(&mut route, roll))?;
-            self.flipped = route.flipped;
-            Ok::<_, Flaw>(route.passes())
-        };
-        match source {
-            Source::Raw(pixels, size) => {
-                let (needed, passes) = settle(size)?;
-                self.image.adopt(pixels, size, needed);
-                Ok(passes)
+    /// Calls `finished` with each program's number and its result.
+    pub fn render(
+        &self,
+        image: Image,
+        programs: &[Program],
+        mut finished: impl FnMut(usize, &Canvas),
+    ) -> Result<(), Flaw> {
+        let decode = image.decode;
+        let routes: Vec<_> = programs.iter().map(|program| program.first.passes()).collect();
+        let Some(held) = routes.iter().map(|(needed, _)| *needed).reduce(Rect::union) else { return Ok(()) };
+        let mut largest = 0;
+        for (program, (needed, first)) in programs.iter().zip(&routes) {
+            let later = program.later.iter().flat_map(|(_, route)| route.passes().1);
+            for pass in first.iter().copied().chain(later) {
+                check_size("would become", pass.size(), decode.max_pixels)?;
+                largest = largest.max(pass.size().pixels());
             }
-            Source::Encoded(bytes, Decode { mode, max_pixels, .. }) => {
-                let allow = |is: &str, size: Size| match size.pixels() {
-                    0 => Err("has no pixels".to_owned()),
-                    pixels if pixels > max_pixels => Err(format!("{is} {size}, past the limit of {max_pixels} pixels")),
-                    _ => Ok(size),
-                };
-                let opened = Opened::new(bytes)?;
-                let (needed, passes) = settle(allow("is", opened.size())?)?;
-                passes.iter().try_for_each(|pass| allow("would become", pass.size()).map(drop))?;
-                opened.decode(needed, mode, &mut self.image)?;
-                Ok(passes)
-            }
+            largest = largest.max(needed.size.pixels() / if first.is_empty() { 1 } else { 4 });
         }
-    }
-
-    /// Brings the three planes to one resolution, that of `resize` if there is one, and converts them.
-    fn resize_to_rgb(&mut self, resize: Option<Pass>, (wider, taller): (usize, usize)) -> Result<(), Flaw> {
-        let Decoded { planes, within, .. } = &mut self.image;
-        let all = |len: usize| Stretch { start: 0.0, len: len as f64 };
-        let (across, down, size, by) = match resize {
-            Some(Pass::Resize { across, down, size, by }) => (across, down, size, by),
-            _ => (all(within.size.width), all(within.size.height), within.size, SMOOTH),
-        };
-        // The colour pixels that cover a part of the image, with a neighbour on each side, and where the stretch is.
-        let cover = |start: usize, len: usize, stretch: Stretch, factor: usize, most: usize| {
-            let margin = usize::from(factor > 1);
-            let first = (start / factor).saturating_sub(margin);
-            let last = ((start + len).div_ceil(factor) + margin).min(most);
-            let start = (start as f64 + stretch.start) / factor as f64 - first as f64;
-            (first, last - first, Stretch { start, len: stretch.len / factor as f64 })
-        };
-        for (channel, (plane, out)) in planes.iter_mut().zip(&mut self.spare).enumerate() {
-            let (wider, taller) = if channel == 0 { (1, 1) } else { (wider, taller) };
-            let (left, width, across) = cover(within.left, within.size.width, across, wider, plane.size.width);
-            let (top, height, down) = cover(within.top, within.size.height, down, taller, plane.size.height);
-            let part = Rect { left, top, size: Size { height, width } };
-            if resize.is_some() {
-                let [x, y] = [(across, size.width, wider), (down, size.height, taller)].map(missing_blur);
-                plane.blur(part, x, y);
+        let bytes = image.bytes_to_decode() + largest * CANVAS_BYTES_A_PIXEL;
+        let share = (bytes > SMALL_BYTES).then(|| self.budget.take(bytes));
+        let mut buffers = if share.is_some() { None } else { self.idle().pop() }.unwrap_or_default();
+        let Buffers { decoded, canvas } = &mut buffers;
+        let source = catch_damage(|| image.pixels(held, decoded))?;
+        for (number, (program, (needed, passes))) in programs.iter().zip(&routes).enumerate() {
+            canvas.start(source.narrowed(held, *needed), decode.mode.channels(), passes, program.first.turn);
+            for (effect, route) in &program.later {
+                effect.apply(canvas);
+                let (needed, passes) = route.passes();
+                canvas.follow(needed, &passes, route.turn);
             }
-            plane.run(part, Pass::Resize { across, down, size, by }, channel, &mut self.scaler, out)?;
+            finished(number, canvas);
         }
-        self.take_spare(size);
-        let [first, second, third] = self.image.planes.each_mut().map(Plane::pixels_mut);
-        ycbcr_to_rgb(first, second, third);
+        if share.is_none() {
+            self.idle().push(buffers);
+        }
         Ok(())
     }
 
-    fn take_spare(&mut self, size: Size) {
-        std::mem::swap(&mut self.image.planes, &mut self.spare);
-        self.image.within = Rect::whole(size);
-    }
-
-    /// Writes the last result, channel after channel. Grey fills as many channels as `out` has.
-    pub fn write(&self, out: &mut [u8]) {
-        let Decoded { planes, channels, within, .. } = &self.image;
-        for (channel, out) in out.chunks_exact_mut(within.size.pixels()).enumerate() {
-            for (y, out) in out.chunks_exact_mut(within.size.width).enumerate() {
-                let row = planes[channel % channels].row(*within, y);
-                if self.flipped { mirror(row, out) } else { out.copy_from_slice(row) }
+    /// Appends what a table keeps of an image under `image_size`: its pixels, or else what is wrong with it.
+    pub fn store(&self, encoded: &[u8], shorter_side: usize, out: &mut Vec<u8>) {
+        let stored = Image::open(Source::Encoded(encoded), Decode::new(Mode::Rgb)).and_then(|image| {
+            let header = image.header;
+            let mut program = image.program(Subject::Picture);
+            if header.size.height.min(header.size.width) > shorter_side {
+                program.shrink(header.size.scaled(Some(shorter_side), None));
             }
+            self.render(image, &[program], |_, canvas| stored::write(&header, canvas, out))
+        });
+        if let Err(flaw) = stored {
+            stored::write_flaw(&flaw, out);
         }
     }
 }

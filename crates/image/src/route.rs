@@ -1,54 +1,12 @@
-//! What the steps come to for one image, and which pixels each of them needs.
+//! A run of crops, resizes, pads and flips, and which pixels each of them needs.
 
-use std::fmt;
 use std::iter::successors;
 
-use serde::Deserialize;
-
-use crate::steps::{Border, Filter, PaddingMode, Resampling};
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
-pub struct Size {
-    pub height: usize,
-    pub width: usize,
-}
-
-impl Size {
-    pub fn pixels(self) -> usize {
-        self.height.saturating_mul(self.width)
-    }
-
-    /// By how much each side exceeds the other size's.
-    pub(crate) fn beyond(self, other: Self) -> Self {
-        Self { height: self.height.saturating_sub(other.height), width: self.width.saturating_sub(other.width) }
-    }
-}
-
-impl fmt::Display for Size {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} high and {} wide", self.height, self.width)
-    }
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Rect {
-    pub left: usize,
-    pub top: usize,
-    pub size: Size,
-}
-
-impl Rect {
-    pub(crate) fn whole(size: Size) -> Self {
-        Self { left: 0, top: 0, size }
-    }
-
-    pub(crate) fn bottom(self) -> usize {
-        self.top + self.size.height
-    }
-}
+use crate::geometry::{Rect, Size, Turn};
+use crate::sampling::{Border, Filter, PaddingMode, Resampling};
 
 /// A stretch of one axis, in pixels that need not be whole.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Stretch {
     pub start: f64,
     pub len: f64,
@@ -101,7 +59,8 @@ impl Picks {
     }
 }
 
-fn pad(at: isize, len: usize, mode: PaddingMode) -> Option<usize> {
+/// The place in `0..len` that `at` shows. `None` is the fill.
+pub(crate) fn pad(at: isize, len: usize, mode: PaddingMode) -> Option<usize> {
     let last = len as isize - 1;
     let fold = |period: isize, turn: isize| at.rem_euclid(period).min(turn - at.rem_euclid(period));
     Some(match mode {
@@ -123,25 +82,26 @@ impl Pass {
 
 enum Operation {
     Crop(Rect),
-    Resize { by: Resampling, flipped: bool },
+    Resize { by: Resampling, turn: Turn },
     Pad { left: usize, top: usize, border: Border },
 }
 
+/// Its methods speak of the image as it is seen. Its operations speak of the image as it is stored.
 pub(crate) struct Route {
     /// Each with the size that it takes.
     operations: Vec<(Size, Operation)>,
     size: Size,
-    /// A flip is put off until the end, and the operations after it are mirrored.
-    pub flipped: bool,
+    /// Put off until the end, so that it moves only the pixels that are left.
+    pub turn: Turn,
 }
 
 impl Route {
-    pub(crate) fn new(size: Size) -> Self {
-        Self { operations: Vec::new(), size, flipped: false }
+    pub(crate) fn new(size: Size, turn: Turn) -> Self {
+        Self { operations: Vec::new(), size, turn }
     }
 
     pub(crate) fn size(&self) -> Size {
-        self.size
+        self.turn.size(self.size)
     }
 
     fn push(&mut self, size: Size, operation: Operation) {
@@ -150,22 +110,20 @@ impl Route {
         }
     }
 
-    pub(crate) fn flip(&mut self) {
-        self.flipped ^= true;
+    pub(crate) fn crop(&mut self, seen: Rect) {
+        let rect = self.turn.stored_rect(seen, self.size);
+        self.push(rect.size, Operation::Crop(rect));
     }
 
-    pub(crate) fn crop(&mut self, rect: Rect) {
-        let left = if self.flipped { self.size.width - rect.left - rect.size.width } else { rect.left };
-        self.push(rect.size, Operation::Crop(Rect { left, ..rect }));
-    }
-
-    pub(crate) fn resize(&mut self, size: Size, by: Resampling) {
-        self.push(size, Operation::Resize { by, flipped: self.flipped });
+    pub(crate) fn resize(&mut self, seen: Size, by: Resampling) {
+        self.push(self.turn.size(seen), Operation::Resize { by, turn: self.turn });
     }
 
     pub(crate) fn pad(&mut self, [left, top, right, bottom]: [usize; 4], border: Border) {
-        let size = Size { height: self.size.height + top + bottom, width: self.size.width + left + right };
-        self.push(size, Operation::Pad { left: if self.flipped { right } else { left }, top, border });
+        let seen = self.size();
+        let size = self.turn.size(Size { height: seen.height + top + bottom, width: seen.width + left + right });
+        let Rect { left, top, .. } = self.turn.stored_rect(Rect { left, top, size: seen }, size);
+        self.push(size, Operation::Pad { left, top, border });
     }
 
     /// The part of the image that is needed, and the passes that make the result from it. A crop takes no pass.
@@ -175,15 +133,15 @@ impl Route {
             let Rect { left, top, size } = needed;
             needed = match *operation {
                 Operation::Crop(crop) => Rect { left: left + crop.left, top: top + crop.top, size },
-                Operation::Resize { by, flipped } => {
+                Operation::Resize { by, turn } => {
                     let (first_x, width, across) = read_for(left, size.width, input.width, output.width, by);
                     let (first_y, height, down) = read_for(top, size.height, input.height, output.height, by);
                     let nearest =
                         |start, first, input, output, flipped| Picks::Nearest { start, first, input, output, flipped };
                     passes.push(match by.interpolation {
                         Filter::Nearest => Pass::Pick {
-                            across: nearest(left, first_x, input.width, output.width, flipped),
-                            down: nearest(top, first_y, input.height, output.height, false),
+                            across: nearest(left, first_x, input.width, output.width, turn.mirrored),
+                            down: nearest(top, first_y, input.height, output.height, turn.upside_down),
                             size,
                             fill: [0; 3],
                         },

@@ -2,64 +2,14 @@
 
 use serde::Deserialize;
 
-use crate::route::{Rect, Route};
-use crate::{Flaw, Size};
-
-const CROP_TRIES: usize = 10;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum Mode {
-    Rgb,
-    Gray,
-}
-
-impl Mode {
-    pub fn channels(self) -> usize {
-        if self == Self::Rgb { 3 } else { 1 }
-    }
-}
-
-#[derive(Debug, Clone, Copy, Deserialize)]
-pub struct Decode {
-    pub mode: Mode,
-    pub max_pixels: usize,
-    /// A broken image becomes a black one.
-    pub replace: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Filter {
-    Nearest,
-    Bilinear,
-    Bicubic,
-    Box,
-    Hamming,
-    Lanczos,
-}
-
-#[derive(Debug, Clone, Copy, Deserialize)]
-pub struct Resampling {
-    pub interpolation: Filter,
-    pub antialias: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum PaddingMode {
-    Constant,
-    Edge,
-    Reflect,
-    Symmetric,
-}
-
-#[derive(Debug, Clone, Copy, Deserialize)]
-pub struct Border {
-    pub padding_mode: PaddingMode,
-    /// For each channel.
-    pub fill: [u8; 3],
-}
+use crate::Flaw;
+use crate::draws::{Draws, Roll, TRIES, anywhere, below, between, shape, whole};
+use crate::effects::Effect;
+use crate::erasing::Erasing;
+use crate::geometry::{Rect, Size};
+use crate::policies::{Jitter, Policy, Strongest};
+use crate::program::Program;
+use crate::sampling::{Border, PaddingMode, Resampling};
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(tag = "step")]
@@ -93,14 +43,43 @@ pub enum Step {
     RandomHorizontalFlip {
         p: f64,
     },
+    RandomVerticalFlip {
+        p: f64,
+    },
+    RandomApply {
+        transforms: Vec<Step>,
+        p: f64,
+    },
+    RandAugment {
+        num_ops: usize,
+        magnitude: usize,
+        #[serde(flatten)]
+        policy: Policy,
+    },
+    TrivialAugmentWide(Policy),
+    ColorJitter(Jitter),
+    RandomGrayscale {
+        p: f64,
+    },
+    GaussianBlur {
+        /// Across and down.
+        kernel_size: (usize, usize),
+        sigma: (f64, f64),
+    },
+    RandomSolarize {
+        threshold: f64,
+        p: f64,
+    },
+    RandomErasing(Erasing),
 }
 
 /// The size of every result, if the steps and `input` decide it.
 pub fn fixed_size(steps: &[Step], input: Option<Size>) -> Option<Size> {
     steps.iter().fold(input, |input, step| match *step {
-        Step::Resize { size, short, max_size, .. } => size.or(input.map(|input| resized(input, short, max_size))),
+        Step::Resize { size, short, max_size, .. } => size.or(input.map(|input| input.scaled(short, max_size))),
         Step::CenterCrop { size } | Step::RandomCrop { size, .. } | Step::RandomResizedCrop { size, .. } => Some(size),
-        Step::RandomHorizontalFlip { .. } => input,
+        Step::RandomApply { ref transforms, .. } => input.filter(|_| fixed_size(transforms, input) == input),
+        _ => input,
     })
 }
 
@@ -109,20 +88,34 @@ impl Step {
         !matches!(self, Self::Resize { .. } | Self::CenterCrop { .. })
     }
 
-    /// `roll` is uniform in `[0, 1)`.
-    pub(crate) fn apply(&self, route: &mut Route, roll: &mut dyn FnMut() -> f64) -> Result<(), Flaw> {
-        let input = route.size();
+    /// Whether it is, or holds, a crop, a resize or a flip.
+    fn has_geometry(&self) -> bool {
+        match self {
+            Self::RandomApply { transforms, .. } => transforms.iter().any(Self::has_geometry),
+            Self::Resize { .. }
+            | Self::CenterCrop { .. }
+            | Self::RandomCrop { .. }
+            | Self::RandomResizedCrop { .. }
+            | Self::RandomHorizontalFlip { .. }
+            | Self::RandomVerticalFlip { .. } => true,
+            _ => false,
+        }
+    }
+
+    pub(crate) fn apply(&self, program: &mut Program, draws: &mut Draws) -> Result<(), Flaw> {
+        let input = program.size();
+        let roll = if self.has_geometry() { &mut *draws.geometry } else { &mut *draws.appearance };
         match *self {
             Self::Resize { size, short, max_size, by } => {
-                route.resize(size.unwrap_or_else(|| resized(input, short, max_size)), by);
+                program.resize(size.unwrap_or_else(|| input.scaled(short, max_size)), by);
             }
             Self::CenterCrop { size } => {
                 let Size { width, height } = size.beyond(input);
                 let black = Border { padding_mode: PaddingMode::Constant, fill: [0; 3] };
-                route.pad([width / 2, height / 2, width.div_ceil(2), height.div_ceil(2)], black);
-                let spare = route.size().beyond(size);
-                let half = |spare: usize| (spare as f64 / 2.0).round_ties_even() as usize;
-                route.crop(Rect { left: half(spare.width), top: half(spare.height), size });
+                program.pad([width / 2, height / 2, width.div_ceil(2), height.div_ceil(2)], black);
+                let spare = program.size().beyond(size);
+                let half = |spare: usize| whole(spare as f64 / 2.0);
+                program.route().crop(Rect { left: half(spare.width), top: half(spare.height), size });
             }
             Self::RandomCrop { size, padding: [left, top, right, bottom], pad_if_needed, border } => {
                 let padded = Size { height: input.height + top + bottom, width: input.width + left + right };
@@ -130,52 +123,70 @@ impl Step {
                 if width + height > 0 && !pad_if_needed {
                     return Err(format!("is {padded}, which is smaller than the RandomCrop of {size}"));
                 }
-                route.pad([left + width, top + height, right + width, bottom + height], border);
-                route.crop(anywhere(size, route.size(), roll));
+                program.pad([left + width, top + height, right + width, bottom + height], border);
+                let crop = anywhere(size, program.size(), roll);
+                program.route().crop(crop);
             }
             Self::RandomResizedCrop { size, scale, ratio, by } => {
-                route.crop(random_area(input, scale, ratio, roll));
-                route.resize(size, by);
+                program.route().crop(random_area(input, scale, ratio, roll));
+                program.resize(size, by);
             }
-            Self::RandomHorizontalFlip { p } if roll() < p => route.flip(),
-            Self::RandomHorizontalFlip { .. } => {}
+            Self::RandomHorizontalFlip { p } if roll() < p => program.route().turn.flip_across(),
+            Self::RandomVerticalFlip { p } if roll() < p => program.route().turn.flip_down(),
+            Self::RandomApply { ref transforms, p } if roll() < p => {
+                for step in transforms {
+                    step.apply(program, draws)?;
+                }
+            }
+            Self::RandAugment { num_ops, magnitude, policy } => {
+                let top = Strongest::rand_augment(input);
+                program.add((0..num_ops).filter_map(|_| policy.draw(&top, magnitude, input, roll)));
+            }
+            Self::TrivialAugmentWide(policy) => {
+                let bin = below(policy.num_magnitude_bins, roll);
+                program.add(policy.draw(&Strongest::TRIVIAL_AUGMENT_WIDE, bin, input, roll));
+            }
+            Self::ColorJitter(jitter) => program.add(jitter.draw(roll)),
+            Self::RandomGrayscale { p } if roll() < p => program.add([Effect::Grayscale]),
+            Self::GaussianBlur { kernel_size, sigma } => {
+                program.add([Effect::Blur { kernel_size, sigma: between(sigma, roll) }]);
+            }
+            Self::RandomSolarize { threshold, p } if roll() < p => program.add([Effect::Solarize { threshold }]),
+            Self::RandomErasing(erasing) => {
+                let value = erasing.value.unwrap_or_default().map(|value| value as u8);
+                program.add(erasing.draw(input, roll).map(|part| Effect::Erase { part, value }));
+            }
+            Self::RandomHorizontalFlip { .. }
+            | Self::RandomVerticalFlip { .. }
+            | Self::RandomApply { .. }
+            | Self::RandomGrayscale { .. }
+            | Self::RandomSolarize { .. } => {}
         }
         Ok(())
     }
 }
 
-fn resized(input: Size, to_short: Option<usize>, max_size: Option<usize>) -> Size {
-    let (short, long) = (input.width.min(input.height), input.width.max(input.height));
-    let (short, long) = match (to_short.map(|to| (to, to * long / short)), max_size) {
-        (Some((short, long)), Some(most)) if long > most => (most * short / long, most),
-        (Some(sides), _) => sides,
-        (None, most) => most.map_or((short, long), |most| (most * short / long, most)),
-    };
-    let short = short.max(1);
-    if input.width <= input.height { Size { height: long, width: short } } else { Size { height: short, width: long } }
-}
-
-fn anywhere(size: Size, within: Size, roll: &mut dyn FnMut() -> f64) -> Rect {
-    let spare = within.beyond(size);
-    let [top, left] = [spare.height, spare.width].map(|spare| spare.min((roll() * (spare + 1) as f64) as usize));
-    Rect { left, top, size }
-}
-
-fn random_area(input: Size, scale: (f64, f64), ratio: (f64, f64), roll: &mut dyn FnMut() -> f64) -> Rect {
-    let (width, height) = (input.width as f64, input.height as f64);
-    let whole = |side: f64| side.round_ties_even() as usize;
-    for _ in 0..CROP_TRIES {
-        let area = width * height * (scale.0 + (scale.1 - scale.0) * roll());
-        let aspect = (ratio.0.ln() + (ratio.1.ln() - ratio.0.ln()) * roll()).exp();
-        let size = Size { height: whole((area / aspect).sqrt()), width: whole((area * aspect).sqrt()) };
+fn random_area(input: Size, scale: (f64, f64), ratio: (f64, f64), roll: &mut Roll) -> Rect {
+    for _ in 0..TRIES {
+        let size = shape(input, scale, ratio, roll);
         if (1..=input.width).contains(&size.width) && (1..=input.height).contains(&size.height) {
             return anywhere(size, input, roll);
         }
     }
     let size = Size {
-        height: whole(width / ratio.0).clamp(1, input.height),
-        width: whole(height * ratio.1).clamp(1, input.width),
+        height: whole(input.width as f64 / ratio.0).clamp(1, input.height),
+        width: whole(input.height as f64 * ratio.1).clamp(1, input.width),
     };
     let spare = input.beyond(size);
     Rect { left: spare.width / 2, top: spare.height / 2, size }
+}
+
+impl Program {
+    /// Adds what `steps` come to with these draws.
+    pub fn settle(mut self, steps: &[Step], draws: &mut Draws) -> Result<Self, Flaw> {
+        for step in steps {
+            step.apply(&mut self, draws)?;
+        }
+        Ok(self)
+    }
 }

@@ -7,7 +7,7 @@ use arrow_array::{ArrayRef, FixedSizeListArray, PrimitiveArray, downcast_primiti
 use arrow_buffer::Buffer;
 use arrow_schema::{ArrowError, DataType};
 
-use crate::Pooled;
+use crate::pool::Pooled;
 
 /// The type of a tensor's elements.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,23 +23,21 @@ impl Dtype {
     pub const U32: Self = Self::new("uint32", 4);
     pub const I64: Self = Self::new("int64", 8);
     pub const F32: Self = Self::new("float32", 4);
+    pub const F64: Self = Self::new("float64", 8);
+    pub const F16: Self = Self::new("float16", 2);
+    /// numpy has no such type, so it gets the bits as int16.
+    pub const BF16: Self = Self::new("bfloat16", 2);
     pub const BOOL: Self = Self::new("bool", 1);
-    const OTHERS: [Self; 6] = [
-        Self::new("int8", 1),
-        Self::new("int16", 2),
-        Self::new("int32", 4),
-        Self::new("uint64", 8),
-        Self::new("float16", 2),
-        Self::new("float64", 8),
-    ];
+    const OTHERS: [Self; 4] =
+        [Self::new("int8", 1), Self::new("int16", 2), Self::new("int32", 4), Self::new("uint64", 8)];
 
     const fn new(name: &'static str, bytes: usize) -> Self {
         Self { name, bytes }
     }
 
     pub(crate) fn named(name: &str) -> Option<Self> {
-        let all = [Self::U8, Self::U16, Self::U32, Self::I64, Self::F32, Self::BOOL].into_iter().chain(Self::OTHERS);
-        all.into_iter().find(|dtype| dtype.name == name)
+        let all = [Self::U8, Self::U16, Self::U32, Self::I64, Self::F16, Self::F32, Self::F64, Self::BOOL];
+        all.into_iter().chain(Self::OTHERS).find(|dtype| dtype.name == name)
     }
 }
 
@@ -47,11 +45,15 @@ impl Dtype {
 #[derive(Debug)]
 pub struct Tensor {
     pub memory: Pooled,
-    /// A row's shape, where it differs from batch to batch.
+    /// The whole shape, where the output's type and the batch's rows do not give it.
     pub shape: Option<Vec<usize>>,
 }
 
 impl Tensor {
+    pub(crate) fn new(memory: Pooled) -> Self {
+        Self { memory, shape: None }
+    }
+
     /// Whether `into_array` can make this type.
     pub(crate) fn fits(data_type: &DataType) -> bool {
         match data_type {

@@ -3,11 +3,21 @@
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch};
 use arrow_buffer::Buffer;
+use arrow_schema::DataType;
 use shardfeed_error::{Error, Result};
 use shardfeed_table::{EOS_APPENDED, KEY, conform};
 
 use crate::batch::list_items;
-use crate::plan::{Input, has_nulls};
+
+/// A column of the tables that some output reads.
+#[derive(Debug)]
+pub(crate) struct Input {
+    pub name: String,
+    pub data_type: DataType,
+    /// The bytes of a row, or of a token, if the values are read as plain memory.
+    pub stride: Option<usize>,
+    pub tokens: bool,
+}
 
 #[derive(Debug)]
 pub(crate) struct View {
@@ -54,6 +64,11 @@ impl Block {
         let keys = stored.column_by_name(KEY).cloned();
         Ok(Self { views: inputs.iter().map(view).collect::<Result<_>>()?, eos_appended, keys })
     }
+}
+
+pub(crate) fn has_nulls(name: &str) -> Error {
+    Error::unreadable(format!("the numeric column `{name}` has nulls, which a tensor cannot hold"))
+        .with_hint("use format=\"arrow\", or leave it out with columns=[…]")
 }
 
 /// The numbers at the bottom of nested lists, and whether any level has nulls.

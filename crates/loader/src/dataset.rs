@@ -187,8 +187,14 @@ impl Dataset {
         Ok(())
     }
 
+    /// The block in which a sample of `table` starts, if nothing has read it yet.
+    pub(crate) fn unread_block(&self, table: &OpenTable, row: u64) -> Option<usize> {
+        let (at, _) = locate(&table.starts, row * self.plan.seq_len.unwrap_or(1) as u64);
+        table.blocks[at].get().is_none().then_some(at)
+    }
+
     #[inline]
-    fn block<'a>(&self, table: &'a OpenTable, at: usize) -> Result<&'a Block, Miss> {
+    pub(crate) fn block<'a>(&self, table: &'a OpenTable, at: usize) -> Result<&'a Block, Miss> {
         let read = || Block::new(&table.table.block(at)?, table.tokens[at] as usize, &self.plan.inputs);
         match &**table.blocks[at].get_or_init(|| Box::new(counted(&self.checking, read))) {
             Ok(block) => Ok(block),

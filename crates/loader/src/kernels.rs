@@ -1,8 +1,9 @@
 //! The inner loops. The vector instructions are chosen at run time, and every choice gives the same bits.
 
+use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
 use multiversion::multiversion;
 
-use crate::Normalize;
+use crate::options::Float;
 
 const CACHE_LINE: usize = 64;
 /// How far the reads run ahead of the writes.
@@ -78,14 +79,14 @@ fn unit(byte: u8) -> f32 {
 
 /// Each source is whole rows of `row_len` bytes, channel after channel. The result has torchvision's very bits.
 #[multiversion(targets("x86_64+avx2"))]
-pub(crate) fn normalize(sources: &[&[u8]], row_len: usize, by: &Normalize, out: &mut [f32]) {
-    let plane = (row_len / by.mean.len()).max(1);
+pub(crate) fn normalize(sources: &[&[u8]], row_len: usize, mean: &[f32], std: &[f32], out: &mut [f32]) {
+    let plane = (row_len / mean.len()).max(1);
     fill(
         sources,
         out,
         #[inline(always)]
         |source: &[u8], out| {
-            let channels = by.mean.iter().zip(&by.std).cycle();
+            let channels = mean.iter().zip(std).cycle();
             for ((source, out), (&mean, &std)) in source.chunks(plane).zip(out.chunks_mut(plane)).zip(channels) {
                 let pairs = out.iter_mut().zip(source);
                 if std == 1.0 {
@@ -96,4 +97,32 @@ pub(crate) fn normalize(sources: &[&[u8]], row_len: usize, by: &Normalize, out: 
             }
         },
     );
+}
+
+/// Rounds to the nearest value of a type of 16 bits.
+#[multiversion(targets("x86_64+avx2"))]
+pub(crate) fn halve(values: &[f32], to: Float, out: &mut [u16]) {
+    if to == Float::Float16 {
+        return out.reinterpret_cast_mut::<half::f16>().convert_from_f32_slice(values);
+    }
+    // The library's loop looks for NaN, of which there is none, and so is not vectorised.
+    for (out, bits) in out.iter_mut().zip(values.iter().map(|value| value.to_bits())) {
+        *out = ((bits + 0x7fff + ((bits >> 16) & 1)) >> 16) as u16;
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+pub(crate) fn interleave<T: Copy>([red, green, blue]: [&[T]; 3], out: &mut [T]) {
+    for (((out, red), green), blue) in out.as_chunks_mut::<3>().0.iter_mut().zip(red).zip(green).zip(blue) {
+        out[0] = *red;
+        out[1] = *green;
+        out[2] = *blue;
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+pub(crate) fn join_bytes<T: From<u16>>(low: &[u8], high: &[u8], out: &mut [T]) {
+    for ((out, low), high) in out.iter_mut().zip(low).zip(high) {
+        *out = T::from(u16::from(*low) | u16::from(*high) << 8);
+    }
 }

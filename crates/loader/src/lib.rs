@@ -1,7 +1,7 @@
 //! Gathers and transforms batches from mapped tables, ahead of the consumer.
 //!
 //! ```text
-//! Loader ─position→ Ring ─step→ Sampler ─picks→ Dataset ─spans→ Gatherer ─→ Batch
+//! Loader ─position→ Ring ─step→ Sampler ─picks→ Dataset ─spans→ ColumnOps ─→ Batch
 //! ```
 //!
 //! The locks are the standard library's, which keep no process-wide state, so a forked child can start a Loader of its
@@ -9,32 +9,36 @@
 
 mod batch;
 mod block;
+mod columns;
+mod crew;
 mod dataset;
 mod gather;
 mod horizon;
-mod images;
 mod kernels;
 mod loader;
 mod options;
+mod output;
+mod picked;
 mod plan;
 mod pool;
 mod ring;
 mod sampler;
 mod source;
 mod sources;
+mod staffing;
 mod stats;
-mod transforms;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use batch::{Batch, Dtype, Tensor, Values};
-pub use loader::{Loader, PassId, Seat};
-pub use options::{Form, Normalize, Options, Transform};
-pub use plan::{Convert, Output, TensorType};
+pub use loader::{Loader, PassId};
+pub use options::{Float, Form, Normalize, Options, Transform};
+pub use output::{Deferred, Output, TensorType};
 pub use pool::{Memory, Pooled};
 pub use sampler::Step;
 pub use source::{Cause, TableSource};
 pub use sources::Source;
+pub use staffing::Seat;
 pub use stats::{Notice, Stats};
 
 /// A panic is reported where it happens, and leaves nothing half-changed under these locks.

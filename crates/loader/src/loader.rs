@@ -5,43 +5,28 @@
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use arrow_schema::SchemaRef;
 use shardfeed_error::{Error, Result};
-use shardfeed_order::{Cursor, Mixture, State, Steps, Stream};
+use shardfeed_order::{Cursor, Mixture, Position, State, Steps, Stream};
 
+use crate::crew::Crew;
 use crate::dataset::Dataset;
 use crate::gather::{Gatherer, Patience};
 use crate::horizon::Horizon;
+use crate::picked::{Occasion, Pick};
 use crate::plan::Plan;
 use crate::ring::Ring;
 use crate::sampler::{Order, Sampler, in_file_order};
 use crate::sources::{common_schema, fingerprint};
+use crate::staffing::{Seat, Staffing};
 use crate::stats::Meter;
-use crate::{Batch, Memory, Notice, Options, Output, Source, Stats, Step, lock};
+use crate::{Batch, Cause, Memory, Notice, Options, Output, Source, Stats, Step, lock};
 
 const MAX_BATCH_BYTES: u64 = 32 << 30;
 /// What choosing and locating a row takes while its batch is gathered.
 const BOOKKEEPING_BYTES: u64 = 96;
-/// The ring's tensors should stay in the processor's last cache.
-const RING_BYTES: usize = 4 << 20;
-const MAX_DEPTH: usize = 16;
-const MAX_DEFAULT_THREADS: usize = 4;
-const MAX_DECODING_THREADS: usize = 16;
-/// Batches that have left the ring but whose buffers are soon to come back.
-const BATCHES_IN_USE: usize = 4;
-
-/// A rank's place in the job and on its node.
-pub struct Seat {
-    pub rank: u64,
-    pub world_size: u64,
-    /// Ranks that share this process's CPUs.
-    pub neighbours: usize,
-    pub threads: Option<usize>,
-    /// Each gathering thread calls this first.
-    pub settle: Arc<dyn Fn() + Send + Sync>,
-}
 
 /// Names an iterator. A newer one ends it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -128,7 +113,7 @@ impl Loader {
             warned_of_filler: options.index,
             notices,
         });
-        let ring_plan = if options.resident { Arc::new(Plan::numbers_only(options.index)) } else { plan.clone() };
+        let ring_plan = if options.resident { Arc::new(Plan::numbers_only(&options)) } else { plan.clone() };
         Ok(Self { options, datasets, mixture, plan, ring_plan, progress })
     }
 
@@ -158,9 +143,10 @@ impl Loader {
         let (datasets, order) = (self.datasets.clone(), self.order(steps, seat)?);
         let sampler = Arc::new(Sampler { datasets: datasets.clone(), steps, order, resident: *resident });
         let rows = samples.min(*batch_size) as usize;
-        let (threads, depth) = threads_and_depth(seat, &self.ring_plan, rows);
-        let gatherer = Gatherer::new(datasets, self.ring_plan.clone(), rows, depth + BATCHES_IN_USE, lend)?;
-        let ring = Ring::start(sampler.clone(), gatherer, depth, threads, &seat.settle)?;
+        let staffing = Staffing::new(seat, self.ring_plan.effort(), self.ring_plan.row_bytes(), rows);
+        let crew = Crew::start(staffing.crew, &seat.settle)?;
+        let gatherer = Gatherer::new(datasets, self.ring_plan.clone(), crew, rows, staffing.buffers, lend)?;
+        let ring = Ring::start(sampler.clone(), gatherer, staffing, &seat.settle)?;
         let mut progress = lock(&self.progress);
         if !progress.closed {
             (progress.meter.stats.rank, progress.meter.stats.world_size) = (seat.rank, seat.world_size);
@@ -248,16 +234,18 @@ impl Loader {
         self.running().ok()?.ring.following()
     }
 
-    /// Gathers a batch, or waits for at most `limit`, after `ready` had nothing.
-    pub fn attend(&self, limit: Duration) -> Result<()> {
-        let since = Instant::now();
-        let cause = self.running()?.ring.attend(limit);
+    /// Gathers a batch, or waits for at most `limit`, after `ready` had nothing. Returns what the time went on.
+    pub fn attend(&self, limit: Duration) -> Result<Cause> {
+        Ok(self.running()?.ring.attend(limit))
+    }
+
+    /// `time` is what training lost by a wait: none of it, while a device had work left.
+    pub fn count_wait(&self, cause: Cause, time: Duration) {
         let mut progress = lock(&self.progress);
-        progress.meter.count_wait(cause, since.elapsed());
+        progress.meter.count_wait(cause, time);
         if progress.meter.tick() {
             self.report(progress, false);
         }
-        Ok(())
     }
 
     /// Moves past `step`. Returns false if it is no longer the one wanted, because another thread moved the position.
@@ -299,14 +287,28 @@ impl Loader {
     }
 
     pub fn take_notices(&self) -> Vec<Notice> {
-        std::mem::take(&mut lock(&self.progress).notices)
+        let mut notices = std::mem::take(&mut lock(&self.progress).notices);
+        notices.append(&mut lock(&self.plan.notices));
+        notices
     }
 
     /// Gathers samples in file order, waiting for their tables. It leaves the position alone.
     pub fn read(&self, samples: Range<u64>) -> Result<Batch> {
         let picks = in_file_order(&self.datasets[0], samples.start..samples.end.min(self.datasets[0].samples()));
-        let gatherer = Gatherer::new(self.datasets.clone(), self.plan.clone(), picks.len(), 0, |_, _| Ok(vec![]))?;
-        gatherer.gather(&picks, None, Patience::Wait)?.ok_or_else(|| Error::panicked("reading samples"))
+        self.gather_apart(&picks, Occasion::default())
+    }
+
+    /// Gathers a step's batch once more, with the CPU decoding the rows that a device has refused.
+    pub fn gather_again(&self, epoch: u64, offset: u64, on_cpu: &[usize]) -> Result<Batch> {
+        let sampler = self.running()?.sampler.clone();
+        let step = sampler.step(Position { epoch, offset }).ok_or_else(|| Error::panicked("finding a step again"))?;
+        self.gather_apart(&sampler.picks(&step), Occasion { on_cpu, ..step.occasion() })
+    }
+
+    fn gather_apart(&self, picks: &[Pick], occasion: Occasion) -> Result<Batch> {
+        let (datasets, plan) = (self.datasets.clone(), self.plan.clone());
+        let gatherer = Gatherer::new(datasets, plan, Crew::default(), picks.len(), 0, |_, _| Ok(vec![]))?;
+        gatherer.gather(picks, occasion, Patience::Wait)?.ok_or_else(|| Error::panicked("reading samples"))
     }
 
     pub fn set_epoch(&self, epoch: u64) {
@@ -376,17 +378,6 @@ impl Drop for Loader {
     fn drop(&mut self) {
         self.close();
     }
-}
-
-fn threads_and_depth(seat: &Seat, plan: &Plan, rows: usize) -> (usize, usize) {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from) / seat.neighbours.max(1);
-    if plan.decodes_images() {
-        let threads = seat.threads.unwrap_or(cores.min(MAX_DECODING_THREADS)).max(1);
-        return (threads, threads + 2);
-    }
-    // One core is the consumer's.
-    let threads = seat.threads.unwrap_or(cores.saturating_sub(1).min(MAX_DEFAULT_THREADS)).max(1);
-    (threads, (RING_BYTES / (rows * plan.row_bytes()).max(1)).min(MAX_DEPTH).max(2 * threads + 2))
 }
 
 fn check_batch(rows: u64, plan: &Plan) -> Result<()> {

@@ -1,16 +1,14 @@
 //! What the user asked for.
 
-use std::collections::BTreeMap;
-
-use serde::Deserialize;
-use shardfeed_image::{Decode, Step};
+use serde::{Deserialize, Serialize};
+use shardfeed_image::{Decode, Erasing, Step};
 use shardfeed_order::Windowing;
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Options {
     pub split: String,
-    /// `None` is every column of the data.
+    /// The batch's columns, of which some may be made by a transform. `None` is every column of the data.
     pub columns: Option<Vec<String>>,
     pub batch_size: u64,
     pub shuffle: bool,
@@ -20,7 +18,10 @@ pub struct Options {
     pub seed: u64,
     pub drop_last: bool,
     pub form: Form,
-    pub transforms: BTreeMap<String, Transform>,
+    /// By the name of the batch's column.
+    pub transforms: Vec<(String, Transform)>,
+    /// Images have the channels of each pixel side by side.
+    pub channels_last: bool,
     pub seq_len: Option<u64>,
     pub position_ids: bool,
     pub index: bool,
@@ -46,17 +47,59 @@ pub struct Mix {
     pub epoch_size: Option<u64>,
 }
 
+impl Options {
+    pub(crate) fn transform(&self, name: &str) -> Option<&Transform> {
+        self.transforms.iter().find(|(other, _)| other == name).map(|(_, transform)| transform)
+    }
+
+    /// The stored column that the batch's column is made from.
+    pub(crate) fn input_of<'a>(&'a self, name: &'a str) -> &'a str {
+        self.transform(name).and_then(|transform| transform.input.as_deref()).unwrap_or(name)
+    }
+
+    /// The columns that `From` adds to the batch, whether they are listed or not.
+    pub(crate) fn made_columns(&self) -> impl Iterator<Item = &String> {
+        self.transforms.iter().filter(|(_, transform)| transform.input.is_some()).map(|(name, _)| name)
+    }
+
+    /// The columns that are read from the tables. `None` is all.
+    pub fn stored_columns(&self) -> Option<Vec<String>> {
+        let mut seen = std::collections::HashSet::new();
+        let inputs = self.columns.as_ref()?.iter().chain(self.made_columns()).map(|name| self.input_of(name));
+        Some(inputs.filter(|name| seen.insert(*name)).map(str::to_owned).collect())
+    }
+}
+
 /// A column's steps, in their order.
 #[derive(Debug, Clone, Default, Deserialize)]
 pub struct Transform {
+    /// The stored column, where `From` names one.
+    pub input: Option<String>,
     pub decode: Option<Decode>,
+    pub like: Option<Like>,
     pub steps: Vec<Step>,
     pub normalize: Option<Normalize>,
+    pub erase: Vec<Erasing>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct Like {
+    pub column: String,
+    pub fill: u16,
 }
 
 /// `(x/255 − mean)/std`, with one value for all channels or one for each.
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Normalize {
     pub mean: Vec<f32>,
     pub std: Vec<f32>,
+    pub dtype: Float,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Float {
+    Float32,
+    Float16,
+    Bfloat16,
 }

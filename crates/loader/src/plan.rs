@@ -1,274 +1,204 @@
-//! Decides, once, how each column of a batch is made from the columns of the tables.
+//! Decides, once, which op makes each column of a batch from the columns of the tables.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field};
 use shardfeed_error::{Error, Result};
 use shardfeed_manifest::{Column, Recipe};
-use shardfeed_table::{TOKENS, arrow_field, tensor_metadata};
+use shardfeed_table::{TOKENS, arrow_field};
 
-use crate::images::{Images, Stored};
-use crate::{Dtype, Form, Normalize, Options, Tensor, Transform, transforms};
+use crate::batch::{Dtype, Tensor, Values};
+use crate::block::{Input, has_nulls};
+use crate::columns::ColumnOp;
+use crate::columns::convert::Convert;
+use crate::columns::image::{self, broken_flag};
+use crate::columns::numbers::{Number, Numbers};
+use crate::columns::plain::{Arrays, Tensors};
+use crate::columns::tokens::{Documents, Positions};
+use crate::options::{Form, Options};
+use crate::output::{Output, TensorType};
+use crate::staffing::Effort;
+use crate::stats::Notices;
 
-const INDEX: &str = "index";
-const SOURCE: &str = "source";
 const POSITION_IDS: &str = "position_ids";
 
-/// A column of the tables that some output reads.
-#[derive(Debug)]
-pub(crate) struct Input {
-    pub name: String,
-    pub data_type: DataType,
-    /// The bytes of a row, or of a token, if the values are read as plain memory.
-    pub stride: Option<usize>,
-    pub tokens: bool,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Convert {
-    Copy,
-    /// Token ids become int64.
-    Widen(Dtype),
-    /// `mean` and `std` are equally long.
-    Normalize(Normalize),
-}
-
-/// The numbers are places in [`Plan::inputs`].
-#[derive(Debug, Clone)]
-pub(crate) enum Read {
-    Memory(usize, Convert),
-    Rows(usize),
-    Images(usize, Arc<Images>, Convert),
-    /// Whether the image in the column before was replaced.
-    Broken,
-    /// Each document's ids, less an appended EOS.
-    Documents(usize),
-    /// Each packed token's place in its document.
-    Positions(usize),
-    /// The sample's number, or -1 for filler.
-    Index,
-    /// The sample's number, for filler too.
-    Sample,
-    /// The place of the sample's source in a mixture.
-    Source,
-}
-
-#[derive(Debug, Clone)]
-pub struct TensorType {
-    pub dtype: Dtype,
-    /// Of one row. A side is 0 where each batch has its own.
-    pub shape: Vec<usize>,
-}
-
-impl TensorType {
-    pub fn row_bytes(&self) -> usize {
-        self.shape.iter().fold(self.dtype.bytes, |bytes, len| bytes.saturating_mul(*len))
-    }
-}
-
-/// A column of the batches.
-#[derive(Debug, Clone)]
-pub struct Output {
-    /// Its name, and its type as an Arrow array.
-    pub field: Field,
-    /// Set if it is gathered into a buffer of its own.
-    pub tensor: Option<TensorType>,
-    /// What is left for a device to do.
-    pub deferred: Convert,
-    pub(crate) read: Read,
-}
-
-impl Output {
-    fn array(field: Field, read: Read) -> Self {
-        Self { field, tensor: None, deferred: Convert::Copy, read }
-    }
-
-    fn tensor(name: &str, dtype: Dtype, shape: Vec<usize>, read: Read) -> Self {
-        let leaf = match dtype {
-            Dtype::F32 => DataType::Float32,
-            Dtype::U8 => DataType::UInt8,
-            Dtype::BOOL => DataType::Boolean,
-            _ => DataType::Int64,
-        };
-        let len = shape.iter().fold(1, |len: i32, side| len.saturating_mul((*side).try_into().unwrap_or(i32::MAX)));
-        let field = match shape.len() {
-            0 => Field::new(name, leaf, false),
-            _ => Field::new(name, DataType::new_fixed_size_list(leaf, len, true), false),
-        };
-        let metadata = (shape.len() > 1).then(|| tensor_metadata(&shape)).into_iter().flatten();
-        let field = field.with_metadata(metadata.collect::<std::collections::HashMap<_, _>>());
-        Self { tensor: Some(TensorType { dtype, shape }), ..Self::array(field, read) }
-    }
-
-    fn number(name: &str, read: Read) -> Self {
-        Self::tensor(name, Dtype::I64, Vec::new(), read)
-    }
-
-    fn images(&self) -> Option<&Images> {
-        if let Read::Images(_, images, _) = &self.read { Some(images) } else { None }
-    }
-}
-
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(crate) struct Plan {
     pub inputs: Vec<Input>,
+    pub ops: Vec<Box<dyn ColumnOp>>,
+    /// In the batch's order.
     pub outputs: Vec<Output>,
+    /// Where each of the ops' outputs goes in that order.
+    places: Vec<usize>,
     /// Tokens in a sample, when packing.
     pub seq_len: Option<usize>,
     pub form: Form,
-    shuffled: bool,
-    seed: u64,
+    /// What the ops have to tell the user.
+    pub notices: Notices,
 }
 
 impl Plan {
     /// `schema` has just the columns that are read.
     pub(crate) fn new(schema: &[Column], recipe: &Recipe, options: &Options) -> Result<Self> {
-        let seq_len = packed_length(recipe, options)?;
-        let mut plan = Self {
-            seq_len,
-            form: options.form,
-            shuffled: options.shuffle || options.mix.is_some(),
-            seed: options.seed,
-            ..Self::default()
-        };
-        for column in schema {
-            let transform = options.transforms.get(&column.name);
-            let output = plan.output(column, transform, recipe.tokenizer.is_some() && column.name == TOKENS)?;
-            let is_flagged = output.images().is_some_and(Images::replaces);
-            plan.add(output)?;
-            if is_flagged {
-                plan.add(Output::tensor(&format!("{}_broken", column.name), Dtype::BOOL, Vec::new(), Read::Broken))?;
-            }
+        let mut plan = Self { seq_len: packed_length(recipe, options)?, form: options.form, ..Self::default() };
+        plan.inputs = schema.iter().map(|column| input(column, recipe)).collect::<Result<_>>()?;
+        let inputs: HashMap<&str, usize> = schema.iter().map(|column| column.name.as_str()).zip(0..).collect();
+        let names = batch_columns(schema, options)?;
+        let mut images = Vec::new();
+        for name in &names {
+            let stored = options.input_of(name);
+            let at = *inputs.get(stored).ok_or_else(|| no_such_column(stored, schema).within("transforms"))?;
+            images.extend(plan.add_column(name, at, &schema[at], recipe, options)?);
         }
-        if let Some(name) = options.transforms.keys().find(|name| plan.input(name).is_none()) {
-            return Err(no_such_column(name, plan.inputs.iter().map(|input| input.name.as_str())).within("transforms"));
+        for op in image::ops(&images, options, &plan.notices)? {
+            plan.add(op);
         }
         if options.position_ids {
-            plan.add_positions()?;
+            plan.add_positions(inputs.get(TOKENS).copied())?;
         }
         if options.index {
-            plan.add(Output::number(INDEX, Read::Index))?;
+            plan.add(Numbers::new(Number::Index));
         }
         if options.index && options.mix.is_some() {
-            plan.add(Output::number(SOURCE, Read::Source))?;
+            plan.add(Numbers::new(Number::Source));
         }
-        let varies = |images: &Images| images.size.is_none() || images.steps.iter().any(|step| step.is_random());
-        let is_unfit = |output: &&Output| output.tensor.is_none() || output.images().is_some_and(varies);
-        if let Some(output) = plan.outputs.iter().find(is_unfit).filter(|_| options.resident) {
-            let name = output.field.name();
-            let message =
-                format!("resident=True needs fixed-width columns with no random steps, and `{name}` is not one");
-            return Err(Error::usage(message).with_hint("leave it out with columns=[…], or set resident=False"));
-        }
+        plan.order_outputs(&names);
+        plan.check_outputs(options)?;
         Ok(plan)
     }
 
-    /// Batches that hold nothing but `sample`, and `index` if it is asked for.
-    pub(crate) fn numbers_only(index: bool) -> Self {
-        let index = index.then(|| Output::number(INDEX, Read::Index));
-        Self { outputs: [Output::number("sample", Read::Sample)].into_iter().chain(index).collect(), ..Self::default() }
-    }
-
-    fn input(&self, name: &str) -> Option<usize> {
-        self.inputs.iter().position(|input| input.name == name)
-    }
-
-    fn add(&mut self, output: Output) -> Result<()> {
-        let name = output.field.name();
-        if self.outputs.iter().any(|other| other.field.name() == name) {
-            return Err(Error::usage(format!("the batch would have two columns named `{name}`"))
-                .with_hint("name each column once, and leave the data's own out with columns=[…]"));
+    /// Batches that hold nothing but `sample`, and `index` if the options ask for it.
+    pub(crate) fn numbers_only(options: &Options) -> Self {
+        let mut plan = Self::default();
+        plan.add(Numbers::new(Number::Sample));
+        if options.index {
+            plan.add(Numbers::new(Number::Index));
         }
-        self.outputs.push(output);
-        Ok(())
+        plan.order_outputs(&[]);
+        plan
     }
 
-    fn output(&mut self, column: &Column, transform: Option<&Transform>, tokens: bool) -> Result<Output> {
-        if let Some(clash) = column.describe_clash() {
-            return Err(Error::unreadable(clash).with_hint("correct the files, or leave it out with columns=[…]"));
-        }
-        let (name, field, at) = (&column.name, arrow_field(column)?, self.inputs.len());
-        self.inputs.push(Input { name: name.clone(), data_type: field.data_type().clone(), stride: None, tokens });
-        let stored = Dtype::named(&column.leaf().kind);
-        if tokens {
-            let ids = stored.filter(|ids| column.kind == "list" && [Dtype::U16, Dtype::U32].contains(ids));
-            let ids = ids.ok_or_else(|| Error::unreadable(format!("`{name}` does not hold token ids")))?;
+    fn add(&mut self, op: impl ColumnOp + 'static) {
+        self.ops.push(Box::new(op));
+    }
+
+    /// An image column is returned instead, for its op depends on the others.
+    fn add_column(
+        &mut self,
+        name: &str,
+        input: usize,
+        column: &Column,
+        recipe: &Recipe,
+        options: &Options,
+    ) -> Result<Option<image::Wanted>> {
+        let transform = options.transform(name);
+        if self.inputs[input].tokens {
             if transform.is_some() {
-                return Err(Error::usage(format!("`{name}` holds token ids, which take no transforms")));
+                return Err(Error::usage(format!("`{}` holds token ids, which take no transforms", column.name)));
             }
-            self.inputs[at].stride = Some(ids.bytes);
-            let Some(seq_len) = self.seq_len else {
-                let field = Field::new(name, DataType::new_list(DataType::Int64, true), true);
-                return Ok(Output::array(field, Read::Documents(at)));
-            };
-            return Ok(self.converted(at, TensorType { dtype: ids, shape: vec![seq_len] }, Convert::Widen(ids)));
+            return self.add_tokens(input, column).map(|()| None);
         }
         if self.seq_len.is_some() {
             return Err(Error::usage(format!("a packed sequence joins several rows, so it has no `{name}`"))
                 .with_hint(format!("pass columns=[\"{TOKENS}\"], or leave out seq_len")));
         }
+        let field = arrow_field(column)?.with_name(name);
         let shape = if column.is_numeric() { Some(Vec::new()) } else { column.shape.clone() };
-        let stored = stored.zip(shape).map(|(dtype, shape)| TensorType { dtype, shape });
-        let normalize = transform.and_then(|transform| transform.normalize.as_ref());
-        if let Some(transform) = transform
-            && let Some(images) = transforms::images(name, field.data_type(), stored.as_ref(), transform, self.seed)?
-        {
-            self.inputs[at].stride = stored.map(|stored| stored.row_bytes());
-            return self.image_output(column, images, normalize);
+        let stored = Dtype::named(&column.leaf().kind).zip(shape).map(|(dtype, shape)| TensorType::new(dtype, shape));
+        if let Some(wanted) = image::Wanted::new(&field, input, stored.as_ref(), recipe, options)? {
+            self.inputs[input].stride = stored.map(|stored| stored.row_bytes());
+            return Ok(Some(wanted));
         }
-        let convert = transforms::conversion(column, stored.as_ref(), normalize)?;
+        let normalize = transform.and_then(|transform| transform.normalize.as_ref());
+        let convert = Convert::normalizing(name, &column.kind, stored.as_ref(), normalize)?;
         let as_stored = self.form == Form::Arrow && convert == Convert::Copy;
         // In file order Arrow gets views. Shuffled, a tensor is the quickest way to an array too.
-        let copied = self.shuffled && !column.nulls && Tensor::fits(field.data_type());
-        let Some(stored) = stored.filter(|_| !as_stored || copied) else {
-            return Ok(Output::array(field, Read::Rows(at)));
+        let copied = (options.shuffle || options.mix.is_some()) && !column.nulls && Tensor::fits(field.data_type());
+        let Some(mut stored) = stored.filter(|_| !as_stored || copied) else {
+            self.add(Arrays { input, output: Output::array(field) });
+            return Ok(None);
         };
         if column.nulls {
             return Err(has_nulls(name));
         }
-        self.inputs[at].stride = Some(stored.row_bytes());
-        let output = self.converted(at, stored, convert);
-        Ok(if as_stored { Output { field, ..output } } else { output })
+        let stride = stored.row_bytes();
+        self.inputs[input].stride = Some(stride);
+        // With one channel, the layouts differ only in their strides.
+        stored.channels_last =
+            options.channels_last && stored.dtype == Dtype::U8 && matches!(stored.shape[..], [1, _, _]);
+        let (output, convert) = convert.plan(name, stored, self.form);
+        self.add(Tensors {
+            input,
+            stride,
+            convert,
+            output: if as_stored { Output { field, ..output } } else { output },
+        });
+        Ok(None)
     }
 
-    fn image_output(&self, column: &Column, images: Images, normalize: Option<&Normalize>) -> Result<Output> {
-        if images.size.is_none() && self.form == Form::Arrow {
-            return Err(Error::usage(format!("format=\"arrow\" needs one size for all of `{}`", column.name))
-                .with_hint("end its steps with one, such as Resize((224, 224)) or CenterCrop(224)"));
+    fn add_tokens(&mut self, input: usize, column: &Column) -> Result<()> {
+        let ids = Dtype::named(&column.leaf().kind)
+            .filter(|ids| column.kind == "list" && [Dtype::U16, Dtype::U32].contains(ids));
+        let ids = ids.ok_or_else(|| Error::unreadable(format!("`{TOKENS}` does not hold token ids")))?;
+        self.inputs[input].stride = Some(ids.bytes);
+        if let Some(seq_len) = self.seq_len {
+            let (output, convert) = Convert::Widen.plan(TOKENS, TensorType::new(ids, vec![seq_len]), self.form);
+            self.add(Tensors { input, stride: ids.bytes, convert, output });
+        } else {
+            let output = Output::array(Field::new(TOKENS, DataType::new_list(DataType::Int64, true), true));
+            self.add(Documents { input, id_bytes: ids.bytes, output });
         }
-        let (at, size) = (self.inputs.len() - 1, images.size.unwrap_or_default());
-        let pixels = TensorType { dtype: Dtype::U8, shape: vec![images.channels, size.height, size.width] };
-        let convert = transforms::conversion(column, Some(&pixels), normalize)?;
-        let output = self.converted(at, pixels, convert);
-        let Read::Memory(_, now) = output.read else { unreachable!("a converted column is read from memory") };
-        Ok(Output { read: Read::Images(at, Arc::new(images), now), ..output })
+        Ok(())
     }
 
-    pub(crate) fn decodes_images(&self) -> bool {
-        self.outputs.iter().filter_map(Output::images).any(|images| matches!(images.stored, Stored::Encoded(_)))
-    }
-
-    fn converted(&self, at: usize, stored: TensorType, convert: Convert) -> Output {
-        let (now, deferred) =
-            if self.form == Form::Narrow { (Convert::Copy, convert) } else { (convert, Convert::Copy) };
-        let dtype = match now {
-            Convert::Copy => stored.dtype,
-            Convert::Widen(_) => Dtype::I64,
-            Convert::Normalize(_) => Dtype::F32,
-        };
-        Output { deferred, ..Output::tensor(&self.inputs[at].name, dtype, stored.shape, Read::Memory(at, now)) }
-    }
-
-    fn add_positions(&mut self) -> Result<()> {
-        let (Some(seq_len), Some(at)) = (self.seq_len, self.input(TOKENS)) else {
+    fn add_positions(&mut self, tokens: Option<usize>) -> Result<()> {
+        let (Some(seq_len), Some(input)) = (self.seq_len, tokens) else {
             return Err(Error::usage(format!("`{POSITION_IDS}` goes with packed `{TOKENS}`"))
                 .with_hint(format!("set seq_len, and keep `{TOKENS}` among the columns")));
         };
-        let (dtype, deferred) = match self.form {
-            Form::Narrow => (Dtype::U32, Convert::Widen(Dtype::U32)),
-            _ => (Dtype::I64, Convert::Copy),
-        };
-        self.add(Output { deferred, ..Output::tensor(POSITION_IDS, dtype, vec![seq_len], Read::Positions(at)) })
+        let (output, _) = Convert::Widen.plan(POSITION_IDS, TensorType::new(Dtype::U32, vec![seq_len]), self.form);
+        self.add(Positions { input, seq_len, output });
+        Ok(())
+    }
+
+    /// `names` come first, each followed by its flag of broken images.
+    fn order_outputs(&mut self, names: &[&str]) {
+        let flags = names.iter().zip(0..).map(|(name, at)| (broken_flag(name), 2 * at + 1));
+        let ranks: HashMap<String, usize> =
+            flags.chain(names.iter().zip(0..).map(|(name, at)| (name.to_string(), 2 * at))).collect();
+        let mut made: Vec<_> = self.ops.iter().flat_map(|op| op.outputs()).enumerate().collect();
+        made.sort_by_key(|(_, output)| ranks.get(output.name()).unwrap_or(&usize::MAX));
+        self.places = vec![0; made.len()];
+        for (place, (at, _)) in made.iter().enumerate() {
+            self.places[*at] = place;
+        }
+        self.outputs = made.into_iter().map(|(_, output)| output.clone()).collect();
+    }
+
+    fn check_outputs(&self, options: &Options) -> Result<()> {
+        let mut seen = HashSet::new();
+        if let Some(output) = self.outputs.iter().find(|output| !seen.insert(output.name())) {
+            return Err(two_columns(output.name()));
+        }
+        let is_unfit = |output: &&Output| output.tensor.is_none() || output.varies;
+        if let Some(output) = self.outputs.iter().find(is_unfit).filter(|_| options.resident) {
+            let name = output.name();
+            let message =
+                format!("resident=True needs fixed-width columns with no random steps, and `{name}` is not one");
+            return Err(Error::usage(message).with_hint("leave it out with columns=[…], or set resident=False"));
+        }
+        Ok(())
+    }
+
+    /// From the order in which the ops made them to the batch's.
+    pub(crate) fn arrange(&self, made: Vec<Values>) -> Vec<Values> {
+        if self.places.is_sorted() {
+            return made;
+        }
+        let mut placed: Vec<_> = self.places.iter().zip(made).collect();
+        placed.sort_by_key(|(place, _)| **place);
+        placed.into_iter().map(|(_, values)| values).collect()
     }
 
     pub(crate) fn schema(&self) -> arrow_schema::SchemaRef {
@@ -277,9 +207,44 @@ impl Plan {
 
     /// The bytes of a row's tensors.
     pub(crate) fn row_bytes(&self) -> usize {
-        let tensors = self.outputs.iter().filter_map(|output| output.tensor.as_ref());
-        tensors.fold(0, |bytes, tensor| bytes.saturating_add(tensor.row_bytes()))
+        self.outputs.iter().map(Output::row_bytes).fold(0, usize::saturating_add)
     }
+
+    pub(crate) fn effort(&self) -> Effort {
+        self.ops.iter().map(|op| op.effort()).fold(Effort::Bytes(0), Effort::plus)
+    }
+}
+
+fn input(column: &Column, recipe: &Recipe) -> Result<Input> {
+    if let Some(clash) = column.describe_clash() {
+        return Err(Error::unreadable(clash).with_hint("correct the files, or leave it out with columns=[…]"));
+    }
+    let tokens = recipe.tokenizer.is_some() && column.name == TOKENS;
+    Ok(Input { name: column.name.clone(), data_type: arrow_field(column)?.data_type().clone(), stride: None, tokens })
+}
+
+/// Those that are listed, or else stored; and then the rest of those that `From` makes.
+fn batch_columns<'a>(schema: &'a [Column], options: &'a Options) -> Result<Vec<&'a str>> {
+    let mut names: Vec<&str> = match &options.columns {
+        Some(listed) => listed.iter().map(String::as_str).collect(),
+        None => schema.iter().map(|column| column.name.as_str()).collect(),
+    };
+    for name in options.made_columns() {
+        if !names.contains(&name.as_str()) {
+            names.push(name);
+        } else if options.columns.is_none() && options.input_of(name) != name {
+            return Err(two_columns(name));
+        }
+    }
+    match options.transforms.iter().find(|(name, _)| !names.contains(&name.as_str())) {
+        Some((name, _)) => Err(no_column_among(name, &names).within("transforms")),
+        None => Ok(names),
+    }
+}
+
+fn two_columns(name: &str) -> Error {
+    Error::usage(format!("the batch would have two columns named `{name}`"))
+        .with_hint("name each column once, and leave the data's own out with columns=[…]")
 }
 
 fn packed_length(recipe: &Recipe, options: &Options) -> Result<Option<usize>> {
@@ -298,22 +263,19 @@ fn packed_length(recipe: &Recipe, options: &Options) -> Result<Option<usize>> {
     }
 }
 
+/// The columns of `schema` that are read.
 pub(crate) fn select<'a>(schema: &'a [Column], options: &Options) -> Result<Vec<&'a Column>> {
-    let Some(names) = &options.columns else {
+    let Some(names) = options.stored_columns() else {
         return Ok(schema.iter().filter(|column| options.seq_len.is_none() || column.name == TOKENS).collect());
     };
-    let find = |name: &String| {
-        let found = schema.iter().find(|column| column.name == *name);
-        found.ok_or_else(|| no_such_column(name, schema.iter().map(|column| column.name.as_str())))
-    };
-    names.iter().map(find).collect()
+    let by_name: HashMap<&String, &Column> = schema.iter().map(|column| (&column.name, column)).collect();
+    names.iter().map(|name| by_name.get(name).copied().ok_or_else(|| no_such_column(name, schema))).collect()
 }
 
-fn no_such_column<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Error {
-    Error::usage(format!("there is no column `{name}`; the columns are: {}", known.collect::<Vec<_>>().join(", ")))
+fn no_such_column(name: &str, schema: &[Column]) -> Error {
+    no_column_among(name, &schema.iter().map(|column| column.name.as_str()).collect::<Vec<_>>())
 }
 
-pub(crate) fn has_nulls(name: &str) -> Error {
-    Error::unreadable(format!("the numeric column `{name}` has nulls, which a tensor cannot hold"))
-        .with_hint("use format=\"arrow\", or leave it out with columns=[…]")
+fn no_column_among(name: &str, known: &[&str]) -> Error {
+    Error::usage(format!("there is no column `{name}`; the columns are: {}", known.join(", ")))
 }

@@ -26,6 +26,7 @@ impl Memory for MutableBuffer {
 /// The free buffers of one column. Taking never waits for a buffer: an empty pool allocates.
 pub(crate) struct Pool {
     free: Mutex<Vec<Box<dyn Memory>>>,
+    /// 0 if each batch has a size of its own.
     buffer_bytes: usize,
     /// How many of the pool's own allocations it keeps.
     kept: usize,
@@ -43,13 +44,12 @@ impl Pool {
 
     /// The bytes are left over from an earlier batch.
     pub(crate) fn take(self: &Arc<Self>, len: usize) -> Pooled {
-        if len > self.buffer_bytes {
-            return Pooled { memory: Some(Box::new(MutableBuffer::from_len_zeroed(len))), len, home: Weak::new() };
-        }
         // The last one in is the likeliest to be in the processor's cache.
-        let reused = lock(&self.free).pop();
+        let reused = lock(&self.free).pop().filter(|memory| memory.bytes().len() >= len);
         let home = if reused.is_none() && self.lent { Weak::new() } else { Arc::downgrade(self) };
-        let memory = reused.unwrap_or_else(|| Box::new(MutableBuffer::from_len_zeroed(self.buffer_bytes)));
+        // A little to spare lets most later batches fit.
+        let bytes = if self.buffer_bytes == 0 { len + len / 8 } else { self.buffer_bytes };
+        let memory = reused.unwrap_or_else(|| Box::new(MutableBuffer::from_len_zeroed(bytes)));
         Pooled { memory: Some(memory), len, home }
     }
 

@@ -1,7 +1,7 @@
 //! The batches ahead of the consumer, and the threads that gather them.
 //!
 //! Idle threads sleep, and are woken only when half the ring is free. A consumer that finds its batch unfinished
-//! gathers a later one meanwhile. Neither holds where a batch is slow to make, as decoded images are.
+//! gathers a later one meanwhile. Neither holds where a batch is so slow to make that a crew shares it.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,6 +13,7 @@ use shardfeed_error::{Error, Result, catch_panic};
 
 use crate::gather::{Gatherer, Patience};
 use crate::sampler::Sampler;
+use crate::staffing::{Settle, Staffing};
 use crate::{Batch, Cause, Step, lock};
 
 /// A sleep and a wake-up cost about this much, so shorter waits spin.
@@ -91,10 +92,11 @@ impl Shared {
     fn work(&self, number: u64, step: &Step, patience: Patience) -> MutexGuard<'_, Queue> {
         let outcome = catch_panic("gathering a batch", || {
             let picks = self.sampler.picks(step);
-            match self.gatherer.gather(&picks, Some(step), Patience::GiveUp)? {
+            let occasion = step.occasion();
+            match self.gatherer.gather(&picks, occasion, Patience::GiveUp)? {
                 None if patience == Patience::Wait => {
                     self.sampler.announce(&picks);
-                    self.gatherer.gather(&picks, Some(step), patience)
+                    self.gatherer.gather(&picks, occasion, patience)
                 }
                 batch => Ok(batch),
             }
@@ -168,9 +170,8 @@ impl Ring {
     pub(crate) fn start(
         sampler: Arc<Sampler>,
         gatherer: Gatherer,
-        depth: usize,
-        threads: usize,
-        settle: &Arc<dyn Fn() + Send + Sync>,
+        staffing: Staffing,
+        settle: &Settle,
     ) -> Result<Self> {
         let shared = Arc::new(Shared {
             queue: Mutex::default(),
@@ -178,14 +179,15 @@ impl Ring {
             wake_consumers: Condvar::new(),
             finished: AtomicU64::new(0),
             sampler,
-            is_slow: gatherer.is_slow(),
+            is_slow: staffing.crew > 0,
             gatherer,
-            max_depth: depth.max(FIRST_DEPTH),
+            max_depth: staffing.depth.max(FIRST_DEPTH),
         });
         let ring = Self { shared, threads: Mutex::default() };
-        for _ in 0..threads {
+        let name = if ring.shared.is_slow { "sf-lead" } else { "sf-gather" };
+        for _ in 0..staffing.threads {
             let (shared, settle) = (ring.shared.clone(), settle.clone());
-            let thread = std::thread::Builder::new().name("sf-gather".into()).spawn(move || {
+            let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
                 settle();
                 shared.serve();
             });

@@ -7,6 +7,7 @@ use shardfeed_order::{Mixture, Permutation, Position, Share, Steps};
 
 use crate::dataset::Dataset;
 use crate::horizon::Horizon;
+use crate::picked::{Occasion, Pick};
 
 /// One rank's part of one step of one epoch.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -15,16 +16,10 @@ pub struct Step {
     pub share: Share,
 }
 
-/// A sample of a batch.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Pick {
-    /// A place in the gatherer's datasets.
-    pub source: usize,
-    pub shard: usize,
-    /// The sample's number in its shard: a row, or a packed sequence.
-    pub row: u64,
-    /// The sample's number in its split.
-    pub sample: u64,
+impl Step {
+    pub(crate) fn occasion(&self) -> Occasion<'static> {
+        Occasion { epoch: self.position.epoch, filler: self.share.filler, on_cpu: &[] }
+    }
 }
 
 pub(crate) enum Order {

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use shardfeed_error::{Error, Result};
 use shardfeed_manifest::{Column, Digest, Manifest, merge_schemas};
 
+use crate::options::Options;
 use crate::plan::select;
-use crate::{Options, TableSource};
+use crate::source::TableSource;
 
 pub struct Source {
     pub tables: Arc<dyn TableSource>,
@@ -58,6 +59,13 @@ pub(crate) fn common_schema(sources: &[Source], options: &Options) -> Result<Vec
             return Err(differ(first.tokenizer(), other.tokenizer(), other).with_hint("pass one tokenizer= for all"));
         }
         let theirs = columns_of(other)?;
+        for name in schema.iter().map(|column| &column.name) {
+            let [ours, theirs] = [first, other].map(|source| source.manifest.recipe.image_size.contains_key(name));
+            if ours != theirs {
+                let describe = |is_stored| format!("{} image_size for `{name}`", if is_stored { "an" } else { "no" });
+                return Err(differ(describe(ours), describe(theirs), other).with_hint("prefetch all with --image-size"));
+            }
+        }
         for name in schema.iter().chain(&theirs).map(|column| &column.name) {
             let [ours, theirs] = [&schema, &theirs].map(|columns| {
                 let found = columns.iter().find(|column| column.name == *name);

@@ -1,5 +1,6 @@
 //! How fast a rank reads, what it waits for, and when that deserves a warning.
 
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::Cause;
@@ -33,6 +34,9 @@ pub enum Notice {
     /// About the run.
     Stall(String),
 }
+
+/// Where gathering threads leave them.
+pub(crate) type Notices = Arc<Mutex<Vec<Notice>>>;
 
 #[derive(Debug)]
 pub(crate) struct Meter {

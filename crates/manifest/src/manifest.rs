@@ -8,7 +8,7 @@ use shardfeed_error::{Error, Result};
 use crate::{Column, Digest, Recipe, ShardFiles, check_name, group_shards};
 
 const KIND: &str = "shardfeed-manifest";
-const VERSION: u64 = 1;
+const NEWEST_VERSION: u64 = 2;
 /// About a million files.
 pub const MAX_MANIFEST_BYTES: u64 = 256 << 20;
 
@@ -115,9 +115,9 @@ impl Split {
 }
 
 impl Manifest {
-    pub fn new(source: String) -> Self {
-        let (kind, recipe, splits) = (KIND.to_owned(), Recipe::default(), BTreeMap::new());
-        Self { kind, version: VERSION, source, revision: None, config: None, recipe, splits }
+    pub fn new(source: String, recipe: Recipe) -> Self {
+        let version = recipe.manifest_version();
+        Self { kind: KIND.to_owned(), version, source, revision: None, config: None, recipe, splits: BTreeMap::new() }
     }
 
     /// Whether `text`, which may be cut short, has a manifest's `kind` among the keys of its outermost object.
@@ -163,9 +163,9 @@ impl Manifest {
         if head.kind != KIND || head.version == 0 {
             return Err(damaged(Error::unreadable(format!("its kind is not `{KIND}`, version 1 or later"))));
         }
-        if head.version > VERSION {
+        if head.version > NEWEST_VERSION {
             let message =
-                format!("the manifest has version {}, and this shardfeed reads version {VERSION}", head.version);
+                format!("the manifest has version {}, and this shardfeed reads up to {NEWEST_VERSION}", head.version);
             return Err(Error::unreadable(message).with_hint("upgrade shardfeed"));
         }
         let manifest: Self = serde_json::from_slice(text).map_err(not_json)?;
@@ -240,7 +240,7 @@ mod tests {
     #[test]
     fn newer_versions_unsafe_names_and_wrong_totals_are_refused() {
         for (text, cause) in
-            [(sample(2, "a", 2), "version 2"), (sample(1, "../a", 2), "../a"), (sample(1, "a", 3), "add up")]
+            [(sample(3, "a", 2), "version 3"), (sample(1, "../a", 2), "../a"), (sample(1, "a", 3), "add up")]
         {
             assert!(Manifest::parse(&text).unwrap_err().message.contains(cause));
         }

@@ -1,5 +1,7 @@
 //! How blobs become a table.
 
+use std::collections::BTreeMap;
+use std::num::NonZeroU16;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -99,6 +101,9 @@ impl TokenizerRecipe {
     }
 }
 
+/// The columns that are stored as pixels, each with the most that its images' shorter side may be.
+pub type ImageSizes = BTreeMap<String, NonZeroU16>;
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Recipe {
@@ -111,6 +116,8 @@ pub struct Recipe {
     pub on_bad_row: Option<BadRows>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tokenizer: Option<TokenizerRecipe>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub image_size: ImageSizes,
 }
 
 impl Recipe {
@@ -128,7 +135,13 @@ impl Recipe {
             parts.push(format!("text={}", tokenizer.text_column));
             parts.extend(tokenizer.eos_id.map(|id| format!("eos={id}")));
         }
+        parts.extend(self.image_size.iter().map(|(column, side)| format!("image_size={side}:{column}")));
         parts
+    }
+
+    /// The oldest version of manifest that can hold it. A reader of an older one would ignore a key, and misread.
+    pub(crate) fn manifest_version(&self) -> u64 {
+        if self.image_size.is_empty() { 1 } else { 2 }
     }
 
     /// Names the table that this recipe makes of a shard. Of the file's name only the format it suggests counts.

@@ -13,6 +13,12 @@ impl Dice {
         Self([seed, epoch, source as u64, sample].into_iter().fold(0, |key, part| mix(key.wrapping_add(STRIDE)) ^ part))
     }
 
+    /// Another stream for the same sample, which shares no draw with this one.
+    #[must_use]
+    pub fn branch(&self, name: &str) -> Self {
+        Self(name.bytes().fold(mix(!self.0), |key, byte| mix(key.wrapping_add(STRIDE) ^ u64::from(byte))))
+    }
+
     /// Uniform in `[0, 1)`.
     pub fn roll(&mut self) -> f64 {
         self.0 = mix(self.0.wrapping_add(STRIDE));

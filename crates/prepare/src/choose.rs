@@ -7,7 +7,7 @@ use shardfeed_manifest::{Digest, Manifest, TokenizerRecipe};
 use crate::plan::holds;
 use crate::spec::sorted;
 use crate::tokenizer::TOKENIZER_JSON;
-use crate::{DATASET_OPTIONS, Dataset, Engine, Options, Request, Spec};
+use crate::{DATASET_OPTIONS, Dataset, Engine, Options, Request, Spec, image_size};
 
 /// These say how to get the bytes, not which bytes.
 const ROUTE_OPTIONS: [&str; 2] = ["mirror", "copy"];
@@ -42,6 +42,7 @@ impl Served {
     fn overlay(&self, request: &mut Request) -> Result<bool> {
         let recipe = &self.dataset.shared().plan()?.recipe;
         ROUTE_OPTIONS.iter().for_each(|name| request.options.remove(name));
+        image_size::drop_restated(&mut request.options, &recipe.image_size, "the daemon")?;
         let same_path =
             request.options.has("tokenizer") && request.options.text("tokenizer") == self.options.text("tokenizer");
         if let Some(tokenizer) = &recipe.tokenizer {
@@ -94,6 +95,9 @@ fn drop_restated(request: &mut Request, served: &TokenizerRecipe, same_path: boo
 impl Engine {
     /// A `trusted` rank has the engine's own rights, and may open anything. Others get only what is served.
     pub(crate) fn choose(&self, mut request: Request, trusted: bool) -> Result<Dataset> {
+        if let Some(manifest) = &request.manifest {
+            image_size::drop_restated(&mut request.options, &manifest.recipe.image_size, "the manifest")?;
+        }
         if let Some(served) = self.0.served.get() {
             if served.is_named_by(&request) {
                 if served.overlay(&mut request)? {

@@ -128,7 +128,7 @@ impl Dataset {
             let split = known.get(name).cloned().unwrap_or_else(|| plan.assemble(name, &of_split.collect::<Vec<_>>()));
             (name.clone(), split)
         }));
-        shared.require_columns(&manifest, shared.spec.columns.as_deref().unwrap_or_default())?;
+        shared.require_columns(&manifest, shared.spec.columns.iter().flatten().chain(shared.sized_columns()))?;
         Ok(manifest)
     }
 
@@ -184,7 +184,9 @@ impl Shared {
                 Some(split) => split,
                 None => plan.assemble(name, &self.prepare_shards(&plan.shards_of(name)?, errand)?),
             };
-            Ok(Arc::new(plan.manifest([(name.to_owned(), split)])))
+            let manifest = plan.manifest([(name.to_owned(), split)]);
+            self.require_columns(&manifest, self.sized_columns())?;
+            Ok(Arc::new(manifest))
         };
         answer.get_or_init(count).clone()
     }

@@ -11,6 +11,7 @@ mod dataset;
 mod engine;
 mod export;
 mod feed;
+mod image_size;
 mod opening;
 mod options;
 mod parallel;

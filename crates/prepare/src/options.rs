@@ -66,6 +66,7 @@ pub const DATASET_OPTIONS: &[OptionInfo] = &[
     OptionInfo::one("tokenizer", "NAME|PATH", "Store token ids instead of text"),
     OptionInfo::one("text_column", "NAME", "The column to tokenise [default: text]"),
     OptionInfo::one("eos_id", "ID", "The id that ends a document [default: the tokenizer's]"),
+    OptionInfo::many("image_size", "COLUMN=N", "Store a column's images as pixels, with the shorter side at most N"),
 ];
 
 pub const CACHE_OPTIONS: &[OptionInfo] = &[

@@ -11,6 +11,7 @@ use shardfeed_table::TOKENS;
 
 use crate::Spec;
 use crate::context::Context;
+use crate::image_size;
 use crate::spec::sorted;
 use crate::tokenizer::Tokenizer;
 
@@ -54,12 +55,16 @@ impl Plan {
             None => context.fetcher.resolve(&spec.selection, spec.revalidate, cancel)?,
         };
         let pinned = listing.manifest.as_ref().map(|manifest| manifest.recipe.clone()).unwrap_or_default();
+        if listing.manifest.is_some() {
+            image_size::require_same(&spec.image_size, &pinned.image_size, "the manifest")?;
+        }
         let tokenizer = Tokenizer::settle(context, spec, pinned.tokenizer.as_ref(), cancel)?;
         let mut recipe = Recipe {
             file_format: spec.selection.file_format.or(pinned.file_format),
             columns: spec.columns.clone().or(pinned.columns),
             on_bad_row: spec.on_bad_row.or(pinned.on_bad_row).filter(|choice| *choice == BadRows::Skip),
             tokenizer: tokenizer.as_ref().map(|tokenizer| tokenizer.recipe.clone()),
+            image_size: if spec.image_size.is_empty() { pinned.image_size } else { spec.image_size.clone() },
         };
         // Which rows are bad could depend on the columns read, and a Loader's choice of columns must not renumber rows.
         let may_narrow = recipe.columns.is_none() && recipe.tokenizer.is_none() && !recipe.skips_bad_rows();
@@ -165,9 +170,10 @@ impl Plan {
     }
 
     pub(crate) fn manifest(&self, splits: impl IntoIterator<Item = (String, Split)>) -> Manifest {
-        let mut manifest = Manifest::new(self.listing.source.clone());
-        (manifest.revision, manifest.config) = (self.listing.revision.clone(), self.listing.config.clone());
-        (manifest.recipe, manifest.splits) = (self.recipe.clone(), splits.into_iter().collect());
+        let mut manifest = Manifest::new(self.listing.source.clone(), self.recipe.clone());
+        manifest.revision.clone_from(&self.listing.revision);
+        manifest.config.clone_from(&self.listing.config);
+        manifest.splits = splits.into_iter().collect();
         manifest
     }
 }

@@ -1,11 +1,11 @@
 //! A look at a dataset that prepares no more of it than is cheap.
 
 use shardfeed_error::{Error, Result};
-use shardfeed_manifest::{Column, Manifest, Split};
+use shardfeed_manifest::{Column, ImageSizes, Manifest, Split};
 use shardfeed_table::Table;
 
 use crate::dataset::{Errand, Shared};
-use crate::plan::{Facts, Shard};
+use crate::plan::{Facts, Shard, holds};
 use crate::{Dataset, Goal, Spec};
 
 /// A split up to this size is counted in full.
@@ -60,20 +60,32 @@ impl Shared {
     }
 
     /// Refuses a column that no shard has. Tables of a few columns do not know the others, so one shard is asked.
-    pub(crate) fn require_columns(&self, manifest: &Manifest, wanted: &[String]) -> Result<()> {
+    pub(crate) fn require_columns<'a>(
+        &self,
+        manifest: &Manifest,
+        wanted: impl IntoIterator<Item = &'a String>,
+    ) -> Result<()> {
         let filled = || manifest.splits.iter().filter(|(_, split)| split.rows > Some(0));
         let columns = || filled().flat_map(|(_, split)| split.schema.iter().flatten());
-        let missing = wanted.iter().find(|name| columns().all(|column| column.name != **name));
-        let (Some(missing), Some((split, _)), Some(_)) = (missing, filled().next(), &manifest.recipe.columns) else {
-            return Ok(());
-        };
-        let whole =
-            Dataset::new(self.context.clone(), Spec { columns: None, wanted_columns: None, ..self.spec.clone() });
+        let absent: Vec<_> = wanted.into_iter().filter(|name| columns().all(|column| column.name != **name)).collect();
+        let Some((split, _)) = filled().next().filter(|_| !absent.is_empty()) else { return Ok(()) };
+        let plain = Spec { columns: None, wanted_columns: None, image_size: ImageSizes::new(), ..self.spec.clone() };
+        let whole = Dataset::new(self.context.clone(), plain);
         let first = whole.shared().plan()?.shard(split, 0)?;
         let Facts { counts, .. } = whole.shared().work_on(first, Errand::new(Goal::CountOnly), &self.cancel)?.facts;
         let names: Vec<String> =
             counts.into_iter().flat_map(|counts| counts.schema).map(|Column { name, .. }| name).collect();
+        let was_read = |name: &String| holds(&manifest.recipe, std::slice::from_ref(name));
+        let is_missing =
+            |name: &&String| was_read(name) || manifest.recipe.tokenizer.is_none() && !names.contains(name);
+        let Some(missing) = absent.into_iter().find(is_missing) else { return Ok(()) };
         Err(Error::usage(format!("there is no column `{missing}`; `{}` has: {}", first.data.name, names.join(", ")))
             .with_hint("`shardfeed inspect SOURCE` lists the columns"))
+    }
+
+    /// The columns that `image_size` names, unless a manifest vouches for them.
+    pub(crate) fn sized_columns(&self) -> impl Iterator<Item = &String> {
+        let is_pinned = self.plan().is_ok_and(|plan| plan.listing.manifest.is_some());
+        self.spec.image_size.keys().filter(move |_| !is_pinned)
     }
 }

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use shardfeed_error::{Error, Result};
 use shardfeed_fetch::Selection;
-use shardfeed_manifest::{BadRows, FileFormat, Manifest};
+use shardfeed_manifest::{BadRows, FileFormat, ImageSizes, Manifest};
 
-use crate::Options;
+use crate::{Options, image_size};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum TableDir {
@@ -70,6 +70,7 @@ pub struct Spec {
     pub(crate) tokenizer_files: Vec<(String, Vec<u8>)>,
     pub(crate) text_column: Option<String>,
     pub(crate) eos_id: Option<u32>,
+    pub(crate) image_size: ImageSizes,
     pub(crate) offline: bool,
     /// Ask the source whether it has changed, rather than trust what was pinned.
     pub(crate) revalidate: bool,
@@ -103,6 +104,7 @@ impl Spec {
             tokenizer: text("tokenizer"),
             text_column: text("text_column"),
             eos_id: options.number("eos_id", 0)?,
+            image_size: image_size::parse(options)?,
             ..Self::default()
         })
     }

@@ -1,5 +1,7 @@
 //! Turns a batch into the Python object that the user asked for.
 
+use std::collections::HashMap;
+
 use arrow_array::{ArrayRef, StructArray};
 use arrow_schema::{Fields, Schema};
 use pyo3::intern;
@@ -14,35 +16,32 @@ use crate::lists::{is_plain, to_list};
 use crate::tensors::ArrayType;
 
 pub(crate) enum Column {
-    Tensor(ArrayType),
+    /// With what is called on each numpy array.
+    Tensor(ArrayType, Option<Py<PyAny>>),
     List,
     /// Dates, decimals, maps and the like.
     ListByPyarrow(Importer),
 }
 
 pub(crate) enum Exporter {
-    /// `wrap` is called on each numpy array.
-    Dict {
-        columns: Vec<(Py<PyString>, Column)>,
-        wrap: Option<Py<PyAny>>,
-    },
-    RecordBatch {
-        fields: Fields,
-        importer: Importer,
-    },
+    Dict(Vec<(Py<PyString>, Column)>),
+    RecordBatch { fields: Fields, importer: Importer },
 }
 
 impl Exporter {
-    pub(crate) fn dicts(py: Python<'_>, outputs: &[Output], wrap: Option<Py<PyAny>>) -> PyResult<Self> {
+    /// `wraps` has, by the name of a type, what is called on each numpy array of that type.
+    pub(crate) fn dicts(py: Python<'_>, outputs: &[Output], wraps: &HashMap<String, Py<PyAny>>) -> PyResult<Self> {
         let column = |output: &Output| {
             let column = match &output.tensor {
-                Some(row) => Column::Tensor(ArrayType::new(py, row)?),
+                Some(row) => {
+                    Column::Tensor(ArrayType::new(py, row)?, wraps.get(row.dtype.name).map(|wrap| wrap.clone_ref(py)))
+                }
                 None if is_plain(output.field.data_type()) => Column::List,
                 None => Column::ListByPyarrow(Importer::of_arrays(py, &output.field)?),
             };
             Ok((PyString::intern(py, output.field.name()).unbind(), column))
         };
-        Ok(Self::Dict { columns: outputs.iter().map(column).collect::<PyResult<_>>()?, wrap })
+        Ok(Self::Dict(outputs.iter().map(column).collect::<PyResult<_>>()?))
     }
 
     pub(crate) fn record_batches(py: Python<'_>, schema: &Schema) -> PyResult<Self> {
@@ -51,18 +50,18 @@ impl Exporter {
 
     pub(crate) fn export<'py>(&self, py: Python<'py>, batch: Batch) -> PyResult<Bound<'py, PyAny>> {
         match self {
-            Self::Dict { columns, wrap } => {
+            Self::Dict(columns) => {
                 let dict = PyDict::new(py);
                 for ((name, column), values) in columns.iter().zip(batch.columns) {
-                    let value = match (column, values, wrap) {
-                        (Column::Tensor(kind), Values::Tensor(tensor), None) => kind.array(py, tensor, batch.rows)?,
-                        (Column::Tensor(kind), Values::Tensor(tensor), Some(wrap)) => {
+                    let value = match (column, values) {
+                        (Column::Tensor(kind, None), Values::Tensor(tensor)) => kind.array(py, tensor, batch.rows)?,
+                        (Column::Tensor(kind, Some(wrap)), Values::Tensor(tensor)) => {
                             wrap.bind(py).call1((kind.array(py, tensor, batch.rows)?,))?
                         }
-                        (Column::ListByPyarrow(importer), values, _) => {
+                        (Column::ListByPyarrow(importer), values) => {
                             importer.import(py, &into_array(values))?.call_method0(intern!(py, "to_pylist"))?
                         }
-                        (_, values, _) => to_list(py, &into_array(values))?.into_any(),
+                        (_, values) => to_list(py, &into_array(values))?.into_any(),
                     };
                     dict.set_item(name, value)?;
                 }

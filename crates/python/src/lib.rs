@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod arrow;
+mod delivery;
 mod errors;
 mod export;
 mod feed;

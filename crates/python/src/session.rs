@@ -1,5 +1,6 @@
 //! The native half of a `shardfeed.Loader`: a feed, and the loader that reads it.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -8,14 +9,15 @@ use std::time::Instant;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use shardfeed_error::{Error, Result};
-use shardfeed_loader::{Cause, Convert, Form, Loader, Options, Seat, Source, TableSource, lock};
+use shardfeed_loader::{Batch, Cause, Form, Loader, Options, Output, Seat, Source, TableSource, lock};
 use shardfeed_prepare::Opening;
 use shardfeed_table::Placement;
 
+use crate::delivery::Delivery;
 use crate::errors::{OrRaise, tell};
 use crate::export::Exporter;
 use crate::feed::FeedSource;
-use crate::pass::{Delivery, Pass};
+use crate::pass::Pass;
 use crate::staging;
 use crate::wait::interruptibly;
 
@@ -48,6 +50,16 @@ impl Session {
         delivery.ok_or_else(|| Error::usage("the Loader is closed")).or_raise(py)
     }
 
+    fn gather_apart<'py>(
+        &self,
+        py: Python<'py>,
+        gather: impl FnOnce(&Loader) -> Result<Batch> + Send + 'static,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let loader = self.loader(py)?.clone();
+        let exporter = Exporter::dicts(py, loader.columns(), &HashMap::new())?;
+        exporter.export(py, interruptibly(py, move || gather(&loader), || Ok(()))?)
+    }
+
     fn stop(&self) {
         self.loader
             .get()
@@ -69,7 +81,7 @@ impl Session {
     ) -> PyResult<Self> {
         let options: Options =
             serde_json::from_str(options).map_err(|cause| Error::usage(cause.to_string())).or_raise(py)?;
-        let columns = options.columns.clone().filter(|columns| !columns.is_empty());
+        let columns = options.stored_columns().filter(|columns| !columns.is_empty());
         let (split, lazy) = (options.split.clone(), options.windowed.is_some() && !options.resident);
         let opening = Opening { sources: Vec::new(), options: keywords, tokenizer_files, split, columns, lazy };
         let open = |sources| shardfeed_daemon::open(Opening { sources, ..opening.clone() }, socket.clone());
@@ -95,31 +107,46 @@ impl Session {
         tell(py, self.loader.get_or_init(|| Arc::new(loader)).take_notices())
     }
 
-    /// Chooses what batches become: `wrap` is called on each numpy array, and `uploader` takes them to a device.
-    fn deliver_by(&self, py: Python<'_>, wrap: Option<Py<PyAny>>, uploader: Option<Py<PyAny>>) -> PyResult<()> {
+    /// Chooses what batches become. `wraps` has a function for the numpy arrays of each type that needs one, and
+    /// `uploader` takes batches to a device.
+    fn deliver_by(
+        &self,
+        py: Python<'_>,
+        wraps: HashMap<String, Py<PyAny>>,
+        uploader: Option<Bound<'_, PyAny>>,
+    ) -> PyResult<()> {
         let loader = self.loader(py)?;
         let exporter = match self.options.form {
             Form::Arrow => Exporter::record_batches(py, &loader.schema())?,
-            Form::Tensors | Form::Narrow => Exporter::dicts(py, loader.outputs(), wrap)?,
+            Form::Tensors | Form::Narrow => Exporter::dicts(py, loader.outputs(), &wraps)?,
         };
-        let _earlier = lock(&self.delivery).replace(Arc::new(Delivery::new(exporter, uploader)));
+        let delivery = Arc::new(Delivery::new(exporter, uploader)?);
+        let _earlier = lock(&self.delivery).replace(delivery);
         Ok(())
     }
 
-    /// `seat` is the rank, the world size and the ranks that share these CPUs. `allocate` gives staging memory.
+    /// `seat` is the rank, the world size, the ranks on this node and those that share these CPUs. The threads lower
+    /// their priority by `niceness`. `allocate` gives staging memory.
     fn start(
         &self,
         py: Python<'_>,
-        seat: (u64, u64, usize),
+        seat: (u64, u64, usize, usize),
         threads: Option<usize>,
         placement: Option<(usize, Vec<usize>)>,
+        niceness: i32,
         allocate: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<()> {
-        let ((rank, world_size, neighbours), placement) =
-            (seat, placement.map(|(node, cpus)| Placement { node, cpus }));
-        let settle = Arc::new(move || placement.iter().for_each(Placement::settle));
+        let (rank, world_size, neighbours, sharing_cpus) = seat;
+        let placement = placement.map(|(node, cpus)| Placement { node, cpus });
+        let settle = Arc::new(move || {
+            placement.iter().for_each(Placement::settle);
+            // On Linux it applies to this thread alone. It affects only speed, so a sandbox may refuse.
+            let _ = rustix::process::nice(niceness);
+        });
+        let seat =
+            Seat { rank, world_size, neighbours, sharing_cpus, threads, group: self.delivery(py)?.group(), settle };
         let mut raised = None;
-        let started = self.loader(py)?.start(&Seat { rank, world_size, neighbours, threads, settle }, |count, len| {
+        let started = self.loader(py)?.start(&seat, |count, len| {
             allocate.map_or(Ok(Vec::new()), |allocate| staging::borrow(allocate, count, len)).map_err(|exception| {
                 raised = Some(exception);
                 Error::other("cannot allocate staging memory")
@@ -128,29 +155,29 @@ impl Session {
         raised.map_or_else(|| started.or_raise(py), Err)
     }
 
-    /// The tensor columns, and what is left for a device to do to each.
-    fn tensors<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyDict>>> {
-        let tensors = self.loader(py)?.columns().iter().filter_map(|output| Some((output, output.tensor.as_ref()?)));
-        let described = tensors.map(|(output, row)| {
-            let column = PyDict::new(py);
-            column.set_item("name", output.field.name())?;
-            column.set_item("dtype", row.dtype.name)?;
-            column.set_item("shape", &row.shape)?;
-            match &output.deferred {
-                Convert::Copy => {}
-                Convert::Widen(_) => column.set_item("widen", true)?,
-                Convert::Normalize(by) => column.set_item("normalize", (&by.mean, &by.std))?,
-            }
-            Ok(column)
-        });
-        described.collect()
+    /// As JSON: each column, its type if it is a tensor, and what is left for a device to do to it.
+    fn columns(&self, py: Python<'_>) -> PyResult<String> {
+        Ok(describe(self.loader(py)?.columns()))
+    }
+
+    /// The same for a step's batch, which under `resident` holds only numbers of samples.
+    fn staged_columns(&self, py: Python<'_>) -> PyResult<String> {
+        Ok(describe(self.loader(py)?.outputs()))
     }
 
     /// Samples in file order, as numpy arrays.
     fn read<'py>(&self, py: Python<'py>, start: u64, stop: u64) -> PyResult<Bound<'py, PyAny>> {
-        let loader = self.loader(py)?.clone();
-        let exporter = Exporter::dicts(py, loader.columns(), None)?;
-        exporter.export(py, interruptibly(py, move || loader.read(start..stop), || Ok(()))?)
+        self.gather_apart(py, move |loader| loader.read(start..stop))
+    }
+
+    /// The batch at an epoch and offset once more, as numpy arrays, with the rows `on_cpu` decoded here.
+    fn gather_again<'py>(
+        &self,
+        py: Python<'py>,
+        position: (u64, u64),
+        on_cpu: Vec<usize>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        self.gather_apart(py, move |loader| loader.gather_again(position.0, position.1, &on_cpu))
     }
 
     fn new_pass(this: Py<Self>, py: Python<'_>) -> PyResult<Pass> {
@@ -230,6 +257,20 @@ impl Session {
             self.loader.get().iter().for_each(|loader| loader.forsake());
         }
     }
+}
+
+fn describe(outputs: &[Output]) -> String {
+    let described = outputs.iter().map(|output| {
+        serde_json::json!({
+            "name": output.name(),
+            "dtype": output.tensor.as_ref().map(|row| row.dtype.name),
+            "shape": output.tensor.as_ref().map(|row| &row.shape),
+            "channels_last": output.tensor.as_ref().is_some_and(|row| row.channels_last),
+            "deferred": output.deferred,
+            "is_internal": output.is_internal,
+        })
+    });
+    described.collect::<serde_json::Value>().to_string()
 }
 
 impl Drop for Session {

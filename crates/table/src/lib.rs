@@ -9,6 +9,7 @@
 //!
 //! Each block carries its own schema, so a decoder never goes back when a later row widens a type.
 
+mod cells;
 mod conform;
 mod describe;
 mod format;
@@ -18,6 +19,7 @@ mod read;
 mod types;
 mod write;
 
+pub use cells::{BYTES, cell, holds_files};
 pub use conform::conform;
 pub use describe::{describe, measure};
 pub use memory::{Mapping, memory_file, seal};

@@ -13,9 +13,9 @@ use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
 use zune_jpeg::{JpegDecoder, PlaneInfo, RawImcuRowStatus};
 
-use crate::decode::{Decoded, damaged};
-use crate::route::Rect;
-use crate::{Flaw, Mode, Size};
+use crate::decoded::Decoded;
+use crate::geometry::Rect;
+use crate::{Flaw, Mode, Size, damaged};
 
 const END_OF_IMAGE: &[u8] = &[0xff, 0xd9];
 /// The format's own limit. Ours is on the number of pixels.
@@ -54,6 +54,21 @@ impl<'a> Jpeg<'a> {
     /// Whether it is grey, or YCbCr with one resolution for both colours, as nearly all are.
     pub(crate) fn is_planar(&self) -> bool {
         self.layout.len() == 1 || self.chroma().is_some()
+    }
+
+    /// Whether it is a whole baseline JPEG of a kind that every decoder takes.
+    pub(crate) fn is_ordinary(&self) -> bool {
+        let usual_colour = self.layout.len() == 1 || matches!(self.chroma(), Some((1, 1) | (2, 1) | (2, 2)));
+        usual_colour && markers::Scan::read(self.bytes).is_some()
+    }
+
+    /// About how many bytes decoding takes for each pixel.
+    pub(crate) fn bytes_a_pixel(&self) -> usize {
+        if self.is_planar() && self.decoder.buffers_all_coefficients() == Some(false) { 3 } else { 12 }
+    }
+
+    pub(crate) fn exif(&self) -> Option<Vec<u8>> {
+        self.decoder.exif().cloned()
     }
 
     pub(crate) fn planes(mut self, needed: Rect, mode: Mode, out: &mut Decoded) -> Result<(), Flaw> {

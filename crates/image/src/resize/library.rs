@@ -1,4 +1,4 @@
-//! Resizes a plane, first down and then across.
+//! Resizes with fast_image_resize, which takes every filter, scale and processor.
 //!
 //! The library's pass across one channel is mostly scalar. So four rows go through it side by side, as the channels of
 //! one row, which takes a third of the time.
@@ -8,37 +8,38 @@ use fast_image_resize::pixels::{U8, U8x4};
 use fast_image_resize::{FilterType, ResizeAlg, ResizeOptions, Resizer};
 use multiversion::multiversion;
 
-use crate::Size;
-use crate::plane::Plane;
-use crate::route::{Rect, Stretch};
-use crate::steps::{Filter, Resampling};
+use crate::geometry::Size;
+use crate::plane::{Plane, View};
+use crate::route::Stretch;
+use crate::sampling::{Filter, Resampling};
 
 const ROWS: usize = 4;
 
 /// Buffers for the stages in between.
 #[derive(Default)]
-pub(crate) struct Scaler {
+pub(super) struct Library {
     resizer: Resizer,
     rows: Plane,
     woven: Plane,
 }
 
-impl Scaler {
-    /// Fills `out` from the stretches `across` and `down` of the part `within` of `source`.
-    pub(crate) fn resize(
+impl Library {
+    pub(super) fn resize(
         &mut self,
-        (source, within): (&Plane, Rect),
+        source: View,
         (across, down): (Stretch, Stretch),
         by: Resampling,
         size: Size,
         out: &mut Plane,
     ) -> Result<(), Box<dyn std::error::Error>> {
-        let (Size { height, width }, groups) = (within.size, size.height.div_ceil(ROWS));
+        let within = source.within;
+        let Size { height, width } = within.size;
+        let groups = size.height.div_ceil(ROWS);
         let options = ResizeOptions::new().resize_alg(algorithm(by)).use_alpha(false);
 
         let rows = self.rows.reset(Size { height: groups * ROWS, width });
         let whole =
-            TypedImageRef::<U8>::from_buffer(source.size.width as u32, source.size.height as u32, source.pixels())?;
+            TypedImageRef::<U8>::from_buffer(source.size.width as u32, source.size.height as u32, source.pixels)?;
         self.resizer.resize_typed(
             &TypedCroppedImage::new(whole, within.left as u32, within.top as u32, width as u32, height as u32)?,
             &mut TypedImage::from_buffer(width as u32, size.height as u32, &mut rows[..size.height * width])?,

@@ -6,8 +6,8 @@ use super::huffman::Bits;
 use super::idct::{self, PLACES};
 use super::markers::Scan;
 use crate::Size;
-use crate::decode::Decoded;
-use crate::route::Rect;
+use crate::decoded::Decoded;
+use crate::geometry::Rect;
 
 /// Fills the first `out.channels` planes and `out.within`. `None` leaves the image to the library.
 pub(super) fn decode(bytes: &[u8], size: Size, needed: Rect, out: &mut Decoded) -> Option<()> {

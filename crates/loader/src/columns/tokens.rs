@@ -1,0 +1,108 @@
+//! Columns that follow the bounds of tokenised documents.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, Int64Array, ListArray};
+use arrow_buffer::{NullBufferBuilder, OffsetBuffer};
+use arrow_schema::{ArrowError, DataType, Field};
+use bytemuck::cast_slice_mut;
+use shardfeed_error::Result;
+
+use super::convert::Convert;
+use super::{ColumnOp, too_large};
+use crate::batch::{Tensor, Values};
+use crate::block::Span;
+use crate::kernels;
+use crate::output::Output;
+use crate::picked::Picked;
+use crate::pool::Pool;
+
+/// Each packed token's place in its document.
+pub(crate) struct Positions {
+    pub input: usize,
+    pub seq_len: usize,
+    pub output: Output,
+}
+
+impl ColumnOp for Positions {
+    fn outputs(&self) -> &[Output] {
+        std::slice::from_ref(&self.output)
+    }
+
+    fn fill(&self, rows: &Picked, pools: &[Arc<Pool>], out: &mut Vec<Values>) -> Result<()> {
+        let mut memory = pools[0].take(self.output.row_bytes() * rows.len());
+        if self.output.deferred.is_empty() {
+            positions::<i64>(&rows.spans, self.input, self.seq_len, cast_slice_mut(memory.as_mut()));
+        } else {
+            positions::<u32>(&rows.spans, self.input, self.seq_len, cast_slice_mut(memory.as_mut()));
+        }
+        out.push(Values::Tensor(Tensor::new(memory)));
+        Ok(())
+    }
+}
+
+/// Each document's ids, less an appended EOS.
+pub(crate) struct Documents {
+    pub input: usize,
+    pub id_bytes: usize,
+    pub output: Output,
+}
+
+impl ColumnOp for Documents {
+    fn outputs(&self) -> &[Output] {
+        std::slice::from_ref(&self.output)
+    }
+
+    fn fill(&self, rows: &Picked, _: &[Arc<Pool>], out: &mut Vec<Values>) -> Result<()> {
+        let array =
+            documents(&rows.spans, self.input, self.id_bytes).map_err(|cause| too_large(&self.output, &cause))?;
+        out.push(Values::Array(array));
+        Ok(())
+    }
+}
+
+/// Counts from 0 at the start of each document, and of each sequence.
+fn positions<T: From<u32>>(spans: &[Span], at: usize, seq_len: usize, out: &mut [T]) {
+    let (mut written, mut next) = (0, 0u32);
+    for span in spans {
+        let offsets = span.block.views[at].array.as_list::<i32>().value_offsets();
+        let start_of = |document: usize| (offsets[document] - offsets[0]) as usize;
+        let mut document = offsets.partition_point(|offset| (offset - offsets[0]) as usize <= span.start) - 1;
+        let (mut token, end) = (span.start, span.start + span.len);
+        while token < end {
+            while start_of(document + 1) <= token {
+                document += 1;
+            }
+            if token == start_of(document) || written % seq_len == 0 {
+                next = 0;
+            }
+            let len = (start_of(document + 1).min(end) - token).min(seq_len - written % seq_len);
+            kernels::count_from(next, &mut out[written..written + len]);
+            (token, written, next) = (token + len, written + len, next + len as u32);
+        }
+    }
+}
+
+fn documents(spans: &[Span], at: usize, id_bytes: usize) -> Result<ArrayRef, ArrowError> {
+    let (mut sources, mut valid) = (Vec::new(), NullBufferBuilder::new(spans.len()));
+    for Span { block, start, len } in spans {
+        let view = &block.views[at];
+        let offsets = view.array.as_list::<i32>().value_offsets();
+        for row in *start..start + len {
+            let appended = block.eos_appended.as_ref().is_some_and(|flags| flags.value(row));
+            let ids = (offsets[row + 1] - offsets[row]) as usize - usize::from(appended);
+            sources.push(&view.memory[(offsets[row] - offsets[0]) as usize * id_bytes..][..ids * id_bytes]);
+            valid.append(view.array.is_valid(row));
+        }
+    }
+    let lengths = sources.iter().map(|source| source.len() / id_bytes);
+    let total: usize = lengths.clone().sum();
+    if total > i32::MAX as usize {
+        return Err(ArrowError::OffsetOverflowError(total));
+    }
+    let mut ids = vec![0; total];
+    Convert::Widen.run(&sources, id_bytes, cast_slice_mut::<i64, _>(&mut ids));
+    let (item, ids) = (Arc::new(Field::new_list_field(DataType::Int64, true)), Arc::new(Int64Array::from(ids)));
+    Ok(Arc::new(ListArray::try_new(item, OffsetBuffer::from_lengths(lengths), ids, valid.finish())?))
+}
