@@ -72,7 +72,8 @@ bench: build $(VENV)/.group-bench
 	PYTHONPATH=benches:tests python -m compare $(BENCH)
 	cargo bench --workspace --locked --bench stages -- --noplot
 
-# These two need no network and no Rust: only the wheel from `make wheel`, and a PYTHON with torch, numpy and pytest.
+# These two need no network and no Rust: only the wheel from `make wheel`, and a PYTHON with torchvision,
+# pyarrow and pytest.
 WHEEL ?= $(shell ls -t dist/shardfeed-*.whl 2>/dev/null | head -1)
 
 unpack-wheel:
@@ -84,7 +85,7 @@ test-gpu: unpack-wheel
 	PYTHONPATH=build/wheel $(PYTHON) -m pytest tests/gpu
 
 bench-gpu: unpack-wheel
-	PYTHONPATH=build/wheel $(PYTHON) benches/gpu.py
+	PYTHONPATH=build/wheel:tests $(PYTHON) benches/gpu.py $(BENCH)
 
 clean:
 	rm -rf target build dist $(VENV) python/shardfeed/*.so

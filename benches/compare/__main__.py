@@ -32,6 +32,8 @@ def suites(isolated: bool) -> dict[str, Suite]:
         "packed": packed.suite(),
         "mixture": packed.mixture_suite(),
         "images": images.suite(),
+        "randaugment": images.rand_augment_suite(),
+        "simclr": images.simclr_suite(),
         "download": fetching.download_suite(),
         "throttled": fetching.throttled_suite(),
         "warm": fetching.warm_suite(),
@@ -65,7 +67,7 @@ def c4_shards(folder: Path | None, work: Path) -> list[Path]:
         folder = work / "c4"
         folder.mkdir()
         inputs.run(RELEASE / "shardfeed-testkit", "c4", folder, 4, 45_000, 0)
-    shards = sorted(path for path in folder.resolve().glob("*.json.gz") if "validation" not in path.name)[:4]
+    shards = sorted(path for path in folder.resolve().rglob("*.json.gz") if "validation" not in path.name)[:4]
     return shards if len(shards) > 1 else sys.exit(f"error: `{folder}` must hold at least two json.gz shards")
 
 

@@ -8,7 +8,7 @@ from compare.harness import Trial
 from compare.inputs import Inputs, daemon
 
 
-def epochs(batches: Callable[[], Iterable[Any]], dtype: str, row: tuple[int, ...], units_a_row: int = 1) -> Trial:
+def epochs(batches: Callable[[], Iterable[Any]], dtype: str, row: tuple[int, ...], units_a_row: float = 1) -> Trial:
     """Every contender hands whole tensors to this one consumer."""
 
     def run(check: bool) -> tuple[float, float | None]:

@@ -1,7 +1,7 @@
-"""JPEG decode, RandomResizedCrop(224) and flip."""
+"""JPEG decoding and augmenting, by the recipes that are most used."""
 
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from compare.harness import Bar, Contender, Suite, Trial
 from compare.inputs import Inputs
 
 COUNT, SHARDS, BATCH, ROW = 2048, 4, 64, (3, 224, 224)
+PEER = "torchvision decode_jpeg and v2, 2 workers"
 
 
 def jpegs(inputs: Inputs) -> list[bytes]:
@@ -32,35 +33,59 @@ def shards(inputs: Inputs) -> list[Path]:
     return paths
 
 
-def ours(inputs: Inputs) -> Iterator[Trial]:
+def crop_and_flip(steps: Any) -> list[Any]:
+    """`steps` is shardfeed or torchvision's v2, which take the same arguments."""
+    return [steps.RandomResizedCrop(224), steps.RandomHorizontalFlip()]
+
+
+def rand_augment(steps: Any) -> list[Any]:
+    return [*crop_and_flip(steps), steps.RandAugment()]
+
+
+def simclr(steps: Any) -> list[Any]:
+    return [
+        *crop_and_flip(steps),
+        steps.RandomApply([steps.ColorJitter(0.8, 0.8, 0.8, 0.2)], p=0.8),
+        steps.RandomGrayscale(p=0.2),
+        steps.RandomApply([steps.GaussianBlur(23)], p=0.5),
+    ]
+
+
+Recipe = Callable[[Any], list[Any]]
+
+
+def ours(inputs: Inputs, recipe: Recipe = crop_and_flip, views: int = 1, **options: Any) -> Iterator[Trial]:
     import shardfeed
 
-    steps = [shardfeed.DecodeImage(), shardfeed.RandomResizedCrop(224), shardfeed.RandomHorizontalFlip()]
-    with loader(inputs, shards(inputs), batch_size=BATCH, columns="jpg", transforms={"jpg": steps}) as batches:
+    steps = [shardfeed.DecodeImage(), *recipe(shardfeed)]
+    columns = {"jpg": steps} if views == 1 else {f"view{at}": shardfeed.From("jpg", steps) for at in range(views)}
+    options |= {"batch_size": BATCH, "columns": list(columns), "transforms": columns}
+    with loader(inputs, shards(inputs), **options) as batches:
 
         def afresh() -> Iterator[Any]:
             # Starting elsewhere discards what was gathered ahead while the others were timed.
             batches.set_epoch(batches.epoch + 1)
-            return (batch["jpg"] for batch in batches)
+            return (view for batch in batches for view in batch.values())
 
-        yield epochs(afresh, "uint8", ROW)
+        yield epochs(afresh, "uint8", ROW, 1 / views)
 
 
-def torchvision(inputs: Inputs, crop: bool = True) -> Iterator[Trial]:
+def torchvision(inputs: Inputs, recipe: Recipe | None = crop_and_flip, views: int = 1) -> Iterator[Trial]:
+    """With no recipe, it only decodes."""
     import torch
     from torchvision.io import ImageReadMode, decode_jpeg
     from torchvision.transforms import v2
 
-    steps = v2.Compose([v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()])
+    steps = v2.Compose(recipe(v2)) if recipe else lambda image: image[:, 0, 0]
 
     def collate(encoded: list[Any]) -> Any:
         images = (decode_jpeg(each, ImageReadMode.RGB) for each in encoded)
-        return torch.stack([steps(image) if crop else image[:, 0, 0] for image in images])
+        return torch.stack([steps(image) for image in images for _ in range(views)])
 
     encoded = [torch.frombuffer(bytearray(content), dtype=torch.uint8) for content in jpegs(inputs)]
     batches = data_loader(encoded, BATCH, workers=2, shuffle=True, collate_fn=collate)
-    run = epochs(lambda: batches, "uint8", ROW).run
-    yield Trial(lambda check: run(check and crop))
+    run = epochs(lambda: batches, "uint8", ROW, 1 / views).run
+    yield Trial(lambda check: run(check and recipe is not None))
 
 
 def webdataset(inputs: Inputs) -> Iterator[Trial]:
@@ -81,9 +106,32 @@ def suite() -> Suite:
         "images",
         [
             Contender("shardfeed", "ours", ours),
-            Contender("torchvision decode_jpeg and v2, 2 workers", "peer", torchvision),
+            Contender("stored pixels: shardfeed with image_size 256", "ours", ours, {"image_size": {"jpg": 256}}),
+            Contender(PEER, "peer", torchvision),
             Contender("WebDataset with PIL, 2 workers", "peer", webdataset),
-            Contender("libjpeg-turbo's decoding alone, 2 workers", "limit", torchvision, {"crop": False}),
+            Contender("libjpeg-turbo's decoding alone, 2 workers", "limit", torchvision, {"recipe": None}),
         ],
-        [Bar("shardfeed", "torchvision", 2, "JPEG decode, crop and flip"), Bar("shardfeed", "WebDataset", None)],
+        [
+            Bar("shardfeed", "torchvision", 2, "JPEG decode, crop and flip"),
+            Bar("stored pixels", "torchvision", 10, "Crop and flip, from stored pixels"),
+            Bar("shardfeed", "WebDataset", None),
+        ],
     )
+
+
+def _recipe_suite(title: str, method: str, least: float, **options: Any) -> Suite:
+    contenders = [Contender("shardfeed", "ours", ours, options), Contender(PEER, "peer", torchvision, options)]
+    return Suite(title, method, "images", contenders, [Bar("shardfeed", "torchvision", least, title)])
+
+
+def rand_augment_suite() -> Suite:
+    method = "The same JPEGs, crop and flip, and then `RandAugment()`."
+    return _recipe_suite("JPEGs with RandAugment", method, 3, recipe=rand_augment)
+
+
+def simclr_suite() -> Suite:
+    method = (
+        "Two views of each of the same JPEGs, which both contenders decode once. A view has the crop and flip, "
+        "`ColorJitter(0.8, 0.8, 0.8, 0.2)` for 80%, grey for 20% and `GaussianBlur(23)` for 50%."
+    )
+    return _recipe_suite("SimCLR's two views", method, 4, recipe=simclr, views=2)
