@@ -6,9 +6,10 @@ import os
 import re
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from shardfeed._errors import UsageError
+from shardfeed._errors import UsageError, warn
 
 
 class Ranks(NamedTuple):
@@ -23,6 +24,7 @@ class Ranks(NamedTuple):
 _NO_LAUNCHER = Ranks(0, 1, "no launcher")
 # Slurm numbers its batch script, its `extern` step and salloc's shell from here up.
 _SLURM_SPECIAL_STEPS = 0xFFFFFFF0
+_SHELLS = {"bash", "csh", "dash", "fish", "ksh", "sh", "tcsh", "zsh"}
 
 
 def _distributed() -> Any:
@@ -55,12 +57,46 @@ def _from_jax() -> Ranks | None:
     return None
 
 
+def _from_rank_variable(launcher: str, rank: str, world_size: str) -> Ranks | None:
+    """For a variable that only a launcher sets, so that its partner's absence is a mistake."""
+    ranks = _from_variables(launcher, rank, world_size)
+    if ranks is None and os.environ.get(rank, "").strip().isdecimal() and _from_slurm() is None:
+        warn(f"{rank} is set and {world_size} is not, so each process reads everything; set it, or pass rank=")
+    return ranks
+
+
+def _is_in_slurm_shell() -> bool:
+    """Whether this was started by hand under `srun --pty bash`, whose other tasks have no terminal and run nothing."""
+    if not os.environ.get("SLURM_PTY_PORT") or os.environ.get("SLURM_PROCID") != "0":
+        return False
+    try:
+        program, *arguments = Path(f"/proc/{os.environ['SLURM_TASK_PID']}/cmdline").read_bytes().split(b"\0")[:-1]
+    except (KeyError, OSError, ValueError):
+        return True
+    is_shell = Path(os.fsdecode(program)).name.lstrip("-") in _SHELLS
+    return is_shell and all(argument.startswith(b"-") for argument in arguments)
+
+
+def _from_pmi() -> Ranks | None:
+    # Slurm's own PMI numbers the shell too.
+    if os.environ.get("PMI_JOBID") and _is_in_slurm_shell():
+        return None
+    return _from_rank_variable("MPI's PMI", "PMI_RANK", "PMI_SIZE")
+
+
 def _from_slurm() -> Ranks | None:
     step = os.environ.get("SLURM_STEP_ID") or os.environ.get("SLURM_STEPID") or ""
     if not step.isdecimal() or int(step) >= _SLURM_SPECIAL_STEPS:
         return None
     tasks = "SLURM_STEP_NUM_TASKS" if os.environ.get("SLURM_STEP_NUM_TASKS") else "SLURM_NTASKS"
-    return _from_variables("Slurm", "SLURM_PROCID", tasks)
+    ranks = _from_variables("Slurm", "SLURM_PROCID", tasks)
+    if ranks is None or ranks.world_size == 1 or not _is_in_slurm_shell():
+        return ranks
+    warn(
+        f"this runs in the shell of `srun --pty`, so it reads all the data, and not as one of {ranks.world_size} "
+        "tasks; rank= and world_size= settle it"
+    )
+    return _NO_LAUNCHER
 
 
 def detect() -> Ranks:
@@ -71,6 +107,9 @@ def detect() -> Ranks:
         or _from_jax()
         or _from_variables("Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")
         or _from_variables("Flux", "FLUX_TASK_RANK", "FLUX_JOB_SIZE")
+        or _from_rank_variable("JAX's variables", "JAX_PROCESS_ID", "JAX_NUM_PROCESSES")
+        or _from_rank_variable("XGBoost's variables", "DMLC_TASK_ID", "DMLC_NUM_WORKER")
+        or _from_pmi()
         or _from_slurm()
         or _NO_LAUNCHER
     )
@@ -88,7 +127,8 @@ def of_group(group: Any) -> Ranks:
 
 def neighbours() -> int:
     """How many ranks on this node there are."""
-    return _first_count("LOCAL_WORLD_SIZE", "LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE")
+    slurm = [] if _is_in_slurm_shell() else ["SLURM_STEP_TASKS_PER_NODE"]
+    return _first_count("LOCAL_WORLD_SIZE", "LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", *slurm)
 
 
 def sharing_cpus() -> int:
