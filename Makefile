@@ -22,6 +22,10 @@ $(VENV)/.group-%: pyproject.toml | $(VENV)/bin/uv
 	$(UV) --group $*
 	touch $@
 
+$(VENV)/oldest: pyproject.toml | $(VENV)/bin/uv
+	$(UV) --no-deps --target $@ --group oldest
+	touch $@
+
 # Puts the command in target/release/, and the package, editable, in .venv/.
 build: $(VENV)/.group-build
 	cargo build $(CARGO_FLAGS)
@@ -56,7 +60,7 @@ test: lint test-rust test-python
 test-rust:
 	cargo test $(CARGO_FLAGS)
 
-test-python: build $(VENV)/.group-test
+test-python: build $(VENV)/.group-test $(VENV)/oldest
 	pytest --numprocesses 2
 
 # Needs root: it installs servers and starts them in namespaces of their own.

@@ -18,9 +18,10 @@ def source(tmp_path, monkeypatch):
 def two_ranks(cli, source, tmp_path):
     """Returns what each rank wrote to its file."""
 
-    def run(script):
+    def run(script, **more_variables):
         launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
         variables = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": "", "EXAMPLES": REPO / "examples/frameworks"}
+        variables |= more_variables
         cli.spawn(sys.executable, *launch, Path(__file__).parent / script, env=variables).finish(timeout=280)
         return [json.loads((tmp_path / f"rank-{rank}.json").read_text()) for rank in range(2)]
 

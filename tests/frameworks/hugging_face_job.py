@@ -3,11 +3,12 @@
 import json
 import os
 import runpy
+import warnings
 from pathlib import Path
 
 import torch
+import transformers
 from accelerate import Accelerator
-from transformers import TrainingArguments
 
 import shardfeed
 from shardfeed.integrations.accelerate import prepare
@@ -28,10 +29,22 @@ class Recorder(torch.nn.Module):
         return {"loss": (self.weight * labels).mean(), "logits": index}
 
 
-def trainer(folder, accumulation=2, **options):
+def trainer(folder, accumulation=2, shuffle=True, prepare_batch=None, **options):
     arguments = {"num_train_epochs": 2, "save_steps": 1, "gradient_accumulation_steps": accumulation, "use_cpu": True}
     arguments |= {"ddp_backend": "gloo", "report_to": [], "disable_tqdm": True}
-    return Trainer(Recorder(), TrainingArguments(folder, **arguments), train_dataset=loader(shuffle=True, **options))
+    more = {"prepare_batch": prepare_batch} if prepare_batch else {}
+    data = loader(shuffle=shuffle, **options)
+    return Trainer(Recorder(), transformers.TrainingArguments(folder, **arguments), train_dataset=data, **more)
+
+
+def expand(batch):
+    """Makes none, one or two features of each row."""
+    index = batch["index"].repeat_interleave(batch["index"] % 3)
+    return {"index": index, "labels": index}
+
+
+def index_as_label(batch):
+    return {"index": batch["index"], "labels": batch["index"]}
 
 
 def train(folder, checkpoint=None, **options):
@@ -44,11 +57,17 @@ def train(folder, checkpoint=None, **options):
     return run.model.seen
 
 
-found = {"trainer": train("whole")}
+found = {"version": transformers.__version__, "trainer": train("whole")}
 found["trainer resumed"] = {step: train("resumed", f"whole/checkpoint-{step}") for step in (3, 7, 9)}
 found["other step size"] = train("resumed", "whole/checkpoint-3", accumulation=1)
 found["other seed"] = train("resumed", "whole/checkpoint-3", seed=1)
 found["predicted"] = [trainer("unused").predict(loader(size)).predictions.tolist() for size in (4, 10)]
+found["expanded"] = trainer("unused", prepare_batch=expand).predict(loader(10)).predictions.tolist()
+found["mean index"] = trainer("unused", prepare_batch=index_as_label).evaluate(loader(7))["eval_loss"]
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always")
+    train("in order", shuffle=False)
+found["warnings"] = " ".join(str(warning.message) for warning in caught)
 
 accelerator = Accelerator(cpu=True, gradient_accumulation_steps=5)
 prepared, found["accelerate"], found["synced"] = prepare(accelerator, loader(shuffle=True)), [], []

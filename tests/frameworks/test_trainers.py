@@ -1,5 +1,10 @@
 """Hugging Face's Trainer, Accelerate and Lightning: each sample once on two ranks, and their own resumes exact."""
 
+import sys
+from pathlib import Path
+
+import pytest
+
 STEPS, SAMPLES = 13, list(range(101))
 
 
@@ -13,8 +18,11 @@ def joined(ranks, name):
     return [first + second for first, second in zip(ranks[0][name], ranks[1][name], strict=True)]
 
 
-def test_trainer_and_accelerate(two_ranks):
-    ranks = two_ranks("hugging_face_job.py")
+@pytest.mark.parametrize("oldest", [False, True])
+def test_trainer_and_accelerate(two_ranks, oldest):
+    # `make test` installs it there.
+    ranks = two_ranks("hugging_face_job.py", **({"PYTHONPATH": Path(sys.prefix, "oldest")} if oldest else {}))
+    assert ranks[0]["version"].startswith("4.57.") == oldest
     assert_each_epoch_is_whole(joined(ranks, "trainer"))
     for found in ranks:
         # An optimizer step is two batches, except for the seventh, which ends the epoch.
@@ -24,6 +32,10 @@ def test_trainer_and_accelerate(two_ranks):
         assert "seed is 0 in the state and 1 here" in found["other seed"]
         # With batches of 10, the second rank's last one is filler.
         assert found["predicted"] == [SAMPLES, SAMPLES]
+        assert found["expanded"] == [number for number in SAMPLES for _ in range(number % 3)]
+        assert found["mean index"] == pytest.approx(50)
+        assert "per_device_train_batch_size=8 is not used" in found["warnings"]
+        assert "trains in file order" in found["warnings"]
 
         assert_each_epoch_is_whole(found["accelerate"])
         assert found["accelerate resumed"] == found["accelerate"][17:]

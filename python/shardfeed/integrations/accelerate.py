@@ -51,15 +51,18 @@ class PreparedLoader:
     def gather(self, tensors: Any) -> Any:
         """All ranks' rows of tensors that were computed from the last batch, in order and without filler.
 
-        It stands in for `gather_for_metrics`, which needs every rank to have as many rows as the others.
+        It stands in for `gather_for_metrics`, which needs every rank to have as many rows as the others. A tensor may
+        have more rows than the batch, or fewer.
         """
-        rows, longest = self.loader.valid_rows, self.loader.batch_size
-        is_valid = self._accelerator.gather((torch.arange(longest, device=self._accelerator.device) < rows).int())
 
         def gather_one(tensor: torch.Tensor) -> Any:
-            padded = tensor.new_zeros((longest, *tensor.shape[1:]))
+            tensor = torch.atleast_1d(tensor)
+            rows = len(tensor) if self.loader.valid_rows else 0
+            counts = self._accelerator.gather(torch.tensor([rows], device=self._accelerator.device)).tolist()
+            padded = tensor.new_zeros((max(*counts, 1), *tensor.shape[1:]))
             padded[:rows] = tensor[:rows]
-            return self._accelerator.gather(padded)[is_valid.bool()]
+            shares = self._accelerator.gather(padded).split(len(padded))
+            return torch.cat([share[:count] for share, count in zip(shares, counts, strict=True)])
 
         return recursively_apply(gather_one, tensors, error_on_other_type=True)
 
