@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
-from shardfeed import _arguments, _native, _pipelines, _ranks, _transforms
+from shardfeed import _arguments, _native, _pipelines, _ranks, _state, _transforms
 from shardfeed._arguments import flag, texts, whole
 from shardfeed._errors import UsageError, log
 from shardfeed._order import Mix, Windowed
@@ -201,15 +201,11 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch delivered: small, plain JSON, and the same on every rank."""
-        return dict(json.loads(self._session.state()))
+        return _state.to_dict(self._session.state())
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Makes the next pass go on where the state was saved, at any batch size and world size."""
-        try:
-            text = json.dumps(dict(state_dict), default=lambda value: value.item())
-        except (TypeError, ValueError, AttributeError, RuntimeError):
-            raise UsageError(f"this is not a Loader's state: {state_dict!r:.200}") from None
-        self._session.restore(text)
+        self._session.restore(_state.to_text(state_dict))
 
     @property
     def sampler(self) -> "_Sampler":

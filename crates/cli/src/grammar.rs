@@ -57,6 +57,12 @@ pub(crate) fn options_of(command: &str) -> Vec<OptionInfo> {
     [&own, CACHE_OPTIONS, MESSAGES].concat()
 }
 
+/// Every option of every command.
+pub(crate) fn all_options() -> Vec<OptionInfo> {
+    [PREFETCH, OUTPUTS, SERVING, WAIT, STATUS, VERIFY, INITIALIZER, REMOVE, DATASET_OPTIONS, CACHE_OPTIONS, MESSAGES]
+        .concat()
+}
+
 fn flag(option: &OptionInfo) -> Arg {
     // Clap wants static names, and these few live as long as the process.
     let long: &'static str = option.flag().leak();

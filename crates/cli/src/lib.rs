@@ -7,6 +7,7 @@ mod grammar;
 mod part;
 mod progress;
 mod signals;
+mod variables;
 
 use std::ffi::OsString;
 
@@ -14,6 +15,7 @@ use shardfeed_error::catch_panic;
 
 use crate::arguments::Arguments;
 use crate::console::Console;
+pub use crate::variables::warn_of_unknown_variables;
 
 /// Runs the command that `args` name, and returns its exit code. It takes over the process's signals and logging.
 pub fn run(mut args: Vec<OsString>) -> u8 {
@@ -30,6 +32,7 @@ pub fn run(mut args: Vec<OsString>) -> u8 {
     };
     let arguments = Arguments::new(&matches);
     let console = Console::start(&arguments);
+    warn_of_unknown_variables();
     catch_panic("running the command", || {
         Console::check_options(&arguments).and_then(|()| commands::run(&arguments, &console))
     })

@@ -74,7 +74,7 @@ pub(crate) fn check_schema(job: &Job, schema: &Schema) -> Result<()> {
     Ok(())
 }
 
-fn size_of_rows(batch: &RecordBatch) -> usize {
+pub(crate) fn size_of_rows(batch: &RecordBatch) -> usize {
     let size = |array: &ArrayRef| array.to_data().get_slice_memory_size().unwrap_or(0);
     batch.columns().iter().map(size).sum::<usize>().max(batch.num_rows())
 }

@@ -2,6 +2,7 @@
 
 use shardfeed_error::{Error, Result};
 
+use crate::job::Job;
 use crate::limits::{BLOCK_BYTES, MAX_ROW_BYTES};
 use crate::stream::Stream;
 
@@ -32,17 +33,44 @@ pub(crate) fn count_lines(bytes: &[u8]) -> u64 {
     memchr::memchr_iter(b'\n', bytes).count() as u64
 }
 
+/// Where the first `count` lines end, or else the bytes do.
+pub(crate) fn after_lines(bytes: &[u8], count: u64) -> usize {
+    let Some(last) = count.checked_sub(1) else { return 0 };
+    memchr::memchr_iter(b'\n', bytes).nth(last as usize).map_or(bytes.len(), |at| at + 1)
+}
+
 pub(crate) struct Chunker<'a> {
     stream: Stream<'a>,
     /// The start of a row that the last chunk did not hold in full.
     rest: Vec<u8>,
     line: u64,
     ended: bool,
+    skips_long_lines: bool,
+    /// Lines past the limit that were left out.
+    pub skipped: u64,
 }
 
 impl<'a> Chunker<'a> {
     pub(crate) fn new(stream: Stream<'a>) -> Self {
-        Self { stream, rest: Vec::new(), line: 1, ended: false }
+        Self { stream, rest: Vec::new(), line: 1, ended: false, skips_long_lines: false, skipped: 0 }
+    }
+
+    /// For rows that are lines, so that one past the limit is a bad row like any other.
+    pub(crate) fn of_lines(job: &Job, stream: Stream<'a>) -> Self {
+        Self { skips_long_lines: job.recipe.skips_bad_rows(), ..Self::new(stream) }
+    }
+
+    /// Drops `bytes` and the rest of their line.
+    fn skip_line(&mut self, bytes: &mut Vec<u8>) -> Result<()> {
+        *bytes = Vec::new();
+        while !self.ended && !bytes.contains(&b'\n') {
+            bytes.clear();
+            self.ended = self.stream.append(bytes, BLOCK_BYTES)? < BLOCK_BYTES;
+        }
+        bytes.drain(..after_lines(bytes, 1));
+        self.line += 1;
+        self.skipped += 1;
+        Ok(())
     }
 
     pub(crate) fn next_lines(&mut self) -> Result<Option<Chunk>> {
@@ -55,6 +83,10 @@ impl<'a> Chunker<'a> {
         let mut bytes = Vec::with_capacity(self.rest.len() + BLOCK_BYTES);
         bytes.append(&mut self.rest);
         while !self.ended {
+            if bytes.len() > MAX_ROW_BYTES && self.skips_long_lines && !bytes.contains(&b'\n') {
+                self.skip_line(&mut bytes)?;
+                continue;
+            }
             if bytes.len() > MAX_ROW_BYTES {
                 let (name, limit) = (self.stream.name(), MAX_ROW_BYTES >> 20);
                 let message = format!("`{name}` line {}: the row is longer than the limit of {limit} MiB", self.line);

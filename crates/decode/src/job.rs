@@ -7,12 +7,14 @@ use std::sync::{Arc, mpsc};
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow_schema::{ArrowError, Field, Schema};
 use shardfeed_error::{Cancel, Error, Kind, Result, catch_panic};
-use shardfeed_manifest::{Column, Recipe, merge_schemas};
+use shardfeed_manifest::{Column, Recipe, ShardRecipe, merge_schemas};
 use shardfeed_table::{Block, TableWriter, describe, measure};
 
 use crate::Pool;
-use crate::limits::BLOCK_BYTES;
-use crate::stages::Pixels;
+use crate::findings::Findings;
+use crate::input::Meter;
+use crate::limits::{BLOCK_BYTES, check_expansion};
+use crate::stages::{Pixels, add_partitions, mark_json_text};
 use crate::tokens::Tokens;
 
 /// One thread's decompression cannot keep more chunks than this busy.
@@ -58,6 +60,22 @@ impl Rows {
             schema.iter().zip(&arrays).map(|(column, array)| Field::new(&column.name, array.data_type().clone(), true));
         Ok(Self { batch: batch_of(fields.collect(), arrays, len)?, schema, skipped })
     }
+
+    /// In place of the column of that name, or else last.
+    pub(crate) fn with_column(mut self, column: Column, array: ArrayRef) -> Result<Self, ArrowError> {
+        let field = Field::new(&column.name, array.data_type().clone(), true);
+        let fields = self.batch.schema_ref().fields().iter().map(|field| field.as_ref().clone());
+        let mut columns: Vec<(Field, ArrayRef)> = fields.zip(self.batch.columns().to_vec()).collect();
+        if let Some(at) = self.schema.iter().position(|other| other.name == column.name) {
+            self.schema[at] = column;
+            columns[at] = (field, array);
+        } else {
+            self.schema.push(column);
+            columns.push((field, array));
+        }
+        let (fields, arrays) = columns.into_iter().unzip();
+        Ok(Self { batch: batch_of(fields, arrays, self.batch.num_rows())?, ..self })
+    }
 }
 
 pub(crate) fn batch_of(fields: Vec<Field>, arrays: Vec<ArrayRef>, len: usize) -> Result<RecordBatch, ArrowError> {
@@ -69,10 +87,13 @@ pub(crate) fn batch_of(fields: Vec<Field>, arrays: Vec<ArrayRef>, len: usize) ->
 pub(crate) struct Job<'a> {
     pub name: &'a str,
     pub recipe: &'a Recipe,
+    pub shard: &'a ShardRecipe,
     pub tokens: Option<&'a Tokens>,
     pub pixels: Option<&'a Pixels>,
     pub pool: &'a Pool,
     pub writer: Option<&'a TableWriter>,
+    pub meter: &'a Meter<'a>,
+    pub findings: &'a Findings,
     pub cancel: &'a Cancel,
 }
 
@@ -81,14 +102,15 @@ impl Job<'_> {
         self.recipe.tokenizer.as_ref().map(|tokenizer| tokenizer.text_column.as_str())
     }
 
-    /// Whether the table holds the column.
-    pub(crate) fn keeps(&self, column: &str) -> bool {
-        self.recipe.columns.as_ref().map_or(self.tokens.is_none(), |names| names.iter().any(|name| name == column))
+    /// Whether the text is this column, or a member of it, as `meta.body` is of `meta`.
+    fn holds_text(&self, column: &str) -> bool {
+        let rest = self.text_column().and_then(|text| text.strip_prefix(column));
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
     }
 
     /// Whether the column must be read.
     pub(crate) fn wants(&self, column: &str) -> bool {
-        self.keeps(column) || self.text_column() == Some(column)
+        self.recipe.keeps(column) || self.holds_text(column)
     }
 
     pub(crate) fn error_at(&self, line: u64, cause: impl Display) -> Error {
@@ -116,7 +138,9 @@ impl Job<'_> {
     /// Fails unless the column to tokenise is among `names`.
     pub(crate) fn require_text<'n>(&self, names: impl Iterator<Item = &'n str>) -> Result<()> {
         let names: Vec<&str> = names.collect();
-        let Some(text) = self.text_column().filter(|text| !names.contains(text)) else { return Ok(()) };
+        let Some(text) = self.text_column().filter(|_| !names.iter().any(|name| self.holds_text(name))) else {
+            return Ok(());
+        };
         let message = format!("`{}` has no column `{text}` to tokenise; it has: {:.300}", self.name, names.join(", "));
         Err(Error::unreadable(message).with_hint("name the column with --text-column"))
     }
@@ -183,11 +207,19 @@ impl Job<'_> {
         let batch = batch.project(&wanted).map_err(|cause| self.unfit(cause))?;
         let len = batch.num_rows();
         let batch = if self.tokens.is_some() { crate::tokens::rows_with_text(self, batch, before)? } else { batch };
-        self.store(Rows { schema: describe(&batch), skipped: (len - batch.num_rows()) as u64, batch })
+        self.finish(Rows { schema: describe(&batch), skipped: (len - batch.num_rows()) as u64, batch })
     }
 
-    /// Where there is a tokenizer, every row must have its text.
-    pub(crate) fn store(&self, Rows { batch, mut schema, skipped }: Rows) -> Result<Part> {
+    /// Stores rows that were parsed. Where there is a tokenizer, every row must have its text.
+    pub(crate) fn store(&self, rows: Rows) -> Result<Part> {
+        // Empty rows take more room in a table than in their file.
+        let table_bytes = self.findings.add_table_bytes(crate::arrow::size_of_rows(&rows.batch));
+        check_expansion(self.name, self.meter.reached(), table_bytes)?;
+        self.finish(rows)
+    }
+
+    fn finish(&self, rows: Rows) -> Result<Part> {
+        let Rows { batch, mut schema, skipped } = add_partitions(self, mark_json_text(self, rows)?)?;
         let mut part = Part { rows: batch.num_rows() as u64, skipped, ..Part::default() };
         if part.rows == 0 {
             return Ok(part);

@@ -8,6 +8,7 @@ mod charset;
 mod chunks;
 mod csv;
 mod detect;
+mod findings;
 mod idx;
 mod images;
 mod input;
@@ -15,6 +16,7 @@ mod job;
 mod json;
 mod limits;
 mod parquet;
+mod parquet_footer;
 mod pool;
 mod stages;
 mod stream;
@@ -26,9 +28,11 @@ mod webdataset;
 use std::sync::atomic::AtomicU64;
 
 use shardfeed_error::{Cancel, Error, Result, catch_panic};
-use shardfeed_manifest::{Counts, FileFormat, Recipe};
+use shardfeed_manifest::{Counts, FileFormat, Recipe, Rules, ShardRecipe};
 use shardfeed_table::{Block, TableWriter};
 
+pub use crate::charset::encoding_named;
+use crate::findings::Findings;
 pub use crate::input::Input;
 use crate::input::{Meter, Seekable};
 use crate::job::{Job, Part};
@@ -44,6 +48,7 @@ pub struct Shard<'a> {
     pub data: &'a mut dyn Input,
     /// The name and bytes of an IDX file's labels.
     pub labels: Option<(&'a str, &'a mut dyn Input)>,
+    pub recipe: &'a ShardRecipe,
 }
 
 #[derive(Debug)]
@@ -80,10 +85,20 @@ impl Decoder {
         cancel: &Cancel,
     ) -> Result<Decoded> {
         let tokens = self.tokens.as_ref();
-        let pixels = self.pixels.as_ref();
-        let job = Job { name: shard.name, recipe: &self.recipe, tokens, pixels, pool: &self.pool, writer, cancel };
+        let (findings, meter) = (Findings::default(), Meter::new(shard.name, progress, cancel));
+        let job = Job {
+            name: shard.name,
+            recipe: &self.recipe,
+            shard: shard.recipe,
+            tokens,
+            pixels: self.pixels.as_ref(),
+            pool: &self.pool,
+            writer,
+            meter: &meter,
+            findings: &findings,
+            cancel,
+        };
         let part = catch_panic(&format!("decoding `{}`", shard.name), || {
-            let meter = Meter::new(shard.name, progress, cancel);
             let mut stream = Stream::open(&mut *shard.data, &meter)?;
             let format = detect::format(shard.name, self.recipe.file_format, &mut stream)?
                 .ok_or_else(|| detect::unknown(shard.name))?;
@@ -100,6 +115,12 @@ impl Decoder {
             tokens: tokens.map(|_| part.tokens),
             skipped_rows: self.recipe.skips_bad_rows().then_some(part.skipped),
             schema: part.schema,
+            rules: match (shard.recipe.by_first_rules, findings.is_revised()) {
+                (true, _) => Rules::First,
+                (false, false) => Rules::Either,
+                (false, true) => Rules::Revised,
+            },
+            guesses: findings.into_guesses(),
         };
         Ok(Decoded { blocks: part.blocks, counts })
     }
@@ -136,10 +157,21 @@ fn read_whole(job: &Job, format: FileFormat, file: &Seekable, depth: Depth) -> R
 }
 
 /// Looks for damage in a file that has no digest, by decoding all of it. A format that is not known passes.
-pub fn check(name: &str, format: Option<FileFormat>, data: &mut dyn Input, pool: &Pool, cancel: &Cancel) -> Result<()> {
-    let (recipe, progress) = (Recipe::default(), AtomicU64::new(0));
-    let job = Job { name, recipe: &recipe, tokens: None, pixels: None, pool, writer: None, cancel };
+pub fn check(name: &str, recipe: &Recipe, data: &mut dyn Input, pool: &Pool, cancel: &Cancel) -> Result<()> {
+    let (format, progress) = (recipe.file_format, AtomicU64::new(0));
     let meter = Meter::new(name, &progress, cancel);
+    let job = Job {
+        name,
+        recipe: &Recipe { on_bad_row: recipe.on_bad_row, reading: recipe.reading.clone(), ..Recipe::default() },
+        shard: &ShardRecipe::default(),
+        tokens: None,
+        pixels: None,
+        pool,
+        writer: None,
+        meter: &meter,
+        findings: &Findings::default(),
+        cancel,
+    };
     catch_panic(&format!("checking `{name}`"), || {
         let mut stream = Stream::open(&mut *data, &meter)?;
         let Some(format) = detect::format(name, format, &mut stream)? else { return stream.drain() };
@@ -156,6 +188,18 @@ pub fn check(name: &str, format: Option<FileFormat>, data: &mut dyn Input, pool:
             None => read_whole(&job, format, &Seekable::new(data, &meter)?, Depth::Everything).map(drop),
         }
     })
+}
+
+/// Whether today's rules could read otherwise a file of which release 1's found `counts`.
+pub fn may_be_revised(format: Option<FileFormat>, counts: &Counts) -> bool {
+    let has = |is: fn(&shardfeed_manifest::Column) -> bool| counts.schema.iter().any(is);
+    match format {
+        Some(FileFormat::Csv | FileFormat::Tsv) => true,
+        Some(FileFormat::Json) => counts.skipped_rows > Some(0),
+        Some(FileFormat::Parquet) => has(|column| column.describe_type().contains("timestamp(ns")),
+        Some(FileFormat::Tar) => has(|column| column.nulls),
+        _ => false,
+    }
 }
 
 /// Runs another crate's parser, whose panic means that the file is damaged.

@@ -4,6 +4,8 @@
 pub(crate) const BLOCK_BYTES: usize = 1 << 20;
 /// One line, record or sample.
 pub(crate) const MAX_ROW_BYTES: usize = 256 << 20;
+/// Items of the lists in one row of JSON.
+pub(crate) const MAX_ROW_ITEMS: usize = 1 << 25;
 /// Levels of lists and objects within a row.
 pub(crate) const MAX_DEPTH: usize = 48;
 /// The columns of a CSV file, and the distinct keys of the objects at one place in a block of JSON.

@@ -4,9 +4,7 @@ use std::io::{BufReader, Read};
 
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
-};
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::reader::{ChunkReader, Length};
@@ -18,7 +16,7 @@ use crate::arrow::{check_schema, store_batches};
 use crate::input::{FileAt, Seekable};
 use crate::job::{Job, Part};
 use crate::limits::BLOCK_BYTES;
-use crate::{Depth, catch_damage, damaged};
+use crate::{Depth, catch_damage, damaged, parquet_footer};
 
 const FORMAT: &str = "Parquet";
 /// Bounds a batch whose size the footer understates, as it does for runs of one value.
@@ -51,14 +49,13 @@ impl ChunkReader for FileAt {
 
 pub(crate) fn read(job: &Job, file: &Seekable, depth: Depth) -> Result<Part> {
     let bytes = file.unpacked()?;
-    let load = || ArrowReaderMetadata::load(&bytes, ArrowReaderOptions::new()).map_err(|cause| failed(job, cause));
-    let footer = catch_damage(job.name, FORMAT, load)?;
+    let load = || parquet_footer::load(job, &bytes).map_err(|cause| failed(job, cause));
+    let (footer, rows) = catch_damage(job.name, FORMAT, load)?;
     check_schema(job, footer.schema())?;
     let groups = footer.metadata().row_groups();
-    let rows = groups.iter().try_fold(0u64, |sum, group| sum.checked_add(group.num_rows().try_into().ok()?));
-    let rows = rows.ok_or_else(|| failed(job, "its footer has an impossible row count"))?;
 
-    let only_counts = depth == Depth::Facts && job.writer.is_none() && job.tokens.is_none();
+    let is_as_stored = job.tokens.is_none() && job.shard.partitions.is_empty() && job.recipe.reading.is_empty();
+    let only_counts = depth == Depth::Facts && job.writer.is_none() && is_as_stored;
     let columns = footer.schema().fields().iter().map(|field| column_of(field)).enumerate();
     let wanted: Vec<(usize, Column)> = columns.filter(|(_, column)| job.wants(&column.name)).collect();
     let read: Vec<usize> =
@@ -105,7 +102,8 @@ fn failed(job: &Job, cause: impl std::fmt::Display) -> Error {
 
 /// The schema records the nulls, range and shape of numbers, which only their values tell.
 fn has_numbers(column: &Column) -> bool {
-    column.is_numeric() || column.kind.starts_with("decimal") || column.fields.iter().any(has_numbers)
+    let is_weighed = ["decimal", "timestamp", "Duration"].iter().any(|kind| column.kind.starts_with(kind));
+    column.is_numeric() || is_weighed || column.fields.iter().any(has_numbers)
 }
 
 /// How many rows make a block.

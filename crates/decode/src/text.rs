@@ -1,13 +1,15 @@
-//! Plain text: a row for each line, blank ones included, in the column `text`.
+//! Plain text in the column `text`: a row for each line, blank ones included, or for each paragraph, or for the file.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow_array::ArrayRef;
 use arrow_array::builder::{ArrayBuilder, StringBuilder};
+use memchr::memmem;
 use shardfeed_error::Result;
-use shardfeed_manifest::{Column, Place};
+use shardfeed_manifest::{Column, Place, SampleBy};
 
-use crate::charset::{Charset, as_text};
+use crate::charset::Charset;
 use crate::chunks::{Chunk, Chunker};
 use crate::job::{Job, Part, Rows};
 use crate::stream::Stream;
@@ -16,26 +18,63 @@ const COLUMN: &str = "text";
 
 pub(crate) fn read(job: &Job, stream: Stream) -> Result<Part> {
     job.require_text([COLUMN].into_iter())?;
-    let (mut chunks, mut charset) = (Chunker::new(as_text(stream)?), Charset::default());
+    let reading = &job.recipe.reading;
+    let by = reading.sample_by.unwrap_or(SampleBy::Line);
+    if by != SampleBy::Line || reading.keep_linebreaks == Some(true) || reading.skip_lines > Some(0) {
+        job.findings.revise();
+    }
+    let text = job.as_text(stream)?;
+    let mut chunks = if by == SampleBy::Line { Chunker::of_lines(job, text) } else { Chunker::new(text) };
+    let mut charset = Charset::default();
     let next = || {
-        Ok(chunks.next_lines()?.map(|chunk| {
-            let (charset, size) = (charset.learn(&chunk.bytes), chunk.bytes.len());
+        let chunk = match by {
+            SampleBy::Line => chunks.next_lines()?,
+            SampleBy::Paragraph => chunks.next(|bytes, _| Ok(whole_paragraphs(bytes)))?,
+            SampleBy::Document => chunks.next(|_, _| Ok(0))?,
+        };
+        Ok(chunk.map(|chunk| {
+            let (charset, size) = (charset.learn_for(job, &chunk.bytes), chunk.bytes.len());
             ((chunk, charset), size)
         }))
     };
-    job.run(next, |(chunk, charset)| job.store(parse(job, &chunk, charset)?))
+    let mut part = job.run(next, |(chunk, charset)| job.store(parse(job, &chunk, charset, by)?))?;
+    part.skipped += chunks.skipped;
+    Ok(part)
 }
 
-fn parse(job: &Job, chunk: &Chunk, charset: Charset) -> Result<Rows> {
-    let (mut lines, mut skipped) = (StringBuilder::with_capacity(1024, chunk.bytes.len()), 0);
-    for (number, line) in chunk.lines() {
-        match charset.decode(line) {
-            Ok(line) => lines.append_value(line),
-            Err(cause) => job.bad_line(number, cause, &mut skipped)?,
+/// Up to the line ends before the last blank line. They stay together, for they are split in pairs.
+fn whole_paragraphs(bytes: &[u8]) -> usize {
+    let blank = memmem::rfind(bytes, b"\n\n").max(memmem::rfind(bytes, b"\n\r\n")).unwrap_or(0);
+    bytes[..blank].iter().rposition(|byte| !matches!(byte, b'\r' | b'\n')).map_or(0, |at| at + 1)
+}
+
+fn parse(job: &Job, chunk: &Chunk, charset: Charset, by: SampleBy) -> Result<Rows> {
+    let reading = &job.recipe.reading;
+    let keeps_breaks = by != SampleBy::Line || reading.keep_linebreaks == Some(true);
+    let open_line = (!chunk.bytes.ends_with(b"\n") && keeps_breaks).then(|| chunk.lines().last()).flatten();
+    let mut rows = StringBuilder::with_capacity(1024, chunk.bytes.len());
+    let (mut joined, mut skipped) = (String::new(), 0);
+    for (number, line) in chunk.lines().filter(|(number, _)| Some(*number) > reading.skip_lines) {
+        let mut line = match charset.decode(line) {
+            Ok(line) => line,
+            Err(cause) if by == SampleBy::Line => {
+                job.bad_line(number, cause, &mut skipped)?;
+                continue;
+            }
+            Err(cause) => return Err(job.error_at(number, cause).with_hint("fix the line")),
+        };
+        if keeps_breaks && open_line.is_none_or(|(last, _)| last != number) {
+            line = Cow::Owned(line.into_owned() + "\n");
         }
+        if by == SampleBy::Line { rows.append_value(line) } else { joined += &line }
     }
-    let (mut column, len) = (Column::new(COLUMN, "string"), lines.len());
+    match by {
+        SampleBy::Line => {}
+        SampleBy::Paragraph => rows.extend(joined.split("\n\n").filter(|text| !text.is_empty()).map(Some)),
+        SampleBy::Document => rows.append_value(joined),
+    }
+    let (mut column, len) = (Column::new(COLUMN, "string"), rows.len());
     column.evidence.first = Place::line(chunk.line);
-    let columns = job.wants(COLUMN).then(|| (column, Arc::new(lines.finish()) as ArrayRef));
+    let columns = job.wants(COLUMN).then(|| (column, Arc::new(rows.finish()) as ArrayRef));
     Rows::new(columns.into_iter().collect(), len, skipped).map_err(|cause| job.unfit(cause))
 }

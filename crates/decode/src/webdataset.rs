@@ -1,6 +1,7 @@
 //! WebDataset: neighbouring members of a tar archive that share a name make a row, with a column for each extension.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -63,31 +64,50 @@ fn split_name(name: &str) -> Option<(&str, String)> {
     (!is_metadata && dot + 1 < name.len()).then(|| (&name[..dot], name[dot + 1..].to_lowercase()))
 }
 
+/// The members so far, by their hashes.
+#[derive(Default)]
+struct Passed {
+    hasher: RandomState,
+    keys: HashSet<u64>,
+    members: HashSet<u64>,
+}
+
+impl Passed {
+    /// Whether a member that would begin a sample completes an earlier one. A key may also just be used again.
+    fn completes_earlier(&mut self, key: &str, extension: &str, begins_sample: bool) -> bool {
+        let is_new_member = self.members.insert(self.hasher.hash_one((key, extension)));
+        begins_sample && !self.keys.insert(self.hasher.hash_one(key)) && is_new_member
+    }
+}
+
 pub(crate) fn read(job: &Job, stream: Stream) -> Result<Part> {
     let mut archive = Archive::new(stream);
     let mut upcoming = archive.next()?;
+    let mut passed = Passed::default();
     let next = || {
         let (mut block, mut size, mut sample_start) = (Samples::default(), 0, 0);
         while let Some(member) = &upcoming {
             if let Some((key, extension)) = split_name(&member.name) {
-                if block.samples.last().is_none_or(|sample| sample.key != key) {
+                let begins_sample = block.samples.last().is_none_or(|sample| sample.key != key);
+                if begins_sample {
                     if size >= BLOCK_BYTES {
                         break;
                     }
                     block.samples.push(Sample { key: key.to_owned(), ..Sample::default() });
                     sample_start = size;
                 }
+                if passed.completes_earlier(key, &extension, begins_sample) && !job.shard.by_first_rules {
+                    return Err(sample_error(job, key, "has members that are not neighbours".into())
+                        .with_hint("pack the archive again in order of names, as with `tar --sort=name`"));
+                }
                 size += MEMBER_BYTES + member.name.len();
                 if job.wants(&extension) {
-                    size = size.saturating_add(member.size as usize);
-                    if size - sample_start > MAX_ROW_BYTES {
-                        return Err(too_much(
-                            job,
-                            key,
-                            format!("is larger than the limit of {} MiB", MAX_ROW_BYTES >> 20),
-                        ));
+                    if member.size <= MAX_ROW_BYTES.saturating_sub(size - sample_start) as u64 {
+                        size += member.size as usize;
+                        block.add(job, &mut archive, member, extension)?;
+                    } else {
+                        block.refuse_as_too_large(job)?;
                     }
-                    block.add(job, &mut archive, member, extension)?;
                 }
             }
             upcoming = archive.next()?;
@@ -97,16 +117,26 @@ pub(crate) fn read(job: &Job, stream: Stream) -> Result<Part> {
     job.run(next, |block| job.store(block.into_rows(job)?))
 }
 
-fn too_much(job: &Job, key: &str, cause: String) -> Error {
+fn sample_error(job: &Job, key: &str, cause: String) -> Error {
     Error::unreadable(format!("`{}` sample `{:.200}` {cause}", job.name, key.escape_debug().to_string()))
         .with_hint("ask only for the columns that you need")
 }
 
 impl Samples {
+    fn refuse_as_too_large(&mut self, job: &Job) -> Result<()> {
+        let Some(sample) = self.samples.last_mut() else { return Ok(()) };
+        let cause = format!("is larger than the limit of {} MiB", MAX_ROW_BYTES >> 20);
+        if !job.recipe.skips_bad_rows() {
+            return Err(sample_error(job, &sample.key, cause));
+        }
+        sample.flaw = Some(cause);
+        Ok(())
+    }
+
     fn add(&mut self, job: &Job, archive: &mut Archive, member: &Member, extension: String) -> Result<()> {
         let Some(sample) = self.samples.last_mut() else { return Ok(()) };
         if sample.members.len() == MAX_EXTENSIONS {
-            return Err(too_much(job, &sample.key, format!("has more members than the limit of {MAX_EXTENSIONS}")));
+            return Err(sample_error(job, &sample.key, format!("has more members than the limit of {MAX_EXTENSIONS}")));
         }
         let start = self.bytes.len();
         archive.read(member.size as usize, &mut self.bytes)?;
@@ -150,7 +180,7 @@ impl Samples {
                 cells[at].1.push(Some(&self.bytes[bytes.clone()]));
             }
             if cells.len() > MAX_EXTENSIONS {
-                return Err(too_much(
+                return Err(sample_error(
                     job,
                     &sample.key,
                     format!("brings the extensions past the limit of {MAX_EXTENSIONS}"),

@@ -10,11 +10,26 @@ use shardfeed_manifest::{Checksum, Digest, FileEntry};
 use crate::pack::Pack;
 use crate::place::Place;
 
+/// How exactly the user, or a card, asked for a file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Naming {
+    Exact,
+    /// As `*.json` does.
+    Pattern,
+    /// It lies in a folder, or matches a glob that ends in `*`.
+    Found,
+}
+
 #[derive(Clone)]
 pub struct SourceFile {
     pub name: String,
     pub size: Option<u64>,
     pub checksum: Option<Checksum>,
+    /// Release 1 gave other rows for it, as far as a listing or a manifest knows.
+    pub revised: bool,
+    pub(crate) naming: Naming,
+    /// The place of its path in a card's list, which comes before its name in the order of files.
+    pub(crate) rank: usize,
     /// Absent where a manifest does not say; then only the cache or a mirror has the file.
     pub(crate) origin: Option<Place>,
     pub(crate) pack: Option<Pack>,
@@ -36,6 +51,9 @@ impl SourceFile {
             name: name.into(),
             size: None,
             checksum: None,
+            revised: false,
+            naming: Naming::Exact,
+            rank: 0,
             needs_url: !matches!(origin, Some(Place::Hub(..))),
             origin,
             pack: None,
@@ -52,6 +70,7 @@ impl SourceFile {
             size: Some(entry.size),
             checksum: Some(Checksum::Sha256(entry.sha256)),
             from_manifest: true,
+            revised: entry.revised,
             needs_url: entry.url.is_some(),
             ..Self::new(&entry.name, origin)
         }

@@ -20,5 +20,8 @@ pub use fetcher::Fetcher;
 pub use file::SourceFile;
 pub use progress::{Progress, Transfer};
 pub use redact::redact;
-pub use resolve::{Listing, TokenizerListing, absolute_source, local_manifest, torchvision_folder};
+pub use resolve::{
+    CardOptions, Listing, TOKENIZER_FILES, TokenizerListing, absolute_source, find_split, local_manifest,
+    torchvision_folder,
+};
 pub use settings::{Selection, Settings};

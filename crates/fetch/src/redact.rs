@@ -25,33 +25,19 @@ const HARMLESS: [&str; 22] = [
     "version",
     "versionid",
 ];
-/// Query keys that grant access and never say which file is meant: S3's, CloudFront's, Google's and Azure's.
-const SIGNING: [&str; 25] = [
-    "access_token",
-    "api_key",
-    "apikey",
-    "awsaccesskeyid",
-    "expires",
-    "googleaccessid",
-    "key-pair-id",
-    "policy",
-    "se",
-    "si",
-    "sig",
-    "signature",
-    "sip",
-    "ske",
-    "skoid",
-    "sks",
-    "skt",
-    "sktid",
-    "skv",
-    "sp",
-    "spr",
-    "sr",
-    "srt",
-    "st",
-    "sv",
+/// Query keys that grant access, and never say which file is meant.
+const GRANTING: [&str; 7] =
+    ["access_token", "api_key", "apikey", "awsaccesskeyid", "googleaccessid", "sig", "signature"];
+/// The terms of a signature, by the key that holds it. In a URL with no such key they may say which file is meant.
+const TERMS: [(&str, &[&str]); 2] = [
+    ("signature", &["expires", "key-pair-id", "policy"]),
+    (
+        "sig",
+        &[
+            "expires", "se", "si", "sip", "ske", "skoid", "sks", "skt", "sktid", "skv", "sp", "spr", "sr", "srt", "st",
+            "sv",
+        ],
+    ),
 ];
 
 /// A source, mirror or URL without its password or any part of its query that could be a secret.
@@ -64,7 +50,11 @@ pub fn redact(source: &str) -> String {
 ///
 /// Unlike [`redact`] it keeps every key that it does not know, for two files must never share a pin.
 pub(crate) fn unsigned(url: &str) -> String {
-    keep_query(url, |key| !(SIGNING.contains(&key) || key.starts_with("x-amz-") || key.starts_with("x-goog-")))
+    let has = |wanted: &str| keep_query(url, |key| key == wanted).contains('?');
+    keep_query(url, |key| {
+        let is_term = TERMS.iter().any(|(signature, terms)| terms.contains(&key) && has(signature));
+        !(is_term || GRANTING.contains(&key) || key.starts_with("x-amz-") || key.starts_with("x-goog-"))
+    })
 }
 
 /// Works on the text, because a source may have braces or be no valid URL at all.
@@ -74,7 +64,9 @@ fn keep_query(url: &str, keep: impl Fn(&str) -> bool) -> String {
     if scheme == "hf" {
         return url.to_owned();
     }
-    let host = authority.rsplit('@').next().unwrap_or_default();
+    // Azure's container stands where a user's name would.
+    let has_container = crate::net::AZURE_HOST_SCHEMES.contains(&scheme) && !authority.contains(':');
+    let host = if has_container { authority } else { authority.rsplit('@').next().unwrap_or_default() };
     // In a bucket, `?` is a wildcard.
     if !scheme.to_ascii_lowercase().starts_with("http") && !rest.contains('=') {
         return format!("{scheme}://{host}{rest}");
@@ -104,5 +96,9 @@ mod tests {
     fn signing_again_keeps_the_identity_and_another_query_changes_it() {
         assert_eq!(unsigned("http://h/f?which=1&Signature=a"), unsigned("http://h/f?which=1&Signature=b"));
         assert_ne!(unsigned("http://h/f?which=1"), unsigned("http://h/f?which=2"));
+        assert_eq!(unsigned("http://h/f?st=1&sig=a"), unsigned("http://h/f?st=2&sig=b"));
+        for key in ["st", "se", "si", "sp", "sr", "sv", "policy", "expires"] {
+            assert_ne!(unsigned(&format!("http://h/f?{key}=1")), unsigned(&format!("http://h/f?{key}=2")));
+        }
     }
 }

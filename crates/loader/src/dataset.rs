@@ -10,6 +10,7 @@ use shardfeed_order::{locate, running_totals};
 use shardfeed_table::Table;
 
 use crate::block::{Block, Span};
+use crate::classes::Renumbering;
 use crate::plan::Plan;
 use crate::{Cause, TableSource, lock};
 
@@ -47,6 +48,7 @@ pub(crate) struct OpenTable {
 pub(crate) struct Dataset {
     pub source: Arc<dyn TableSource>,
     plan: Arc<Plan>,
+    renumbering: Option<Renumbering>,
     shards: Vec<Shard>,
     /// The number of each shard's first sample, and then the total.
     starts: Vec<u64>,
@@ -68,7 +70,12 @@ fn counted<T>(threads: &AtomicUsize, work: impl FnOnce() -> T) -> T {
 
 impl Dataset {
     /// The split must be counted.
-    pub(crate) fn new(source: Arc<dyn TableSource>, split: &Split, plan: Arc<Plan>) -> Self {
+    pub(crate) fn new(
+        source: Arc<dyn TableSource>,
+        split: &Split,
+        plan: Arc<Plan>,
+        renumbering: Option<Renumbering>,
+    ) -> Self {
         let shards: Vec<Shard> = (split.shards().iter().map(|shard| &split.files[shard.data]))
             .map(|file| Shard {
                 name: file.name.clone(),
@@ -83,7 +90,7 @@ impl Dataset {
             None => shard.rows,
         }));
         let [tables_at_once, leasing, checking] = [shards.len(), 0, 0].map(AtomicUsize::new);
-        Self { source, plan, shards, starts, tables_at_once, limited: OnceLock::new(), leasing, checking }
+        Self { source, plan, renumbering, shards, starts, tables_at_once, limited: OnceLock::new(), leasing, checking }
     }
 
     pub(crate) fn samples(&self) -> u64 {
@@ -195,7 +202,13 @@ impl Dataset {
 
     #[inline]
     pub(crate) fn block<'a>(&self, table: &'a OpenTable, at: usize) -> Result<&'a Block, Miss> {
-        let read = || Block::new(&table.table.block(at)?, table.tokens[at] as usize, &self.plan.inputs);
+        let read = || {
+            let mut stored = table.table.block(at)?;
+            if let Some(renumbering) = &self.renumbering {
+                stored = renumbering.apply(stored)?;
+            }
+            Block::new(&stored, table.tokens[at] as usize, &self.plan.inputs)
+        };
         match &**table.blocks[at].get_or_init(|| Box::new(counted(&self.checking, read))) {
             Ok(block) => Ok(block),
             Err(error) if error.kind == Kind::Integrity => Err(Miss::Damaged(error.clone())),

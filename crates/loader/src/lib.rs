@@ -9,6 +9,7 @@
 
 mod batch;
 mod block;
+mod classes;
 mod columns;
 mod crew;
 mod dataset;

@@ -11,6 +11,7 @@ use arrow_schema::SchemaRef;
 use shardfeed_error::{Error, Result};
 use shardfeed_order::{Cursor, Mixture, Position, State, Steps, Stream};
 
+use crate::classes::SharedClasses;
 use crate::crew::Crew;
 use crate::dataset::Dataset;
 use crate::gather::{Gatherer, Patience};
@@ -81,8 +82,12 @@ impl Loader {
         let schema = common_schema(sources, &options)?;
         let plan = Arc::new(Plan::new(&schema, &sources[0].manifest.recipe, &options)?);
         let (mut datasets, mut notices) = (Vec::new(), Vec::new());
+        let classes = SharedClasses::of(sources);
+        notices.extend(classes.as_ref().map(|classes| Notice::Warning(classes.describe())));
         for source in sources {
-            let dataset = Dataset::new(source.tables.clone(), source.manifest.split(&options.split)?, plan.clone());
+            let split = source.manifest.split(&options.split)?;
+            let renumbering = classes.as_ref().and_then(|classes| classes.renumbering(source));
+            let dataset = Dataset::new(source.tables.clone(), split, plan.clone(), renumbering);
             let named = |error: Error| if sources.len() > 1 { error.within(source.name()) } else { error };
             notices.extend(check_packing(&dataset, &options).map_err(named)?);
             datasets.push(Arc::new(dataset));

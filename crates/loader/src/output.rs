@@ -56,13 +56,15 @@ pub struct Output {
     pub deferred: Vec<Deferred>,
     /// It serves another column's deferred work, and never reaches the user.
     pub is_internal: bool,
+    /// Each value is the text of a JSON value, and is to be parsed.
+    pub is_json: bool,
     /// A sample's value is not the same in every batch that holds it.
     pub(crate) varies: bool,
 }
 
 impl Output {
     pub(crate) fn array(field: Field) -> Self {
-        Self { field, tensor: None, deferred: Vec::new(), is_internal: false, varies: false }
+        Self { field, tensor: None, deferred: Vec::new(), is_internal: false, is_json: false, varies: false }
     }
 
     pub(crate) fn tensor(name: &str, row: TensorType) -> Self {

@@ -116,7 +116,7 @@ impl Plan {
         // In file order Arrow gets views. Shuffled, a tensor is the quickest way to an array too.
         let copied = (options.shuffle || options.mix.is_some()) && !column.nulls && Tensor::fits(field.data_type());
         let Some(mut stored) = stored.filter(|_| !as_stored || copied) else {
-            self.add(Arrays { input, output: Output::array(field) });
+            self.add(Arrays { input, output: Output { is_json: column.kind == Column::JSON, ..Output::array(field) } });
             return Ok(None);
         };
         if column.nulls {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use shardfeed_error::{Error, Result};
 use shardfeed_manifest::{Column, Digest, Manifest, merge_schemas};
 
+use crate::classes::SharedClasses;
 use crate::options::Options;
 use crate::plan::select;
 use crate::source::TableSource;
@@ -84,5 +85,7 @@ pub(crate) fn fingerprint(sources: &[Source], options: &Options) -> Result<Strin
     let each =
         sources.iter().map(|source| source.manifest.fingerprint(&options.split).map(|digest| digest.to_string()));
     let mut each = each.collect::<Result<Vec<_>>>()?;
+    let changes_labels = |classes: &SharedClasses| sources.iter().any(|source| classes.renumbering(source).is_some());
+    each.extend(SharedClasses::of(sources).filter(changes_labels).iter().flat_map(SharedClasses::names).cloned());
     Ok(if options.mix.is_some() { Digest::of_parts(each).to_string() } else { each.swap_remove(0) })
 }

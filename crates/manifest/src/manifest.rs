@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde::{Deserialize, Serialize};
 use shardfeed_error::{Error, Result};
 
-use crate::{Column, Digest, Recipe, ShardFiles, check_name, group_shards};
+use crate::{Column, Digest, Recipe, Rules, ShardFiles, check_name, group_shards, partitions};
 
 const KIND: &str = "shardfeed-manifest";
 const NEWEST_VERSION: u64 = 2;
@@ -24,6 +24,9 @@ pub struct Manifest {
     pub config: Option<String>,
     #[serde(flatten)]
     pub recipe: Recipe,
+    /// An image folder's, in the order of their labels.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub classes: Vec<String>,
     pub splits: BTreeMap<String, Split>,
 }
 
@@ -54,11 +57,14 @@ pub struct FileEntry {
     /// A URL or absolute path, where the source and the name do not already say it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
+    /// Release 1 would give other rows for this file.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub revised: bool,
 }
 
 impl FileEntry {
     pub fn new(name: String, size: u64, sha256: Digest) -> Self {
-        Self { name, size, sha256, rows: None, tokens: None, skipped_rows: None, url: None }
+        Self { name, size, sha256, rows: None, tokens: None, skipped_rows: None, url: None, revised: false }
     }
 }
 
@@ -69,6 +75,11 @@ pub struct Counts {
     pub tokens: Option<u64>,
     pub skipped_rows: Option<u64>,
     pub schema: Vec<Column>,
+    #[serde(default)]
+    pub rules: Rules,
+    /// What was guessed of the file. None names it, for a table serves every file with the same bytes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub guesses: Vec<String>,
 }
 
 impl Split {
@@ -115,9 +126,24 @@ impl Split {
 }
 
 impl Manifest {
-    pub fn new(source: String, recipe: Recipe) -> Self {
-        let version = recipe.manifest_version();
-        Self { kind: KIND.to_owned(), version, source, revision: None, config: None, recipe, splits: BTreeMap::new() }
+    /// It has the oldest version that can hold it. A reader of version 1 would pass over a newer key, and misread.
+    pub fn new(source: String, recipe: Recipe, splits: BTreeMap<String, Split>) -> Self {
+        let is_new = |split: &Split| {
+            split.files.iter().any(|file| file.revised)
+                || split.schema.iter().flatten().any(|column| column.kind == Column::JSON)
+        };
+        let is_first = recipe.image_size.is_empty() && recipe.reading.is_empty() && !splits.values().any(is_new);
+        let version = if is_first { 1 } else { 2 };
+        Self {
+            kind: KIND.to_owned(),
+            version,
+            source,
+            revision: None,
+            config: None,
+            recipe,
+            classes: Vec::new(),
+            splits,
+        }
     }
 
     /// Whether `text`, which may be cut short, has a manifest's `kind` among the keys of its outermost object.
@@ -172,6 +198,10 @@ impl Manifest {
         for (name, split) in &manifest.splits {
             split.validate().map_err(|error| damaged(error.within(format_args!("split `{name}`"))))?;
         }
+        let reading = &manifest.recipe.reading;
+        if [reading.delimiter, reading.quote].iter().flatten().any(|mark| !mark.is_ascii() || *mark == '\n') {
+            return Err(damaged(Error::unreadable("its delimiter or its quote is not one ASCII character")));
+        }
         for file in manifest.recipe.tokenizer.iter().flat_map(|tokenizer| &tokenizer.files) {
             check_name(&file.name).map_err(damaged)?;
         }
@@ -209,7 +239,14 @@ impl Manifest {
     pub fn fingerprint(&self, split: &str) -> Result<Digest> {
         let mut parts = vec![format!("split={split}")];
         parts.extend(self.recipe.identity());
-        parts.extend(self.split(split)?.files.iter().map(|file| format!("blob={}", file.sha256)));
+        let files = &self.split(split)?.files;
+        if files.iter().any(|file| file.revised) {
+            parts.extend(self.recipe.reading.identity());
+        }
+        for file in files {
+            parts.push(format!("blob={}", file.sha256));
+            parts.extend(file.revised.then(|| format!("revised={:?}", partitions(&file.name).collect::<Vec<_>>())));
+        }
         Ok(Digest::of_parts(parts))
     }
 }

@@ -22,9 +22,15 @@ pub fn is_compressed_name(name: &str) -> bool {
 }
 
 /// The lower-case name, less its compression suffix.
-pub(crate) fn without_compression(name: &str) -> String {
+pub fn without_compression(name: &str) -> String {
     let lower = name.to_ascii_lowercase();
     COMPRESSED.iter().find_map(|suffix| lower.strip_suffix(suffix)).unwrap_or(&lower).to_owned()
+}
+
+/// The keys and values of Hive's `key=value` folders, still percent-encoded.
+pub fn partitions(name: &str) -> impl Iterator<Item = (&str, &str)> {
+    let folders = name.rsplit_once('/').unwrap_or_default().0.split('/');
+    folders.filter_map(|folder| folder.split_once('=')).filter(|(key, _)| !key.is_empty())
 }
 
 /// The files of one shard, as positions in its split's list.

@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 use shardfeed_error::{Error, Result};
 
 use crate::names::without_compression;
-use crate::{Digest, FileEntry, IMAGE_PACK_EXTENSION};
+use crate::{Digest, FileEntry, IMAGE_PACK_EXTENSION, Reading};
 
 /// Raise this when the same blob would decode to another table; older tables are then rebuilt.
 const DECODER_VERSION: u32 = 1;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum FileFormat {
     Json,
@@ -118,6 +118,19 @@ pub struct Recipe {
     pub tokenizer: Option<TokenizerRecipe>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub image_size: ImageSizes,
+    #[serde(flatten)]
+    pub reading: Reading,
+}
+
+/// What a shard is read with besides the recipe.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ShardRecipe {
+    /// A manifest has pinned what release 1's rules give.
+    pub by_first_rules: bool,
+    /// The keys and values of its `key=value` folders, which become columns.
+    pub partitions: Vec<(String, String)>,
+    /// No one type holds these columns in all of the split, so they are kept as JSON.
+    pub mixed_columns: Vec<String>,
 }
 
 impl Recipe {
@@ -126,6 +139,8 @@ impl Recipe {
     }
 
     /// What decides the rows and their values. Loader state depends on it, so it never changes for an existing recipe.
+    ///
+    /// `reading` is apart: it may say just what would be guessed, and then the rows are release 1's.
     pub fn identity(&self) -> Vec<String> {
         let mut parts = Vec::new();
         parts.extend(self.file_format.map(|format| format!("format={}", format.name())));
@@ -139,18 +154,26 @@ impl Recipe {
         parts
     }
 
-    /// The oldest version of manifest that can hold it. A reader of an older one would ignore a key, and misread.
-    pub(crate) fn manifest_version(&self) -> u64 {
-        if self.image_size.is_empty() { 1 } else { 2 }
+    /// Whether the table holds the column.
+    pub fn keeps(&self, column: &str) -> bool {
+        self.columns.as_ref().map_or(self.tokenizer.is_none(), |names| names.iter().any(|name| name == column))
     }
 
     /// Names the table that this recipe makes of a shard. Of the file's name only the format it suggests counts.
-    pub fn table_key(&self, name: &str, blobs: impl IntoIterator<Item = Digest>) -> Digest {
+    pub fn table_key(&self, name: &str, shard: &ShardRecipe, blobs: impl IntoIterator<Item = Digest>) -> Digest {
         let mut parts = vec![format!("decoder={DECODER_VERSION}")];
         parts.extend(FileFormat::from_name(name).map(|format| format!("extension={}", format.name())));
         parts.extend(self.identity());
+        parts.extend(self.reading.identity());
         parts.extend(self.columns.iter().flatten().map(|column| format!("column={column}")));
+        parts.extend(shard.partitions.iter().map(|(key, value)| format!("partition={key}={value}")));
+        parts.extend(shard.mixed_columns.iter().map(|column| format!("mixed={column}")));
         parts.extend(blobs.into_iter().map(|digest| format!("blob={digest}")));
         Digest::of_parts(parts)
+    }
+
+    /// Names the table instead of `key` where its rows are not release 1's.
+    pub fn revised_key(key: Digest) -> Digest {
+        Digest::of_parts(["revised", &key.to_string()])
     }
 }

@@ -5,6 +5,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::widening::common_kind;
+
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
@@ -44,11 +46,14 @@ pub struct Column {
 pub struct Evidence {
     /// Where the type was first seen.
     pub first: Place,
-    /// Where an integer stands that a float cannot hold.
+    /// Where an integer stands that a float cannot hold, or a time that nanoseconds cannot.
     pub wide: Option<Place>,
     pub negative: bool,
     /// The values were text, and print back as that very text.
     pub spelled: bool,
+    /// They are times, and none has a finer part.
+    #[serde(skip_serializing_if = "is_default")]
+    pub whole_microseconds: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -88,6 +93,8 @@ const BIG_INT: &str = "decimal128(38, 0)";
 
 impl Column {
     pub const BIG_INT: &str = BIG_INT;
+    /// Each value is the text of a JSON value, as it was written.
+    pub const JSON: &str = "json";
     pub const WIDE_INTEGER: &str = "an integer too large for a float";
     pub const TOO_MANY_KEYS: &str = "more distinct keys than the limit for a struct";
 
@@ -148,16 +155,16 @@ impl Column {
         self.fields.iter_mut().for_each(Self::drop_evidence);
     }
 
-    fn is_list(&self) -> bool {
+    pub(crate) fn is_list(&self) -> bool {
         self.kind.contains("list")
     }
 
-    fn is_float(&self) -> bool {
+    pub(crate) fn is_float(&self) -> bool {
         self.kind.starts_with("float")
     }
 
     /// Signedness and bits.
-    fn integer(&self) -> Option<(bool, u32)> {
+    pub(crate) fn integer(&self) -> Option<(bool, u32)> {
         if self.kind == BIG_INT {
             return Some((true, 128));
         }
@@ -165,12 +172,9 @@ impl Column {
         Some((!self.kind.starts_with('u'), bits))
     }
 
-    /// The type of the values, whether or not a dictionary encodes them.
-    fn value_kind(&self) -> &str {
-        match self.fields.get(1) {
-            Some(values) if self.kind == "dictionary" => &values.kind,
-            _ => &self.kind,
-        }
+    /// The values, whether or not a dictionary encodes them.
+    pub(crate) fn values(&self) -> &Self {
+        self.fields.get(1).filter(|_| self.kind == "dictionary").unwrap_or(self)
     }
 
     /// Some rows lack this column.
@@ -215,6 +219,7 @@ impl Column {
         } else if kind == self.kind && kind == other.kind || self.is_list() {
             self.fields.iter_mut().zip(&other.fields).for_each(|(ours, theirs)| ours.merge(theirs));
         } else {
+            self.evidence = Evidence { first: self.evidence.first.clone(), ..self.values().evidence.clone() };
             self.fields.clear();
         }
         if self.kind != kind && other.kind == kind {
@@ -225,35 +230,12 @@ impl Column {
         self.shape.take_if(|shape| Some(&*shape) != other.shape.as_ref());
         self.nulls = (self.nulls || other.nulls) && (self.is_numeric() || self.shape.is_some());
         self.metadata.retain(|key, value| other.metadata.get(key) == Some(value));
-        self.evidence.wide = self.evidence.wide.take().or_else(|| other.evidence.wide.clone());
-        self.evidence.negative |= other.evidence.negative;
-        self.evidence.spelled &= other.evidence.spelled;
+        let theirs = &other.values().evidence;
+        self.evidence.wide = self.evidence.wide.take().or_else(|| theirs.wide.clone());
+        self.evidence.negative |= theirs.negative;
+        self.evidence.spelled &= theirs.spelled;
+        self.evidence.whole_microseconds &= theirs.whole_microseconds;
     }
-}
-
-/// The narrowest type that holds every value of both columns unchanged.
-fn common_kind(a: &Column, b: &Column) -> Option<String> {
-    if a.kind == b.kind {
-        return Some(a.kind.clone());
-    }
-    let kind = match (a.integer(), b.integer()) {
-        (Some((a_signed, a_bits)), Some((b_signed, b_bits))) => {
-            let negative = a.evidence.negative || b.evidence.negative;
-            match a_bits.max(b_bits) {
-                128 => BIG_INT,
-                bits if a_signed == b_signed => return Some(format!("{}int{bits}", if a_signed { "" } else { "u" })),
-                _ if a.kind != "uint64" && b.kind != "uint64" => "int64",
-                _ if negative => BIG_INT,
-                _ => "uint64",
-            }
-        }
-        _ if a.is_list() && b.is_list() => "list",
-        _ if [a, b].iter().all(|c| c.is_float() || c.integer().is_some() && c.evidence.wide.is_none()) => "float64",
-        _ if [a, b].iter().all(|c| c.value_kind().contains("string") || c.evidence.spelled) => "string",
-        _ if [a, b].iter().all(|c| c.value_kind().contains("binary")) => "binary",
-        _ => return None,
-    };
-    Some(kind.to_owned())
 }
 
 /// Widens `ours` to hold the rows of `theirs` too. Both must describe at least one row.
@@ -302,6 +284,9 @@ mod tests {
             (column("int64", "a", |seen| seen.negative = true), plain("uint64"), BIG_INT),
             (column("int64", "a", |seen| seen.spelled = true), plain("string"), "string"),
             (plain("large_string"), plain("string"), "string"),
+            (plain("decimal128(5, 2)"), plain("decimal128(9, 1)"), "decimal128(10, 2)"),
+            (plain("decimal128(5, 2)"), plain("int32"), "decimal128(12, 2)"),
+            (plain("timestamp(ms, UTC)"), plain("timestamp(us, Asia/Tokyo)"), "timestamp(us, UTC)"),
         ] {
             assert_eq!((merged(&a, &b).kind.as_str(), merged(&b, &a).kind.as_str()), (expected, expected));
             assert_eq!(merged(&a, &b).describe_clash(), None);

@@ -2,12 +2,12 @@
 
 use shardfeed_error::{Error, Result};
 use shardfeed_fetch::{absolute_source, local_manifest};
-use shardfeed_manifest::{Digest, Manifest, TokenizerRecipe};
+use shardfeed_manifest::{Digest, Manifest, Recipe, TokenizerRecipe};
 
 use crate::plan::holds;
 use crate::spec::sorted;
 use crate::tokenizer::TOKENIZER_JSON;
-use crate::{DATASET_OPTIONS, Dataset, Engine, Options, Request, Spec, image_size};
+use crate::{DATASET_OPTIONS, Dataset, Engine, Options, Request, Spec, image_size, reading};
 
 /// These say how to get the bytes, not which bytes.
 const ROUTE_OPTIONS: [&str; 2] = ["mirror", "copy"];
@@ -42,7 +42,7 @@ impl Served {
     fn overlay(&self, request: &mut Request) -> Result<bool> {
         let recipe = &self.dataset.shared().plan()?.recipe;
         ROUTE_OPTIONS.iter().for_each(|name| request.options.remove(name));
-        image_size::drop_restated(&mut request.options, &recipe.image_size, "the daemon")?;
+        drop_pinned(&mut request.options, recipe, "the daemon")?;
         let same_path =
             request.options.has("tokenizer") && request.options.text("tokenizer") == self.options.text("tokenizer");
         if let Some(tokenizer) = &recipe.tokenizer {
@@ -71,6 +71,12 @@ impl Served {
     }
 }
 
+/// Takes out the options that may only repeat what `holder` has pinned, and refuses one that differs.
+fn drop_pinned(options: &mut Options, pinned: &Recipe, holder: &str) -> Result<()> {
+    image_size::drop_restated(options, &pinned.image_size, holder)?;
+    reading::drop_restated(options, &pinned.reading, holder)
+}
+
 /// Takes out of a request whatever only repeats the served tokenizer.
 fn drop_restated(request: &mut Request, served: &TokenizerRecipe, same_path: bool) {
     let digest =
@@ -96,7 +102,7 @@ impl Engine {
     /// A `trusted` rank has the engine's own rights, and may open anything. Others get only what is served.
     pub(crate) fn choose(&self, mut request: Request, trusted: bool) -> Result<Dataset> {
         if let Some(manifest) = &request.manifest {
-            image_size::drop_restated(&mut request.options, &manifest.recipe.image_size, "the manifest")?;
+            drop_pinned(&mut request.options, &manifest.recipe, "the manifest")?;
         }
         if let Some(served) = self.0.served.get() {
             if served.is_named_by(&request) {

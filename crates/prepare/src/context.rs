@@ -5,7 +5,7 @@ use std::sync::Arc;
 use shardfeed_decode::{Input, Pool};
 use shardfeed_error::{Cancel, Result};
 use shardfeed_fetch::{Arriving, Fetcher, SourceFile};
-use shardfeed_manifest::FileFormat;
+use shardfeed_manifest::Recipe;
 use shardfeed_store::{Blob, Lock, Shelf, Store};
 
 use crate::Settings;
@@ -65,7 +65,8 @@ impl Context {
 
     pub(crate) fn offline(&self) -> Self {
         let settings = shardfeed_fetch::Settings { offline: true, ..self.settings.fetch.clone() };
-        Self { fetcher: Fetcher::new(self.store.clone(), settings, self.activity.fetch.clone()), ..self.clone() }
+        let fetcher = Fetcher::new(self.store.clone(), settings.clone(), self.activity.fetch.clone());
+        Self { fetcher, settings: Settings { fetch: settings, ..self.settings.clone() }, ..self.clone() }
     }
 
     /// How many shards are worked on at once.
@@ -91,13 +92,14 @@ impl Context {
 
     /// The file's blob, downloaded if need be. With `prove`, a cached one is rehashed.
     pub(crate) fn blob(&self, file: &SourceFile, prove: bool, cancel: &Cancel) -> Result<Blob> {
-        self.blob_of_format(file, None, prove, cancel)
+        self.checked_blob(file, None, prove, cancel)
     }
 
-    pub(crate) fn blob_of_format(
+    /// With a `recipe` the file holds rows, and a download that has no digest is decoded by it to look for damage.
+    pub(crate) fn checked_blob(
         &self,
         file: &SourceFile,
-        format: Option<FileFormat>,
+        recipe: Option<&Recipe>,
         prove: bool,
         cancel: &Cancel,
     ) -> Result<Blob> {
@@ -109,8 +111,10 @@ impl Context {
             return Ok(blob);
         }
         let _room = self.space.reserve(self.space.blob_bytes(file.size), 0, Patience::ForWriters, cancel)?;
-        let check = |arriving| shardfeed_decode::check(&file.name, format, &mut Follower(arriving), &self.pool, cancel);
-        let unproven = file.checksum.is_none().then_some(&check as &(dyn Fn(Arriving) -> Result<()> + Sync));
-        Ok(self.fetcher.download(file, unproven, cancel)?.0)
+        let Some(recipe) = recipe.filter(|_| file.checksum.is_none()) else {
+            return Ok(self.fetcher.download::<()>(file, None, cancel)?.0);
+        };
+        let check = |arriving| shardfeed_decode::check(&file.name, recipe, &mut Follower(arriving), &self.pool, cancel);
+        Ok(self.fetcher.download(file, Some(&check), cancel)?.0)
     }
 }

@@ -1,6 +1,6 @@
 //! One source with one recipe, prepared once for all who hold it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -48,6 +48,8 @@ pub(crate) struct Shared {
     pub spec: Spec,
     pub cancel: Cancel,
     pub queue: Queue,
+    /// The decisions that the user has been told.
+    pub told: Mutex<HashSet<String>>,
     plan: OnceLock<Result<Plan>>,
     decoder: Mutex<Option<Arc<Decoder>>>,
     slots: Mutex<HashMap<(String, usize), Arc<Slot>>>,
@@ -98,6 +100,7 @@ impl Dataset {
             context: if spec.offline { context.offline() } else { context },
             spec,
             queue: Queue::default(),
+            told: Mutex::default(),
             plan: OnceLock::new(),
             decoder: Mutex::default(),
             slots: Mutex::default(),
@@ -117,18 +120,16 @@ impl Dataset {
 
     pub fn prepare(&self, goal: Goal) -> Result<Manifest> {
         let (shared, plan) = (self.shared(), self.shared().plan()?);
-        let counted = |split: &str| plan.counted(split).filter(|_| goal == Goal::Counts);
-        let mut shards = plan.all_shards();
-        let known: HashMap<&String, _> = plan.split_names().filter_map(|name| Some((name, counted(name)?))).collect();
-        shards.retain(|shard| !known.keys().any(|name| *name == shard.split));
-        let facts = shared.prepare_shards(&shards, shared.errand_ahead(goal))?;
-        let manifest = plan.manifest(plan.split_names().map(|name| {
-            let of_split =
-                shards.iter().zip(&facts).filter(|(shard, _)| shard.split == name).map(|(_, facts)| facts.clone());
-            let split = known.get(name).cloned().unwrap_or_else(|| plan.assemble(name, &of_split.collect::<Vec<_>>()));
-            (name.clone(), split)
-        }));
-        shared.require_columns(&manifest, shared.spec.columns.iter().flatten().chain(shared.sized_columns()))?;
+        let (mut splits, mut uncounted) = (BTreeMap::new(), Vec::new());
+        for name in plan.split_names() {
+            match plan.counted(name).filter(|_| goal == Goal::Counts) {
+                Some(split) => drop(splits.insert(name.clone(), split)),
+                None => uncounted.push((name.as_str(), plan.shard_count(name)?)),
+            }
+        }
+        splits.extend(shared.count_aloud(&uncounted, shared.errand_ahead(goal))?);
+        let manifest = plan.manifest(splits);
+        shared.require_columns(&manifest, shared.spec.columns.iter().flatten().chain(shared.columns_in_options()))?;
         Ok(manifest)
     }
 
@@ -136,6 +137,7 @@ impl Dataset {
     pub fn prepare_part(&self, goal: Goal, part: Part) -> Result<(usize, usize)> {
         let (shared, all) = (self.shared(), self.shared().plan()?.all_shards());
         let share: Vec<Shard> = all.iter().copied().skip(part.index).step_by(part.of).collect();
+        shared.tell(&shared.plan()?.listing.decisions);
         shared.prepare_shards(&share, shared.errand_ahead(goal))?;
         Ok((share.len(), all.len()))
     }
@@ -143,10 +145,11 @@ impl Dataset {
     /// For a peer: the blob of the file that has this key, fetched if need be; `None` if the dataset has no such file.
     pub fn blob(&self, key: Digest) -> Result<Option<Blob>> {
         let (shared, plan) = (self.shared(), self.shared().plan()?);
-        let tokenizer = plan.tokenizer.iter().flat_map(|tokenizer| &tokenizer.files);
-        let file = plan.listing.splits.values().flatten().chain(tokenizer).find(|file| file.key() == key);
-        let file = file.inspect(|file| shared.context.fetcher.own(file));
-        file.map(|file| shared.context.blob_of_format(file, plan.recipe.file_format, false, &shared.cancel)).transpose()
+        let data = plan.listing.splits.values().flatten().map(|file| (file, Some(&plan.recipe)));
+        let tokenizer = plan.tokenizer.iter().flat_map(|tokenizer| &tokenizer.files).map(|file| (file, None));
+        let Some((file, recipe)) = data.chain(tokenizer).find(|(file, _)| file.key() == key) else { return Ok(None) };
+        shared.context.fetcher.own(file);
+        shared.context.checked_blob(file, recipe, false, &shared.cancel).map(Some)
     }
 
     /// The headers for a peer that asks for `key`, and is either given `blob` or told to wait.
@@ -173,19 +176,19 @@ impl Shared {
         Errand { keep, ..Errand::new(goal) }
     }
 
-    /// A manifest of one split, with its counts.
-    pub(crate) fn split(&self, name: &str, keep: bool) -> Result<Arc<Manifest>> {
+    /// A manifest of one split, with its counts, under the name that it is `asked` for by.
+    pub(crate) fn split(&self, asked: &str, keep: bool) -> Result<Arc<Manifest>> {
         let plan = self.plan()?;
-        plan.shard_count(name)?;
-        let answer = self.splits.lock().entry(name.to_owned()).or_default().clone();
+        let name = plan.find_split(asked)?;
+        let answer = self.splits.lock().entry(asked.to_owned()).or_default().clone();
         let count = || {
             let errand = Errand { keep, ..Errand::new(Goal::Counts) };
             let split = match plan.counted(name) {
                 Some(split) => split,
-                None => plan.assemble(name, &self.prepare_shards(&plan.shards_of(name)?, errand)?),
+                None => self.count_aloud(&[(name, plan.shard_count(name)?)], errand)?.remove(name).unwrap_or_default(),
             };
-            let manifest = plan.manifest([(name.to_owned(), split)]);
-            self.require_columns(&manifest, self.sized_columns())?;
+            let manifest = plan.manifest([(asked.to_owned(), split)]);
+            self.require_columns(&manifest, self.columns_in_options())?;
             Ok(Arc::new(manifest))
         };
         answer.get_or_init(count).clone()
@@ -221,11 +224,7 @@ impl Shared {
                 Ok(())
             };
         }
-        if goal == Goal::CountOnly
-            || context.settings.fetch.offline
-            || self.spec.offline
-            || !context.store.is_writable()
-        {
+        if goal == Goal::CountOnly || context.settings.fetch.offline || !context.store.is_writable() {
             return Ok(());
         }
         let has_table = |shard: &Shard| {

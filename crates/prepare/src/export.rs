@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use shardfeed_error::{Error, IoContext, Result};
-use shardfeed_fetch::{SourceFile, torchvision_folder};
+use shardfeed_fetch::{SourceFile, TOKENIZER_FILES, torchvision_folder};
 use shardfeed_manifest::{FileEntry, Manifest, check_name};
 use shardfeed_store::{Blob, Output, link_or_copy, write_atomically};
 
@@ -150,11 +150,26 @@ impl Shared {
         let asked = self.spec.tokenizer.as_deref().and_then(|name| Some(name.split_once('@')?.1));
         for reference in asked.filter(|asked| *asked != commit).into_iter().chain(["main"]) {
             check_name(reference)?;
+            let path = repo.join("refs").join(reference);
+            let old = std::fs::read_to_string(&path).unwrap_or_default();
+            if !old.is_empty() && old != commit && holds_a_model(&repo.join("snapshots").join(old.trim())) {
+                tracing::warn!(
+                    "`{}` stays at {old:.40}, whose snapshot holds more than a tokenizer; \
+                     to load the pinned tokenizer, pass revision=\"{commit}\"",
+                    path.display()
+                );
+                continue;
+            }
             // A newline here would become part of the snapshot's path.
-            write_atomically(&repo.join("refs").join(reference), commit.as_bytes())?;
+            write_atomically(&path, commit.as_bytes())?;
         }
         Ok(())
     }
+}
+
+fn holds_a_model(snapshot: &Path) -> bool {
+    let mut entries = std::fs::read_dir(snapshot).into_iter().flatten().flatten();
+    entries.any(|entry| TOKENIZER_FILES.iter().all(|name| entry.file_name() != *name))
 }
 
 fn unpack(blob: &Blob, path: &Path) -> Result<()> {

@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use shardfeed_error::{Cancel, Error, Kind, Result, catch_panic};
 use shardfeed_manifest::{Digest, Manifest};
+use shardfeed_store::FOLDERS;
 
 use crate::background::Urgency;
 use crate::dataset::{Errand, Shared};
@@ -66,6 +67,8 @@ pub struct LocalFeed {
     engine: Engine,
     request: Request,
     trusted: bool,
+    /// The dataset's own name for the split, such as `validation` for `val`.
+    split: OnceLock<String>,
     opened: OnceLock<Result<Opened>>,
     state: Mutex<State>,
     closed: Cancel,
@@ -89,7 +92,7 @@ struct State {
 impl Engine {
     pub fn feed(&self, request: Request, trusted: bool) -> LocalFeed {
         let (opened, state, closed) = (OnceLock::new(), Mutex::default(), self.0.context.stopped.child());
-        LocalFeed { engine: self.clone(), request, trusted, opened, state, closed }
+        LocalFeed { engine: self.clone(), request, trusted, split: OnceLock::new(), opened, state, closed }
     }
 }
 
@@ -103,6 +106,10 @@ impl LocalFeed {
         !self.request.lazy && self.engine.settings().cache_limit.is_none()
     }
 
+    fn split(&self) -> &str {
+        self.split.get().unwrap_or(&self.request.split)
+    }
+
     fn open(&self) -> Result<Opened> {
         let dataset = self.engine.choose(self.request.clone(), self.trusted)?;
         let shared = dataset.shared().clone();
@@ -111,11 +118,13 @@ impl LocalFeed {
             self.closed.check().map_err(|_| closed())?;
             state.dataset = Some(dataset);
         }
+        let found = shared.plan()?.find_split(&self.request.split)?;
+        self.split.get_or_init(|| found.to_owned());
         let manifest = shared.split(&self.request.split, self.keeps_all())?;
         if self.trusted {
             shared.require_columns(&manifest, self.request.columns.as_deref().unwrap_or_default())?;
         }
-        let shards = shared.plan()?.shard_count(&self.request.split)?;
+        let shards = shared.plan()?.shard_count(self.split())?;
         if self.request.lazy {
             shared.context.space.expect_shards(shards);
         }
@@ -137,13 +146,13 @@ impl LocalFeed {
         let ahead: Vec<usize> = (shard..state.queued_from.unwrap_or(shards)).skip(1).collect();
         state.queued_from = Some(state.queued_from.map_or(shard, |from| from.min(shard)));
         drop(state);
-        ahead.iter().for_each(|index| shared.slot(&self.request.split, *index).state.lock().kept = true);
-        shared.prepare_soon(&self.request.split, &ahead, Urgency::Later);
+        ahead.iter().for_each(|index| shared.slot(self.split(), *index).state.lock().kept = true);
+        shared.prepare_soon(self.split(), &ahead, Urgency::Later);
     }
 
     fn retract(&self, shared: &Shared, shards: impl IntoIterator<Item = usize>) {
         for index in shards {
-            let slot = shared.slot(&self.request.split, index);
+            let slot = shared.slot(self.split(), index);
             let mut state = slot.state.lock();
             state.announced -= 1;
             if state.announced == 0 && !state.kept {
@@ -164,7 +173,7 @@ impl Feed for LocalFeed {
 
     fn lease(&self, index: usize, damage: Option<&Error>) -> Result<Lease> {
         let (shards, shared) = (self.opened()?.shards, self.shared()?);
-        let shard = shared.plan()?.shard(&self.request.split, index)?;
+        let shard = shared.plan()?.shard(self.split(), index)?;
         let keep = self.keeps_all();
         if keep {
             self.read_ahead(&shared, index, shards);
@@ -197,12 +206,12 @@ impl Feed for LocalFeed {
         let shared = self.shared()?;
         let (space, plan) = (&shared.context.space, shared.plan()?);
         let Some(limit) = space.limit().filter(|_| shared.context.tables.home().is_some()) else { return Ok(false) };
-        let (shards, mut errand) = (plan.shards_of(&self.request.split)?, Errand::new(Goal::Tables));
+        let (shards, mut errand) = (plan.shards_of(self.split())?, Errand::new(Goal::Tables));
         if self.request.lazy || tables < shards.len() || tables <= FEW_TABLES {
             (self.state.lock().holds_few, errand.patience) = (true, Patience::Briefly);
             space.expect_shards(shards.len());
         }
-        let outcome = shared.work_on(plan.shard(&self.request.split, first)?, errand, &self.closed);
+        let outcome = shared.work_on(plan.shard(self.split(), first)?, errand, &self.closed);
         if let Ok(outcome) = &outcome {
             let table_bytes =
                 outcome.table.as_ref().and_then(|table| table.file.metadata().ok()).map_or(0, |meta| meta.len());
@@ -229,13 +238,13 @@ impl Feed for LocalFeed {
         }
         let before = std::mem::replace(&mut state.announced, shards.iter().copied().collect());
         for index in &state.announced {
-            let slot = shared.slot(&self.request.split, *index);
+            let slot = shared.slot(self.split(), *index);
             let mut slot = slot.state.lock();
             (slot.announced, slot.kept) = (slot.announced + 1, slot.kept || self.keeps_all());
         }
         drop(state);
         self.retract(&shared, before);
-        shared.prepare_soon(&self.request.split, &shards, Urgency::Next);
+        shared.prepare_soon(self.split(), &shards, Urgency::Next);
     }
 
     fn stage(&self) -> Stage {
@@ -246,10 +255,10 @@ impl Feed for LocalFeed {
 
     fn descriptors(&self) -> Vec<RawFd> {
         let context = &self.engine.0.context;
-        let roots: Vec<_> = context.tables.stores().filter_map(|store| store.root().canonicalize().ok()).collect();
-        let is_ours = |target: &Path| {
-            target.parent().and_then(Path::parent).is_some_and(|root| roots.iter().any(|ours| ours == root))
-        };
+        let roots = context.tables.stores().filter_map(|store| store.root().canonicalize().ok());
+        // The user's own files may lie beside these.
+        let folders: Vec<_> = roots.flat_map(|root| FOLDERS.map(|name| root.join(name))).collect();
+        let is_ours = |target: &Path| target.parent().is_some_and(|folder| folders.iter().any(|ours| ours == folder));
         let open = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
         let ours = open.filter(|entry| std::fs::read_link(entry.path()).is_ok_and(|target| is_ours(&target)));
         ours.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()

@@ -82,9 +82,10 @@ impl Request {
         let Some(path) = self.options.text("tokenizer").map(Path::new).filter(|path| path.is_absolute()) else {
             return Ok(());
         };
-        let files = match path.is_file() {
-            true => vec![(TOKENIZER_JSON, path.to_owned())],
-            false => NEEDED_FILES.iter().map(|name| (*name, path.join(name))).collect(),
+        let folder = if path.is_file() { path.parent().filter(|_| path.ends_with(TOKENIZER_JSON)) } else { Some(path) };
+        let files = match folder {
+            Some(folder) => NEEDED_FILES.iter().map(|name| (*name, folder.join(name))).collect(),
+            None => vec![(TOKENIZER_JSON, path.to_owned())],
         };
         for (name, path) in files.into_iter().filter(|(_, path)| path.is_file()) {
             self.tokenizer_files.push((name.to_owned(), std::fs::read(&path).doing("read", &path)?));

@@ -1,25 +1,29 @@
 //! What a spec comes to: the files of each split, the recipe, and the manifest that records them.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use shardfeed_error::{Cancel, Error, Result};
-use shardfeed_fetch::{Listing, SourceFile};
+use shardfeed_fetch::{Listing, SourceFile, find_split};
 use shardfeed_manifest::{
-    BadRows, Column, Counts, Digest, FileEntry, Manifest, Recipe, ShardFiles, Split, group_shards, merge_schemas,
+    BadRows, Column, Counts, Digest, FileEntry, FileFormat, Manifest, Recipe, Rules, ShardFiles, ShardRecipe, Split,
+    group_shards, merge_schemas, partitions,
 };
 use shardfeed_table::TOKENS;
 
 use crate::Spec;
 use crate::context::Context;
-use crate::image_size;
 use crate::spec::sorted;
 use crate::tokenizer::Tokenizer;
+use crate::{image_size, reading};
 
 pub(crate) struct Plan {
     pub listing: Listing,
     pub recipe: Recipe,
     pub tokenizer: Option<Tokenizer>,
     shards: BTreeMap<String, Vec<ShardFiles>>,
+    /// For each split, once that is known: the columns whose values no one type holds.
+    mixed_columns: BTreeMap<String, OnceLock<Vec<String>>>,
 }
 
 /// One shard of a plan.
@@ -31,6 +35,9 @@ pub(crate) struct Shard<'a> {
     pub labels: Option<&'a SourceFile>,
     /// What a manifest says of the data file, if its counts hold for this recipe.
     pub promised: Option<&'a FileEntry>,
+    /// A manifest has pinned the rows that release 1's rules give.
+    pub by_first_rules: bool,
+    pub mixed_columns: &'a [String],
 }
 
 impl<'a> Shard<'a> {
@@ -57,14 +64,19 @@ impl Plan {
         let pinned = listing.manifest.as_ref().map(|manifest| manifest.recipe.clone()).unwrap_or_default();
         if listing.manifest.is_some() {
             image_size::require_same(&spec.image_size, &pinned.image_size, "the manifest")?;
+            reading::require_same(&spec.reading, &pinned.reading, "the manifest")?;
         }
         let tokenizer = Tokenizer::settle(context, spec, pinned.tokenizer.as_ref(), cancel)?;
+        let card = &listing.card;
+        let card_columns = sorted(card.columns.iter().flatten().cloned()).filter(|_| tokenizer.is_none());
+        let on_bad_row = spec.on_bad_row.or(pinned.on_bad_row).or(card.on_bad_row);
         let mut recipe = Recipe {
             file_format: spec.selection.file_format.or(pinned.file_format),
-            columns: spec.columns.clone().or(pinned.columns),
-            on_bad_row: spec.on_bad_row.or(pinned.on_bad_row).filter(|choice| *choice == BadRows::Skip),
+            columns: spec.columns.clone().or(pinned.columns).or(card_columns),
+            on_bad_row: on_bad_row.filter(|choice| *choice == BadRows::Skip),
             tokenizer: tokenizer.as_ref().map(|tokenizer| tokenizer.recipe.clone()),
             image_size: if spec.image_size.is_empty() { pinned.image_size } else { spec.image_size.clone() },
+            reading: reading::with_card(&spec.reading.or(&pinned.reading), &card.reading)?,
         };
         // Which rows are bad could depend on the columns read, and a Loader's choice of columns must not renumber rows.
         let may_narrow = recipe.columns.is_none() && recipe.tokenizer.is_none() && !recipe.skips_bad_rows();
@@ -76,7 +88,34 @@ impl Plan {
         }
         let grouped = |files: &[SourceFile]| group_shards(files.iter().map(|file| file.name.as_str()));
         let shards = listing.splits.iter().map(|(name, files)| (name.clone(), grouped(files))).collect();
-        Ok(Self { listing, recipe, tokenizer, shards })
+        let mixed_columns = listing.splits.keys().map(|name| (name.clone(), OnceLock::new())).collect();
+        let plan = Self { listing, recipe, tokenizer, shards, mixed_columns };
+        for (name, mixed) in plan.mixed_columns.iter().filter(|(name, _)| plan.counted(name).is_some()) {
+            let columns = plan.promised(name).into_iter().flat_map(|split| split.schema.iter().flatten());
+            let names = columns.filter(|column| column.kind == Column::JSON).map(|column| column.name.clone());
+            let is_named = |name: &String| plan.recipe.reading.json_columns.iter().flatten().any(|named| named == name);
+            mixed.get_or_init(|| sorted(names.filter(|name| !is_named(name))).unwrap_or_default());
+        }
+        Ok(plan)
+    }
+
+    /// The split that a user means by `name`.
+    pub(crate) fn find_split(&self, name: &str) -> Result<&str> {
+        find_split(name, self.split_names(), &self.listing.source)
+            .ok_or_else(|| Manifest::no_such_split(name, self.split_names()))
+    }
+
+    /// Takes the columns that clash in `counted` to be kept as JSON, unless the split's are already known.
+    pub(crate) fn settle_mixed_columns(&self, split: &str, counted: &Split) -> &[String] {
+        let Some(schema) = &counted.schema else { return self.known_mixed_columns(split) };
+        let format = |file: &FileEntry| self.recipe.file_format.or_else(|| FileFormat::from_name(&file.name));
+        let is_json = counted.files.iter().all(|file| format(file).is_none_or(|format| format == FileFormat::Json));
+        let clashing = schema.iter().filter(|column| is_json && column.describe_clash().is_some());
+        self.mixed_columns[split].get_or_init(|| sorted(clashing.map(|column| column.name.clone())).unwrap_or_default())
+    }
+
+    fn known_mixed_columns(&self, split: &str) -> &[String] {
+        self.mixed_columns[split].get().map_or(&[], Vec::as_slice)
     }
 
     pub(crate) fn split_names(&self) -> impl Iterator<Item = &String> {
@@ -91,8 +130,17 @@ impl Plan {
         let missing = || Error::usage(format!("the split `{split}` has no shard {index}"));
         let (split, shards) = self.shards.get_key_value(split).ok_or_else(missing)?;
         let (at, files) = (shards.get(index).ok_or_else(missing)?, &self.listing.splits[split]);
-        let promised = self.promised(split).and_then(|promised| promised.files.get(at.data));
-        Ok(Shard { split, index, data: &files[at.data], labels: at.labels.map(|labels| &files[labels]), promised })
+        let pinned = self.listing.manifest.as_ref().and_then(|manifest| manifest.splits.get(split)?.files.get(at.data));
+        Ok(Shard {
+            split,
+            index,
+            data: &files[at.data],
+            labels: at.labels.map(|labels| &files[labels]),
+            promised: pinned.filter(|_| self.promised(split).is_some()),
+            by_first_rules: self.recipe.reading.is_empty()
+                && pinned.is_some_and(|entry| entry.rows.is_some() && !entry.revised),
+            mixed_columns: self.known_mixed_columns(split),
+        })
     }
 
     pub(crate) fn shards_of(&self, split: &str) -> Result<Vec<Shard<'_>>> {
@@ -118,14 +166,35 @@ impl Plan {
         covered.then_some(known)
     }
 
+    pub(crate) fn shard_recipe(&self, shard: Shard) -> ShardRecipe {
+        // Columns that are not kept beside a tokenizer's ids change nothing, so its tables and states stay good.
+        let counts = |key: &str| !shard.by_first_rules && (self.recipe.tokenizer.is_none() || self.recipe.keeps(key));
+        let partitions = partitions(&shard.data.name).filter(|(key, _)| counts(key));
+        ShardRecipe {
+            by_first_rules: shard.by_first_rules,
+            partitions: partitions.map(|(key, value)| (key.to_owned(), value.to_owned())).collect(),
+            mixed_columns: shard.mixed_columns.to_vec(),
+        }
+    }
+
+    /// The key of the table that the recipe makes of a shard by these rules.
+    pub(crate) fn table_key(&self, shard: Shard, blobs: &[(Digest, u64)], rules: Rules) -> Digest {
+        self.key_by(&self.recipe, shard, blobs, rules)
+    }
+
     /// The keys of the tables that would do, the recipe's own first. A table of all columns serves for any few of them.
     pub(crate) fn table_keys(&self, shard: Shard, blobs: &[(Digest, u64)]) -> Vec<Digest> {
-        let key = |recipe: &Recipe| recipe.table_key(&shard.data.name, blobs.iter().map(|(digest, _)| *digest));
-        let mut keys = vec![key(&self.recipe)];
-        if self.recipe.columns.is_some() && self.recipe.tokenizer.is_none() && !self.recipe.skips_bad_rows() {
-            keys.push(key(&Recipe { columns: None, ..self.recipe.clone() }));
-        }
-        keys
+        let is_narrowed =
+            self.recipe.columns.is_some() && self.recipe.tokenizer.is_none() && !self.recipe.skips_bad_rows();
+        let whole = is_narrowed.then(|| Recipe { columns: None, ..self.recipe.clone() });
+        let rules: &[Rules] = if shard.by_first_rules { &[Rules::First] } else { &[Rules::Revised, Rules::Either] };
+        let recipes = std::iter::once(&self.recipe).chain(&whole);
+        recipes.flat_map(|recipe| rules.iter().map(|rules| self.key_by(recipe, shard, blobs, *rules))).collect()
+    }
+
+    fn key_by(&self, recipe: &Recipe, shard: Shard, blobs: &[(Digest, u64)], rules: Rules) -> Digest {
+        let key = recipe.table_key(&shard.data.name, &self.shard_recipe(shard), blobs.iter().map(|blob| blob.0));
+        if rules == Rules::Revised { Recipe::revised_key(key) } else { key }
     }
 
     fn project(&self, schema: &mut Vec<Column>) {
@@ -138,12 +207,16 @@ impl Plan {
     pub(crate) fn assemble(&self, split: &str, facts: &[Facts]) -> Split {
         let (files, mut entries) = (&self.listing.splits[split], BTreeMap::new());
         let (mut schema, mut declared): (Option<Vec<Column>>, Option<Vec<Column>>) = (None, None);
+        // A row that was bad may be good as JSON.
+        let keeps_more_rows = self.recipe.skips_bad_rows() && !self.known_mixed_columns(split).is_empty();
         for (at, facts) in self.shards[split].iter().zip(facts) {
             for (position, (digest, size)) in at.all().zip(&facts.blobs) {
                 let file = &files[position];
                 let mut entry =
                     FileEntry { url: file.manifest_url(), ..FileEntry::new(file.name.clone(), *size, *digest) };
+                entry.revised = file.revised;
                 if let Some(counts) = &facts.counts {
+                    entry.revised |= counts.rules == Rules::Revised || keeps_more_rows;
                     entry.rows = Some(counts.rows);
                     if position == at.data {
                         (entry.tokens, entry.skipped_rows) = (counts.tokens, counts.skipped_rows);
@@ -170,10 +243,11 @@ impl Plan {
     }
 
     pub(crate) fn manifest(&self, splits: impl IntoIterator<Item = (String, Split)>) -> Manifest {
-        let mut manifest = Manifest::new(self.listing.source.clone(), self.recipe.clone());
+        let mut manifest =
+            Manifest::new(self.listing.source.clone(), self.recipe.clone(), splits.into_iter().collect());
         manifest.revision.clone_from(&self.listing.revision);
         manifest.config.clone_from(&self.listing.config);
-        manifest.splits = splits.into_iter().collect();
+        manifest.classes.clone_from(&self.listing.classes);
         manifest
     }
 }

@@ -1,7 +1,7 @@
 //! A look at a dataset that prepares no more of it than is cheap.
 
 use shardfeed_error::{Error, Result};
-use shardfeed_manifest::{Column, ImageSizes, Manifest, Split};
+use shardfeed_manifest::{Column, Decision, ImageSizes, Manifest, Split};
 use shardfeed_table::Table;
 
 use crate::dataset::{Errand, Shared};
@@ -23,17 +23,28 @@ pub struct Preview {
     pub table: Option<Table>,
 }
 
+pub struct Inspection {
+    /// It has no splits.
+    pub manifest: Manifest,
+    pub previews: Vec<Preview>,
+    pub decisions: Vec<Decision>,
+}
+
 impl Dataset {
-    /// A manifest with no splits, and a look at each split.
-    pub fn preview(&self) -> Result<(Manifest, Vec<Preview>)> {
+    pub fn preview(&self) -> Result<Inspection> {
         let (shared, plan) = (self.shared(), self.shared().plan()?);
+        let mut decisions = plan.listing.decisions.clone();
         let previews = plan.split_names().map(|name| {
             let (shards, files) = (plan.shards_of(name)?, &plan.listing.splits[name]);
             let guessed = files.iter().map(|file| file.size.unwrap_or(GUESSED_SIZE)).fold(0, u64::saturating_add);
-            let counted = if guessed <= SMALL_SPLIT { &shards[..] } else { &shards[..1] };
+            let to_count = if guessed <= SMALL_SPLIT { shards.len() } else { 1 };
             let seen = match plan.counted(name) {
                 Some(split) => split,
-                None => plan.assemble(name, &shared.prepare_shards(counted, Errand::new(Goal::Counts))?),
+                None => {
+                    let mut counted = shared.count(&[(name, to_count)], Errand::new(Goal::Counts))?;
+                    decisions.append(&mut counted.decisions);
+                    counted.splits.remove(name).unwrap_or_default()
+                }
             };
             let sizes = if seen.files.len() == files.len() {
                 seen.files.iter().map(|file| Some(file.size)).collect()
@@ -41,10 +52,13 @@ impl Dataset {
                 files.iter().map(|file| file.size).collect::<Vec<_>>()
             };
             let first = seen.shards().iter().position(|shard| seen.files[shard.data].rows > Some(0));
-            let table = first.map(|index| shared.map_first_block(shards[index])).transpose()?;
+            let table = first.map(|index| shared.map_first_block(plan.shard(name, index)?)).transpose()?;
             Ok(Preview { name: name.clone(), shards: shards.len(), bytes: sizes.into_iter().sum(), seen, table })
         });
-        Ok((plan.manifest([]), previews.collect::<Result<_>>()?))
+        let previews = previews.collect::<Result<_>>();
+        // What was left out or guessed may be the very cause of an error.
+        shared.tell(&decisions);
+        Ok(Inspection { manifest: plan.manifest([]), previews: previews?, decisions })
     }
 }
 
@@ -71,7 +85,7 @@ impl Shared {
         let Some((split, _)) = filled().next().filter(|_| !absent.is_empty()) else { return Ok(()) };
         let plain = Spec { columns: None, wanted_columns: None, image_size: ImageSizes::new(), ..self.spec.clone() };
         let whole = Dataset::new(self.context.clone(), plain);
-        let first = whole.shared().plan()?.shard(split, 0)?;
+        let first = whole.shared().plan()?.shard(self.plan()?.find_split(split)?, 0)?;
         let Facts { counts, .. } = whole.shared().work_on(first, Errand::new(Goal::CountOnly), &self.cancel)?.facts;
         let names: Vec<String> =
             counts.into_iter().flat_map(|counts| counts.schema).map(|Column { name, .. }| name).collect();
@@ -83,9 +97,9 @@ impl Shared {
             .with_hint("`shardfeed inspect SOURCE` lists the columns"))
     }
 
-    /// The columns that `image_size` names, unless a manifest vouches for them.
-    pub(crate) fn sized_columns(&self) -> impl Iterator<Item = &String> {
+    /// The columns that `image_size` and `json_columns` name, unless a manifest vouches for them.
+    pub(crate) fn columns_in_options(&self) -> impl Iterator<Item = &String> {
         let is_pinned = self.plan().is_ok_and(|plan| plan.listing.manifest.is_some());
-        self.spec.image_size.keys().filter(move |_| !is_pinned)
+        self.spec.image_size.keys().chain(self.spec.reading.json_columns.iter().flatten()).filter(move |_| !is_pinned)
     }
 }

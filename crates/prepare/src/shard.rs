@@ -99,12 +99,13 @@ impl Work<'_> {
     }
 
     fn fetch_blobs(&self) -> Result<Vec<(Digest, u64)>> {
-        let fetch = |file| self.context.blob_of_format(file, self.plan.recipe.file_format, false, self.cancel);
+        let fetch = |file| self.context.checked_blob(file, Some(&self.plan.recipe), false, self.cancel);
         self.shard.files().map(|file| fetch(file).map(|blob| (blob.digest, blob.size))).collect()
     }
 
     fn labels(&self) -> Result<Option<Blob>> {
-        self.shard.labels.map(|file| self.context.blob(file, true, self.cancel)).transpose()
+        let fetch = |file| self.context.checked_blob(file, Some(&self.plan.recipe), true, self.cancel);
+        self.shard.labels.map(fetch).transpose()
     }
 
     /// The shard's digests, if they can be had without the network, and its data file if that had to be opened.
@@ -133,15 +134,27 @@ impl Work<'_> {
         let Some(blobs) = blobs else { return Ok(None) };
         let keys = self.plan.table_keys(self.shard, &blobs);
         for key in &keys {
-            if let Some(found) = self.context.tables.find(*key, recheck)? {
-                return self.outcome(blobs, found.counts.clone(), Some(found)).map(Some);
+            if let Some(found) = self.context.tables.find(*key, recheck)?
+                && let Some(counts) = self.vetted(*key, &blobs, found.counts.clone())?
+            {
+                return self.outcome(blobs, counts, Some(found)).map(Some);
             }
         }
-        let noted = keys
-            .iter()
-            .filter(|_| !self.goal.needs_tables())
-            .find_map(|key| Note::read(&self.context.store, *key)?.counts);
-        noted.map(|counts| self.outcome(blobs, counts, None)).transpose()
+        for key in keys.iter().filter(|_| !self.goal.needs_tables()) {
+            if let Some(noted) = Note::read(&self.context.store, *key).and_then(|note| note.counts)
+                && let Some(counts) = self.vetted(*key, &blobs, noted)?
+            {
+                return self.outcome(blobs, counts, None).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Reads the data file if it is here, and stores nothing.
+    pub(crate) fn count_cached(&self) -> Result<Option<Counts>> {
+        let Some(blob) = self.context.fetcher.cached(self.shard.data, true, self.cancel)? else { return Ok(None) };
+        let decoded = self.decode_into(None, &mut blob.reader()?, None);
+        blob.check_untouched().and(decoded).map(|decoded| Some(decoded.counts))
     }
 
     fn outcome(&self, blobs: Vec<(Digest, u64)>, counts: Counts, table: Option<Found>) -> Result<Outcome> {
@@ -224,7 +237,7 @@ impl Work<'_> {
             ))
             .with_hint("restore it, or start the job again to take the new content"));
         }
-        let key = self.plan.table_keys(self.shard, &blobs)[0];
+        let key = self.plan.table_key(self.shard, &blobs, decoded.counts.rules);
         let mut found = None;
         if let Some((draft, writer)) = table {
             writer.finish(key, &decoded.blocks, &decoded.counts)?;
@@ -242,7 +255,6 @@ impl Work<'_> {
     }
 
     fn decode(&self, data: &mut dyn Input, labels: Option<&Blob>, room: &Arc<Room>) -> Result<Drafted> {
-        let decoder = (self.decoder)()?;
         let mut table = None;
         if self.goal != Goal::CountOnly {
             let (draft, space, room, cancel) = (
@@ -254,18 +266,25 @@ impl Work<'_> {
             let writer = TableWriter::new(draft.file(), draft.path())?;
             table = Some((draft, writer.with_allowance(move |bytes| space.allow(&room, bytes, &cancel))));
         }
+        let decoded = self.decode_into(table.as_ref().map(|(_, writer)| writer), data, labels)?;
+        Ok(Drafted { decoded, table })
+    }
+
+    fn decode_into(
+        &self,
+        writer: Option<&TableWriter>,
+        data: &mut dyn Input,
+        labels: Option<&Blob>,
+    ) -> Result<Decoded> {
         let mut labels = labels.map(Blob::reader).transpose()?;
         let labels =
             self.shard.labels.zip(labels.as_mut()).map(|(file, input)| (file.name.as_str(), input as &mut dyn Input));
-        let shard = shardfeed_decode::Shard { name: &self.shard.data.name, data, labels };
-        let writer = table.as_ref().map(|(_, writer)| writer);
-        Ok(Drafted {
-            decoded: decoder.decode(shard, writer, &self.context.activity.decoded_bytes, self.cancel)?,
-            table,
-        })
+        let recipe = &self.plan.shard_recipe(self.shard);
+        let shard = shardfeed_decode::Shard { name: &self.shard.data.name, data, labels, recipe };
+        (self.decoder)()?.decode(shard, writer, &self.context.activity.decoded_bytes, self.cancel)
     }
 
-    fn note(&self, blobs: &[(Digest, u64)], table: Option<Digest>, counts: Option<&Counts>) -> Result<()> {
+    pub(crate) fn note(&self, blobs: &[(Digest, u64)], table: Option<Digest>, counts: Option<&Counts>) -> Result<()> {
         let (store, digests) = (&self.context.store, blobs.iter().map(|(digest, _)| *digest));
         let note = |name: &str, counts: Option<&Counts>| Note {
             source: self.plan.listing.source.clone(),

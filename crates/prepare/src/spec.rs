@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use shardfeed_error::{Error, Result};
 use shardfeed_fetch::Selection;
-use shardfeed_manifest::{BadRows, FileFormat, ImageSizes, Manifest};
+use shardfeed_manifest::{BadRows, FileFormat, ImageSizes, Manifest, Reading};
 
-use crate::{Options, image_size};
+use crate::{Options, image_size, reading};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum TableDir {
@@ -71,6 +71,7 @@ pub struct Spec {
     pub(crate) text_column: Option<String>,
     pub(crate) eos_id: Option<u32>,
     pub(crate) image_size: ImageSizes,
+    pub(crate) reading: Reading,
     pub(crate) offline: bool,
     /// Ask the source whether it has changed, rather than trust what was pinned.
     pub(crate) revalidate: bool,
@@ -105,6 +106,7 @@ impl Spec {
             text_column: text("text_column"),
             eos_id: options.number("eos_id", 0)?,
             image_size: image_size::parse(options)?,
+            reading: reading::parse(options)?,
             ..Self::default()
         })
     }

@@ -12,13 +12,15 @@ use shardfeed_loader::{Batch, Output, Values};
 
 use crate::arrow::Importer;
 use crate::errors::OrRaise;
-use crate::lists::{is_plain, to_list};
+use crate::lists::{is_plain, parsed, to_list};
 use crate::tensors::ArrayType;
 
 pub(crate) enum Column {
     /// With what is called on each numpy array.
     Tensor(ArrayType, Option<Py<PyAny>>),
     List,
+    /// With `json.loads`.
+    Json(Py<PyAny>),
     /// Dates, decimals, maps and the like.
     ListByPyarrow(Importer),
 }
@@ -36,6 +38,7 @@ impl Exporter {
                 Some(row) => {
                     Column::Tensor(ArrayType::new(py, row)?, wraps.get(row.dtype.name).map(|wrap| wrap.clone_ref(py)))
                 }
+                None if output.is_json => Column::Json(py.import("json")?.getattr("loads")?.unbind()),
                 None if is_plain(output.field.data_type()) => Column::List,
                 None => Column::ListByPyarrow(Importer::of_arrays(py, &output.field)?),
             };
@@ -61,6 +64,7 @@ impl Exporter {
                         (Column::ListByPyarrow(importer), values) => {
                             importer.import(py, &into_array(values))?.call_method0(intern!(py, "to_pylist"))?
                         }
+                        (Column::Json(loads), values) => parsed(loads.bind(py), &into_array(values))?.into_any(),
                         (_, values) => to_list(py, &into_array(values))?.into_any(),
                     };
                     dict.set_item(name, value)?;

@@ -53,6 +53,11 @@ pub(crate) fn to_list<'py>(py: Python<'py>, array: &dyn Array) -> PyResult<Bound
     }
 }
 
+/// The values of a column of JSON text.
+pub(crate) fn parsed<'py>(loads: &Bound<'py, PyAny>, array: &dyn Array) -> PyResult<Bound<'py, PyList>> {
+    rows(loads.py(), array, |row| loads.call1((array.as_string::<i32>().value(row),)))
+}
+
 fn rows<'py, T>(
     py: Python<'py>,
     array: &dyn Array,

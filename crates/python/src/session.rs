@@ -79,6 +79,7 @@ impl Session {
         socket: Option<PathBuf>,
         options: &str,
     ) -> PyResult<Self> {
+        shardfeed_cli::warn_of_unknown_variables();
         let options: Options =
             serde_json::from_str(options).map_err(|cause| Error::usage(cause.to_string())).or_raise(py)?;
         let columns = options.stored_columns().filter(|columns| !columns.is_empty());

@@ -13,6 +13,8 @@ use shardfeed_manifest::Digest;
 pub(crate) const TMP: &str = "tmp-v1";
 pub(crate) const LOCKS: &str = "locks-v1";
 pub(crate) const RECORDS: &str = "records-v1";
+/// All that a cache has of its own.
+pub const FOLDERS: [&str; 5] = [Shelf::Blobs.folder(), Shelf::Tables.folder(), RECORDS, LOCKS, TMP];
 const CACHEDIR_TAG: &str = "Signature: 8a477f597d28d172789f06886806bc55\n# This folder is a shardfeed cache.\n";
 
 /// `statfs` types on which a mapped file can vanish under the reader: NFS, Lustre, GPFS, CIFS, SMB2, Ceph, FUSE,
@@ -39,7 +41,7 @@ pub enum Shelf {
 }
 
 impl Shelf {
-    pub(crate) fn folder(self) -> &'static str {
+    pub(crate) const fn folder(self) -> &'static str {
         match self {
             Self::Blobs => "blobs-v1",
             Self::Tables => "tables-v1",
@@ -76,7 +78,7 @@ impl Store {
     }
 
     fn create_folders(&self) -> std::io::Result<()> {
-        for name in [Shelf::Blobs.folder(), Shelf::Tables.folder(), RECORDS, LOCKS, TMP] {
+        for name in FOLDERS {
             let path = self.root.join(name);
             match fs::create_dir(&path) {
                 Ok(()) if self.shared => {
@@ -88,8 +90,10 @@ impl Store {
         }
         rustix::fs::access(self.root.join(TMP), Access::WRITE_OK)?;
         let tag = self.root.join("CACHEDIR.TAG");
-        if !tag.exists() {
-            // Only backup tools read it.
+        let is_ours =
+            |entry: fs::DirEntry| FOLDERS.iter().chain(&["lost+found"]).any(|name| entry.file_name() == *name);
+        // Backup tools pass over all of a folder that has it, so it is not for one that holds other work.
+        if !tag.exists() && fs::read_dir(&self.root).is_ok_and(|entries| entries.flatten().all(is_ours)) {
             let _ = fs::write(tag, CACHEDIR_TAG);
         }
         Ok(())

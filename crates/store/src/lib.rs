@@ -15,7 +15,7 @@ mod temp;
 
 pub use blob::{Blob, Lookup, hash_reader};
 pub use evict::{Entry, Sweep};
-pub use layout::{Shelf, Store};
+pub use layout::{FOLDERS, Shelf, Store};
 pub use lock::Lock;
 pub use output::{Output, link_or_copy, write_atomically};
 pub use partial::{Journal, Partial};

@@ -3,7 +3,7 @@
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, Int8Type, Int16Type, Int32Type, Int64Type, UInt64Type};
 use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, OffsetSizeTrait, RecordBatch};
-use arrow_schema::DataType;
+use arrow_schema::{DataType, TimeUnit};
 use shardfeed_manifest::{Column, Place};
 
 use crate::types::{column_of, declared_shape};
@@ -34,11 +34,35 @@ fn weigh_integers(column: &mut Column, array: &ArrayRef) {
         DataType::Int64 => return weigh::<Int64Type>(column, array),
         DataType::UInt64 => return weigh::<UInt64Type>(column, array),
         DataType::Decimal128(..) => return weigh::<Decimal128Type>(column, array),
+        DataType::Timestamp(unit, _) | DataType::Duration(unit) => return weigh_times(column, array, *unit),
+        DataType::Dictionary(..) => {
+            if let Some(values) = column.fields.get_mut(1) {
+                weigh_integers(values, array.as_any_dictionary().values());
+            }
+            return;
+        }
         DataType::Struct(_) => array.as_struct().columns().to_vec(),
         DataType::Map(..) => vec![std::sync::Arc::new(array.as_map().entries().clone()) as ArrayRef],
         _ => items(array).map(|(items, _)| items).into_iter().collect(),
     };
     column.fields.iter_mut().zip(&children).for_each(|(field, child)| weigh_integers(field, child));
+}
+
+fn weigh_times(column: &mut Column, array: &ArrayRef, unit: TimeUnit) {
+    let Ok(counts) = arrow_cast::cast(array, &DataType::Int64) else { return };
+    let nanoseconds: i64 = match unit {
+        TimeUnit::Second => 1_000_000_000,
+        TimeUnit::Millisecond => 1_000_000,
+        TimeUnit::Microsecond => 1000,
+        TimeUnit::Nanosecond => 1,
+    };
+    column.evidence.whole_microseconds = true;
+    for count in counts.as_primitive::<Int64Type>().iter().flatten() {
+        match count.checked_mul(nanoseconds) {
+            Some(time) => column.evidence.whole_microseconds &= time % 1000 == 0,
+            None => column.evidence.wide = Some(Place::default()),
+        }
+    }
 }
 
 /// A list's items, and the one length of its rows if they have one.

@@ -90,7 +90,10 @@ pub fn arrow_field(column: &Column) -> Result<Field> {
         Error::unreadable(format!("column `{}` has the unknown type `{}`", column.name, column.kind))
             .with_hint("upgrade shardfeed")
     })?;
-    let metadata: std::collections::HashMap<_, _> = column.metadata.clone().into_iter().collect();
+    let mut metadata: std::collections::HashMap<_, _> = column.metadata.clone().into_iter().collect();
+    if column.kind == Column::JSON {
+        metadata.extend([(EXTENSION_NAME.into(), "arrow.json".into()), (EXTENSION_METADATA.into(), String::new())]);
+    }
     Ok(Field::new(&column.name, kind, !column.required).with_metadata(metadata))
 }
 
@@ -105,6 +108,7 @@ fn data_type(column: &Column) -> Option<DataType> {
         column.kind.strip_suffix(')').and_then(|kind| kind.split_once('(')).unwrap_or((&column.kind, ""));
     let length = || arguments.parse().ok().filter(|len: &i32| *len >= 0);
     Some(match (name, arguments.split_once(", ")) {
+        (Column::JSON, _) => DataType::Utf8,
         ("list", _) => DataType::List(child(0)?),
         ("large_list", _) => DataType::LargeList(child(0)?),
         ("fixed_size_list", _) => DataType::FixedSizeList(child(0)?, length()?),

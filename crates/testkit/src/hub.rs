@@ -21,9 +21,17 @@ struct State {
     repos: HashMap<String, Repo>,
     page_size: usize,
     cdn_url: String,
-    /// Signatures that are still good, with the SHA-256 and path of the file that each opens.
-    signed: HashMap<String, (String, PathBuf)>,
+    /// Signatures that are still good.
+    signed: HashMap<String, Grant>,
     calls: u64,
+}
+
+#[derive(Debug)]
+struct Grant {
+    sha256: String,
+    path: PathBuf,
+    /// The `Range` that `/resolve` was asked for. Like the Hub's, the signature then opens no other.
+    range: Option<String>,
 }
 
 /// Dereferences to the server at `HF_ENDPOINT`.
@@ -151,7 +159,8 @@ impl State {
                 };
                 let signature = format!("SIGNED{:08}", self.calls);
                 let location = format!("{}/lfs/{sha256}?Expires=4102444800&Signature={signature}", self.cdn_url);
-                self.signed.insert(signature, (sha256.clone(), file.path.clone()));
+                let range = request.header("range").map(str::to_owned);
+                self.signed.insert(signature, Grant { sha256: sha256.clone(), path: file.path.clone(), range });
                 Reply::new(302, "")
                     .with("Location", location)
                     .with("X-Repo-Commit", id)
@@ -164,7 +173,10 @@ impl State {
 
     fn download(&self, request: &Request) -> Reply {
         match request.query("Signature").and_then(|signature| self.signed.get(&signature)) {
-            Some((sha256, path)) => reply_with_file(request, path, Some(sha256)),
+            Some(Grant { range: Some(range), .. }) if request.header("range") != Some(range) => {
+                Reply::new(403, "<Error><Code>AccessDenied</Code><Message>Invalid range</Message></Error>")
+            }
+            Some(Grant { sha256, path, .. }) => reply_with_file(request, path, Some(sha256)),
             None => Reply::new(403, "<Error><Code>AccessDenied</Code><Message>Request has expired</Message></Error>"),
         }
     }

@@ -4,7 +4,7 @@ use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use bytesize::ByteSize;
 use serde_json::{Map, Value, json};
 use shardfeed_error::Result;
-use shardfeed_prepare::{Preview, Spec};
+use shardfeed_prepare::{Inspection, Preview, Spec};
 
 use super::prefetch::describe_counts;
 use crate::arguments::Arguments;
@@ -19,10 +19,11 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
     let spec = Spec::parse(sources, &options)?;
     let (signals, engine) = (Signals::catch(&[])?, arguments.engine()?);
     let dataset = engine.dataset(spec);
-    let (manifest, previews) = match signals.supervise(&engine, console, move || dataset.preview()) {
-        Ok(outcome) => outcome?,
-        Err(signal) => return Ok(signal.exit_code()),
-    };
+    let Inspection { manifest, previews, decisions } =
+        match signals.supervise(&engine, console, move || dataset.preview()) {
+            Ok(outcome) => outcome?,
+            Err(signal) => return Ok(signal.exit_code()),
+        };
     let revision = manifest.revision.as_ref().map(|revision| format!(" at {revision}")).unwrap_or_default();
     let (mut splits, mut text) = (Map::new(), format!("{}{revision}\n", manifest.source));
     for preview in &previews {
@@ -39,9 +40,13 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
         });
         splits.insert(preview.name.clone(), value);
     }
-    console
-        .result(&json!({ "source": manifest.source, "revision": manifest.revision, "splits": splits }), &text)
-        .map(|()| 0)
+    let decisions: Vec<String> = decisions.into_iter().map(|decision| decision.text).collect();
+    if !decisions.is_empty() {
+        text += &format!("\ndecisions:\n  {}\n", decisions.join("\n  "));
+    }
+    let value =
+        json!({ "source": manifest.source, "revision": manifest.revision, "splits": splits, "decisions": decisions });
+    console.result(&value, &text).map(|()| 0)
 }
 
 fn describe(preview: &Preview, rows: &[Map<String, Value>]) -> String {

@@ -128,6 +128,7 @@ impl Seen {
             _ => "string",
         };
         let evidence = Evidence {
+            whole_microseconds: false,
             first: Place::line(self.lines.into_iter().rfind(|line| *line > 0).unwrap_or(0)),
             wide: self.wide.filter(|_| kind != "string").map(Place::line),
             negative: self.smallest < 0,

@@ -2,42 +2,59 @@
 
 mod cells;
 mod dialect;
+mod quotes;
 mod records;
+mod sample;
 
 use std::borrow::Cow;
 
+use arrow_array::ArrayRef;
 use shardfeed_error::Result;
 use shardfeed_manifest::{Column, FileFormat};
 
 use self::cells::{Builder, Seen};
 use self::dialect::Dialect;
-use self::records::is_blank;
-use crate::charset::{Charset, as_text};
-use crate::chunks::{Chunk, Chunker, count_lines};
+use self::records::{Flaw, is_blank};
+use crate::charset::Charset;
+use crate::chunks::{Chunk, Chunker, after_lines, count_lines};
 use crate::input::Seekable;
 use crate::job::{Job, Part, Rows};
 
 pub(crate) fn read(job: &Job, file: &Seekable, format: FileFormat) -> Result<Part> {
-    let Some(sample) = Chunker::new(as_text(file.stream()?)?).next_lines()? else { return Ok(Part::default()) };
-    let Some(dialect) = dialect::sniff(job, &sample.bytes, sample.is_last, format)? else { return Ok(Part::default()) };
-    drop(sample);
+    let chunks = || job.as_text(file.stream()?).map(|text| Chunker::of_lines(job, text));
+    let Some(head) = chunks()?.next_lines()? else { return Ok(Part::default()) };
+    let Some(dialect) = dialect::settle(job, file, &head, format)? else { return Ok(Part::default()) };
+    drop(head);
     job.require_text(dialect.names.iter().map(String::as_str))?;
     let name =
         |at: usize| Some(dialect.names[at].clone()).filter(|name| !name.is_empty()).unwrap_or(format!("Unnamed: {at}"));
     let wanted: Vec<usize> = (0..dialect.names.len()).filter(|at| job.wants(&name(*at))).collect();
-    let table = Table { job, file, dialect: &dialect, wanted };
-    let seen = table.survey()?;
+    let table = Table { job, dialect: &dialect, wanted };
+    let seen = table.survey(&mut chunks()?)?;
     let decimal_commas = dialect.syntax.delimiter == b';' && seen.iter().any(Seen::has_decimal_commas);
     // A delimiter at the end of every line makes no column.
     let is_real = |at: &usize| !dialect.names[*at].is_empty() || !seen[*at].is_empty();
     let columns = table.wanted.iter().map(|at| is_real(at).then(|| seen[*at].column(&name(*at), decimal_commas)));
     let columns: Vec<Option<Column>> = columns.collect();
-    job.run(table.chunks()?, |(chunk, charset)| job.store(table.parse(&chunk, charset, &columns)?))
+    let mut chunks = chunks()?;
+    let store = |(chunk, charset)| job.store(table.parse(&chunk, charset, &columns)?);
+    let mut part = job.run(table.records_of(&mut chunks), store)?;
+    part.skipped += chunks.skipped;
+    Ok(part)
+}
+
+/// A column that has `cell` in each of `len` rows, typed as a CSV file's would be.
+pub(crate) fn constant_column(name: &str, cell: &str, len: usize) -> (Column, ArrayRef) {
+    let mut seen = Seen::default();
+    seen.add(cell.as_bytes(), 0);
+    let column = seen.column(name, false);
+    let mut builder = Builder::new(&column);
+    (0..len).for_each(|_| builder.push(cell));
+    (column, builder.finish())
 }
 
 struct Table<'a> {
     job: &'a Job<'a>,
-    file: &'a Seekable<'a>,
     dialect: &'a Dialect,
     /// Positions in the header.
     wanted: Vec<usize>,
@@ -46,18 +63,34 @@ struct Table<'a> {
 type Sized = ((Chunk, Charset), usize);
 
 impl Table<'_> {
-    fn chunks(&self) -> Result<impl FnMut() -> Result<Option<Sized>>> {
-        let (mut chunks, mut charset) = (Chunker::new(as_text(self.file.stream()?)?), Charset::default());
-        Ok(move || {
-            Ok(chunks.next(|bytes, _| Ok(self.dialect.syntax.whole_records(bytes)))?.map(|chunk| {
-                let (charset, size) = (charset.learn(&chunk.bytes), chunk.bytes.len());
+    fn records_of(&self, chunks: &mut Chunker) -> impl FnMut() -> Result<Option<Sized>> {
+        let mut charset = Charset::default();
+        let whole_records = |bytes: &[u8], line| {
+            let start = self.rows_start(bytes, line);
+            Ok(start + self.dialect.syntax.whole_records(&bytes[start..], !self.job.shard.by_first_rules))
+        };
+        move || {
+            Ok(chunks.next(whole_records)?.map(|chunk| {
+                let (charset, size) = (charset.learn_for(self.job, &chunk.bytes), chunk.bytes.len());
                 ((chunk, charset), size)
             }))
-        })
+        }
+    }
+
+    /// Past the header, if that is among `bytes`, which start on `line`.
+    fn rows_start(&self, bytes: &[u8], line: u64) -> usize {
+        after_lines(bytes, self.dialect.first_line.saturating_sub(line))
+    }
+
+    /// Whether a quoted cell spans lines that would each be a row without it.
+    fn may_join_rows(&self, record: &[u8]) -> bool {
+        let width = self.dialect.names.len();
+        let fits = |line: &[u8]| memchr::memchr_iter(self.dialect.syntax.delimiter, line).count() + 1 == width;
+        width > 1 && self.job.recipe.reading.quoting.is_none() && record.split_inclusive(|it| *it == b'\n').all(fits)
     }
 
     /// What each column of the header holds. Unwanted ones count too, so that a type does not depend on the request.
-    fn survey(&self) -> Result<Vec<Seen>> {
+    fn survey(&self, chunks: &mut Chunker) -> Result<Vec<Seen>> {
         let is_text = |name: &String| self.job.text_column() == Some(name);
         let start = |name| if is_text(name) { Seen::text(self.dialect.first_line) } else { Seen::default() };
         let start: Vec<Seen> = self.dialect.names.iter().map(start).collect();
@@ -72,7 +105,7 @@ impl Table<'_> {
             })?;
             Ok(seen)
         };
-        self.job.for_each(self.chunks()?, survey, |seen| {
+        self.job.for_each(self.records_of(chunks), survey, |seen| {
             all.iter_mut().zip(&seen).for_each(|(all, later)| all.extend(later))
         })?;
         Ok(all)
@@ -103,18 +136,28 @@ impl Table<'_> {
     ) -> Result<u64> {
         let width = self.dialect.names.len();
         let named = self.dialect.names.iter().rposition(|name| !name.is_empty()).map_or(0, |at| at + 1);
-        let (mut rest, mut next_line, mut skipped) = (&chunk.bytes[..], chunk.line, 0);
+        let mut rest = &chunk.bytes[self.rows_start(&chunk.bytes, chunk.line)..];
+        let (mut next_line, mut skipped) = (chunk.line.max(self.dialect.first_line), 0);
         let (mut cells, mut texts) = (Vec::new(), Vec::new());
         while !rest.is_empty() {
             let (mut count, mut has_extra) = (0, false);
             cells.clear();
-            let record = self.dialect.syntax.record(rest, |cell| {
+            let mut record = self.dialect.syntax.record(rest, |cell| {
                 count += 1;
                 if count <= width { cells.push(cell) } else { has_extra |= !cell.bytes.is_empty() }
             });
+            let is_cut = record.flaw == Some(Flaw::OpenQuote) && chunk.is_last;
+            if !is_cut && !self.job.shard.by_first_rules && record.confine(rest) {
+                self.job.findings.revise();
+            }
             let (bytes, line) = (&rest[..record.len], next_line);
-            (rest, next_line) = (&rest[record.len..], line + count_lines(bytes));
-            if line < self.dialect.first_line || is_blank(bytes) || count < width && bytes.trim_ascii().is_empty() {
+            rest = &rest[record.len..];
+            next_line += count_lines(bytes);
+            if next_line + u64::from(!record.is_closed) > line + 1 && self.may_join_rows(bytes) {
+                let guess = "a quoted cell spans lines that would each fit the header as a row; --quoting settles it";
+                self.job.findings.guess(guess);
+            }
+            if is_blank(bytes) || count < width && bytes.trim_ascii().is_empty() {
                 continue;
             }
             texts.clear();
@@ -125,12 +168,11 @@ impl Table<'_> {
                 text.map(|text| texts.push(text))
             });
             match (record.flaw, decoded) {
-                (Some(flaw @ records::Flaw::OpenQuote), _) => {
+                (Some(flaw @ Flaw::OpenQuote), _) => {
                     // It swallows every later row, so skipping it would miscount.
-                    return Err(self
-                        .job
-                        .error_at(line, flaw.cause())
-                        .with_hint("fix the row, or fetch the file again"));
+                    return Err(self.job.error_at(line, flaw.cause()).with_hint(
+                        "fix the row or fetch the file again; if quotes are plain text, give --quoting none",
+                    ));
                 }
                 (Some(flaw), _) => self.job.bad_line(line, flaw.cause(), &mut skipped)?,
                 _ if count < named || has_extra => {

@@ -7,6 +7,8 @@ use shardfeed_error::{Error, Result};
 use crate::chunks::{Chunk, Chunker, count_lines};
 use crate::job::Job;
 
+const MOST_KEYS_NAMED: usize = 50;
+
 pub(super) struct Frame {
     pub bytes: Range<usize>,
     pub line: u64,
@@ -22,21 +24,37 @@ enum Expect {
     Item,
     Comma,
     Nothing,
+    /// Under `field`: an object that holds the rows.
+    Holder,
+    /// One of its members, or its end.
+    Member,
 }
 
-pub(super) struct Framer {
+pub(super) struct Framer<'a> {
+    /// The key whose value is the array.
+    field: Option<&'a str>,
+    /// The keys of the current holder so far.
+    keys: Vec<String>,
     expect: Expect,
     /// Where the last scan stopped.
     line: u64,
 }
 
-impl Framer {
+impl<'a> Framer<'a> {
     pub(super) fn array() -> Self {
-        Self { expect: Expect::Opening, line: 1 }
+        Self { field: None, keys: Vec::new(), expect: Expect::Opening, line: 1 }
     }
 
     pub(super) fn objects() -> Self {
-        Self { expect: Expect::Object, line: 1 }
+        Self { expect: Expect::Object, ..Self::array() }
+    }
+
+    pub(super) fn field(key: &'a str) -> Self {
+        Self { field: Some(key), expect: Expect::Holder, ..Self::array() }
+    }
+
+    pub(super) fn is_of_objects(&self) -> bool {
+        self.expect == Expect::Object
     }
 
     pub(super) fn next(&mut self, job: &Job, chunks: &mut Chunker) -> Result<Option<(Chunk, Vec<Frame>)>> {
@@ -47,7 +65,7 @@ impl Framer {
             Some(chunk) => self.scan(job, &chunk.bytes, chunk.line, &mut frames)? == chunk.bytes.len(),
             None => true,
         };
-        if !is_whole || !matches!(self.expect, Expect::Object | Expect::Nothing) {
+        if !is_whole || !matches!(self.expect, Expect::Object | Expect::Nothing | Expect::Holder) {
             return Err(broken(job, self.line, "the JSON is cut short, or a bracket or quote is never closed"));
         }
         Ok(chunk.map(|chunk| (chunk, frames)))
@@ -61,7 +79,12 @@ impl Framer {
             let (len, expect) = match (self.expect, byte) {
                 (expect, b' ' | b'\t' | b'\r' | b'\n') => (1, expect),
                 (Expect::Opening, b'[') => (1, Expect::FirstItem),
+                (Expect::FirstItem | Expect::Comma, b']') if self.field.is_some() => (1, Expect::Member),
                 (Expect::FirstItem | Expect::Comma, b']') => (1, Expect::Nothing),
+                (Expect::Holder | Expect::Member, _) => match self.step_in_holder(job, &bytes[at..])? {
+                    Some(step) => step,
+                    None => break,
+                },
                 (Expect::Comma, b',') => (1, Expect::Item),
                 (Expect::Comma, _) => return Err(broken(job, self.line, "expected `,` or `]` after a row")),
                 (Expect::Nothing | Expect::Opening, _) => {
@@ -83,6 +106,47 @@ impl Framer {
             at += len;
         }
         Ok(at)
+    }
+
+    /// Passes over what is not the field's array. `None` where that may go on past `bytes`.
+    fn step_in_holder(&mut self, job: &Job, bytes: &[u8]) -> Result<Option<(usize, Expect)>> {
+        let (field, line) = (self.field.unwrap_or_default(), self.line);
+        let refuse =
+            |cause: String| Err(job.error_at(line, cause).with_hint("--field names the key of a list of rows"));
+        match (self.expect, bytes[0]) {
+            (Expect::Holder, b'{') => return Ok(Some((1, Expect::Member))),
+            (Expect::Holder, _) => return refuse(format!("expected an object with the key `{field}`")),
+            (_, b',') => return Ok(Some((1, Expect::Member))),
+            (_, b'}') if self.keys.iter().any(|key| key == field) => {
+                self.keys.clear();
+                return Ok(Some((1, Expect::Holder)));
+            }
+            (_, b'}') => {
+                return refuse(format!("there is no key `{field}`; the keys are: {:.300}", self.keys.join(", ")));
+            }
+            _ => {}
+        }
+        let Some(key_len) = value_len(bytes) else { return Ok(None) };
+        let key =
+            serde_json::from_slice::<String>(&bytes[..key_len]).map_err(|_| broken(job, line, "expected a key"))?;
+        let value = match bytes[key_len..].trim_ascii_start() {
+            [] => return Ok(None),
+            [b':', value @ ..] => value.trim_ascii_start(),
+            _ => return Err(broken(job, line, "expected `:` after a key")),
+        };
+        let (len, expect) = match value.first() {
+            None => return Ok(None),
+            Some(b'[') if key == field => (1, Expect::FirstItem),
+            Some(_) if key == field => return refuse(format!("`{field}` is not a list")),
+            Some(_) => match value_len(value) {
+                Some(len) => (len, Expect::Member),
+                None => return Ok(None),
+            },
+        };
+        if self.keys.len() < MOST_KEYS_NAMED || key == field {
+            self.keys.push(key);
+        }
+        Ok(Some((bytes.len() - value.len() + len, expect)))
     }
 }
 

@@ -1,6 +1,5 @@
 //! A column that takes its type from the JSON values pushed to it, and widens only where no value changes.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::builder::StringBuilder;
@@ -12,20 +11,28 @@ use arrow_schema::{ArrowError, Field};
 use jiter::{Jiter, NumberAny, NumberInt, Peek};
 use shardfeed_manifest::{Clash, Column, Evidence, Place, Sighting};
 
+use super::members::{Members, Wish};
 use super::rows::Fault;
-use crate::limits::{MAX_ABSENT_CELLS, MAX_DEPTH, MAX_KEYS};
+use crate::limits::{MAX_DEPTH, MAX_ROW_ITEMS};
 
 const MAX_DIGITS: u8 = 38;
 
 pub(super) struct Context {
-    pub line: u64,
+    line: u64,
+    /// Of the lists in this row so far.
+    items: usize,
     /// Room for the first string column that has long values, which then never moves.
     room: usize,
 }
 
 impl Context {
     pub(super) fn new(room: usize) -> Self {
-        Self { line: 0, room }
+        Self { line: 0, items: 0, room }
+    }
+
+    pub(super) fn begin_row(&mut self, line: u64) {
+        self.line = line;
+        self.items = 0;
     }
 }
 
@@ -38,6 +45,7 @@ enum Values {
     Big(Vec<i128>),
     Float(Vec<f64>),
     Text(Box<StringBuilder>),
+    AsWritten(Box<StringBuilder>),
     List(Vec<i32>, Box<Node>),
     Struct(Members),
     /// The values are dropped.
@@ -54,6 +62,7 @@ impl Values {
             Self::Big(_) => Column::BIG_INT,
             Self::Float(_) => "float64",
             Self::Text(_) => "string",
+            Self::AsWritten(_) => Column::JSON,
             Self::List(..) => "list",
             Self::Struct(_) => "struct",
         }
@@ -67,28 +76,52 @@ impl Values {
             Self::Int(values) => values.resize(values.len() + count, 0),
             Self::Big(values) => values.resize(values.len() + count, 0),
             Self::Float(values) => values.resize(values.len() + count, 0.0),
-            Self::Text(values) => values.append_nulls(count),
+            Self::Text(values) | Self::AsWritten(values) => values.append_nulls(count),
             Self::List(ends, item) => ends.resize(ends.len() + count, item.len() as i32),
         }
     }
 }
 
-struct Node {
+pub(super) struct Node {
     values: Values,
     valid: NullBufferBuilder,
     evidence: Evidence,
 }
 
 impl Node {
-    fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self { values: Values::Null, valid: NullBufferBuilder::new(0), evidence: Evidence::default() }
     }
 
-    fn len(&self) -> usize {
+    pub(super) fn as_written() -> Self {
+        Self { values: Values::AsWritten(Box::default()), ..Self::new() }
+    }
+
+    pub(super) fn is_text(&self) -> bool {
+        matches!(self.values, Values::Text(_))
+    }
+
+    pub(super) fn ends_in_null(&self) -> bool {
+        !self.valid.is_valid(self.len() - 1)
+    }
+
+    pub(super) fn members(&self) -> Option<&Members> {
+        if let Values::Struct(members) = &self.values { Some(members) } else { None }
+    }
+
+    pub(super) fn has_uneven_objects(&self) -> bool {
+        match &self.values {
+            Values::List(_, item) => item.has_uneven_objects(),
+            Values::Struct(members) => members.is_uneven((0..self.len()).filter(|at| self.valid.is_valid(*at)).count()),
+            _ => false,
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
         self.valid.len()
     }
 
-    fn pad_to(&mut self, len: usize) {
+    pub(super) fn pad_to(&mut self, len: usize) {
         if let count @ 1.. = len - self.len() {
             self.values.pad(count);
             self.valid.append_n_nulls(count);
@@ -117,13 +150,24 @@ impl Node {
             Values::Clash(Box::new(Clash(earlier, Sighting { found: found.into(), place: Place::line(line) })));
     }
 
-    fn push(&mut self, json: &mut Jiter, peek: Peek, depth: usize, context: &mut Context) -> Result<(), Fault> {
+    pub(super) fn push(
+        &mut self,
+        json: &mut Jiter,
+        peek: Peek,
+        depth: usize,
+        context: &mut Context,
+    ) -> Result<(), Fault> {
         let (line, len) = (context.line, self.len());
         match peek {
             Peek::Null => {
                 json.known_null()?;
                 self.pad_to(len + 1);
                 return Ok(());
+            }
+            _ if let Values::AsWritten(values) = &mut self.values => {
+                let start = json.current_index();
+                json.known_skip(peek)?;
+                values.append_value(str::from_utf8(json.slice_to_current(start)).map_err(|_| Fault::NotUtf8)?);
             }
             Peek::True | Peek::False => {
                 let value = json.known_bool(peek)?;
@@ -150,6 +194,10 @@ impl Node {
                 if let Values::List(ends, item) = &mut self.values {
                     let mut next = json.known_array()?;
                     while let Some(peek) = next {
+                        context.items += 1;
+                        if context.items > MAX_ROW_ITEMS {
+                            return Err(Fault::TooManyItems);
+                        }
                         item.push(json, peek, depth + 1, context)?;
                         next = json.array_step()?;
                     }
@@ -162,7 +210,7 @@ impl Node {
             Peek::Object => {
                 self.start(line, || Values::Struct(Members::default()));
                 if let Values::Struct(members) = &mut self.values {
-                    members.push_object(json, len, depth + 1, &|_| true, context)?;
+                    members.push_object(json, len, depth + 1, &|_| Wish::Typed, context)?;
                     if members.is_too_sparse(len + 1) {
                         self.clash(Column::TOO_MANY_KEYS, line);
                     }
@@ -232,7 +280,7 @@ impl Node {
         }
     }
 
-    fn finish(mut self, name: &str, len: usize) -> Result<(Column, ArrayRef), ArrowError> {
+    pub(super) fn finish(mut self, name: &str, len: usize) -> Result<(Column, ArrayRef), ArrowError> {
         self.pad_to(len);
         let mut column = Column { evidence: self.evidence, ..Column::new(name, self.values.kind()) };
         let nulls = self.valid.finish();
@@ -253,7 +301,7 @@ impl Node {
                 Arc::new(Decimal128Array::try_new(values.into(), nulls)?.with_precision_and_scale(MAX_DIGITS, 0)?)
             }
             Values::Float(values) => Arc::new(Float64Array::try_new(values.into(), nulls)?),
-            Values::Text(mut values) => Arc::new(values.finish()),
+            Values::Text(mut values) | Values::AsWritten(mut values) => Arc::new(values.finish()),
             Values::List(ends, item) => {
                 let count = item.len();
                 let (item, items) = item.finish("item", count)?;
@@ -269,91 +317,5 @@ impl Node {
             }
         };
         Ok((column, array))
-    }
-}
-
-/// The members of the objects at one place, in the order first seen.
-#[derive(Default)]
-pub(super) struct Members {
-    nodes: Vec<(String, Node)>,
-    positions: HashMap<String, usize>,
-    /// How many values they were given.
-    filled: usize,
-}
-
-impl Members {
-    /// `None` for a key that is not wanted. Objects mostly repeat their order, so `guess` saves the hashing.
-    pub(super) fn find(&mut self, key: &str, guess: usize, wants: &impl Fn(&str) -> bool) -> Option<usize> {
-        if self.nodes.get(guess).is_some_and(|(name, _)| name == key) {
-            return Some(guess);
-        }
-        if !wants(key) {
-            return None;
-        }
-        self.positions.get(key).copied().or_else(|| {
-            // One key past the limit is enough to be refused.
-            (self.nodes.len() <= MAX_KEYS).then(|| {
-                self.positions.insert(key.to_owned(), self.nodes.len());
-                self.nodes.push((key.to_owned(), Node::new()));
-                self.nodes.len() - 1
-            })
-        })
-    }
-
-    /// Reads an object as the value at position `row`.
-    pub(super) fn push_object(
-        &mut self,
-        json: &mut Jiter,
-        row: usize,
-        depth: usize,
-        wants: &impl Fn(&str) -> bool,
-        context: &mut Context,
-    ) -> Result<(), Fault> {
-        let (mut guess, mut key) = (0, json.known_object()?);
-        while let Some(name) = key {
-            let member = self.find(name, guess, wants);
-            guess = member.map_or(guess, |at| at + 1);
-            self.push_member(member, json, row, depth, context)?;
-            key = json.next_key()?;
-        }
-        Ok(())
-    }
-
-    pub(super) fn push_member(
-        &mut self,
-        member: Option<usize>,
-        json: &mut Jiter,
-        row: usize,
-        depth: usize,
-        context: &mut Context,
-    ) -> Result<(), Fault> {
-        let peek = json.peek()?;
-        let Some(member) = member else {
-            let start = json.current_index();
-            return json.known_skip(peek).map_err(|cause| Fault::Unwanted(start, cause));
-        };
-        let (name, node) = &mut self.nodes[member];
-        if node.len() > row {
-            return Err(Fault::RepeatedKey(name.clone()));
-        }
-        self.filled += 1;
-        node.pad_to(row);
-        node.push(json, peek, depth, context)
-    }
-
-    /// Objects that are used as maps would make a column for each key, nearly all of it null.
-    pub(super) fn is_too_sparse(&self, rows: usize) -> bool {
-        self.nodes.len() > MAX_KEYS || self.nodes.len() * rows - self.filled > MAX_ABSENT_CELLS
-    }
-
-    /// Whether the last of `rows` objects had a string under `key`.
-    pub(super) fn ends_in_string(&self, key: &str, rows: usize) -> bool {
-        self.nodes.iter().find(|(name, _)| name == key).is_some_and(|(_, node)| {
-            matches!(node.values, Values::Text(_)) && node.len() == rows && node.valid.is_valid(rows - 1)
-        })
-    }
-
-    pub(super) fn finish(self, len: usize) -> Result<Vec<(Column, ArrayRef)>, ArrowError> {
-        self.nodes.into_iter().map(|(name, node)| node.finish(&name, len)).collect()
     }
 }

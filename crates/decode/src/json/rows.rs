@@ -6,10 +6,13 @@ use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 use shardfeed_error::{Error, Result};
 
 use super::frames::value_len;
-use super::node::{Context, Members};
+use super::members::{Members, Missing, Wish};
+use super::node::Context;
 use crate::chunks::count_lines;
 use crate::job::{Job, Rows};
-use crate::limits::{MAX_DEPTH, MAX_KEYS};
+use crate::limits::{MAX_DEPTH, MAX_KEYS, MAX_ROW_ITEMS};
+
+const NOT_UTF8: &str = "the row is not valid UTF-8, as JSON must be unless --encoding says otherwise";
 
 /// What the rows of a file are.
 #[derive(Clone, Copy)]
@@ -39,8 +42,10 @@ pub(super) enum Fault {
     Huge(String),
     TooDeep,
     TooManyKeys,
+    TooManyItems,
+    NotUtf8,
     /// There is nothing to tokenise.
-    NoText,
+    NoText(Missing),
 }
 
 impl From<JiterError> for Fault {
@@ -69,13 +74,19 @@ impl Fault {
             Self::TooManyKeys => {
                 format!("the rows have too many distinct keys (the limit is {MAX_KEYS}, or less if most are absent)")
             }
-            Self::NoText => "the row has no text".into(),
+            Self::TooManyItems => format!("the row's lists have more items than the limit of {MAX_ROW_ITEMS}"),
+            Self::NotUtf8 => NOT_UTF8.into(),
+            Self::NoText(_) => "the row has no text".into(),
         };
         (line, cause)
     }
 
     pub(super) fn into_error(self, job: &Job, line: u64, row: &[u8]) -> Error {
-        if let (Self::NoText, Some(column)) = (&self, job.text_column()) {
+        if let (Self::NoText(Missing::Null), Some(column)) = (&self, job.text_column()) {
+            let cause = format!("`{column}` is null, so there is nothing to tokenise");
+            return job.error_at(line, cause).with_hint("leave such rows out with --on-bad-row skip");
+        }
+        if let (Self::NoText(_), Some(column)) = (&self, job.text_column()) {
             let cause =
                 format!("the row has no string `{column}` to tokenise; its keys are: {:.300}", keys(row).join(", "));
             let hint = "name the column with --text-column, or leave such rows out with --on-bad-row skip";
@@ -124,7 +135,7 @@ fn explain_syntax(error: &JiterError, row: &[u8]) -> String {
         _ if is_lone_surrogate(error, row) => {
             "a string holds a lone surrogate (\\ud800 to \\udfff), which is not a character".into()
         }
-        _ if str::from_utf8(row).is_err() => "the row is not valid UTF-8, as JSON must be".into(),
+        _ if str::from_utf8(row).is_err() => NOT_UTF8.into(),
         _ => {
             let before = &row[..error.index.min(row.len())];
             let column = before.len() - memchr::memrchr(b'\n', before).map_or(0, |at| at + 1) + 1;
@@ -155,6 +166,17 @@ fn keys(row: &[u8]) -> Vec<String> {
     keys
 }
 
+fn wish(job: &Job, column: &str) -> Wish {
+    let mut as_written = job.recipe.reading.json_columns.iter().flatten().chain(&job.shard.mixed_columns);
+    if !job.wants(column) {
+        Wish::Unwanted
+    } else if as_written.any(|name| name == column) && job.text_column() != Some(column) {
+        Wish::AsWritten
+    } else {
+        Wish::Typed
+    }
+}
+
 pub(super) struct RowBuilder<'a> {
     job: &'a Job<'a>,
     shape: Shape,
@@ -173,8 +195,8 @@ impl<'a> RowBuilder<'a> {
     /// After a fault the builder is of no further use.
     pub(super) fn push(&mut self, line: u64, text: &[u8]) -> Result<(), Fault> {
         let mut json = Jiter::with_tape(text, std::mem::take(&mut self.tape)).with_allow_inf_nan();
-        let wants = |name: &str| self.job.wants(name);
-        self.context.line = line;
+        let wants = |name: &str| wish(self.job, name);
+        self.context.begin_row(line);
         let mut peek = json.peek()?;
         loop {
             match self.shape {
@@ -189,8 +211,8 @@ impl<'a> RowBuilder<'a> {
             if self.columns.is_too_sparse(self.len) {
                 return Err(Fault::TooManyKeys);
             }
-            if self.job.text_column().is_some_and(|name| !self.columns.ends_in_string(name, self.len)) {
-                return Err(Fault::NoText);
+            if let Some(path) = self.job.text_column() {
+                self.columns.require_string(path, self.len).map_err(Fault::NoText)?;
             }
             // Joining files that lack a final newline puts two objects on one line.
             match json.peek() {
@@ -203,6 +225,12 @@ impl<'a> RowBuilder<'a> {
     }
 
     pub(super) fn finish(self, skipped: u64) -> Result<Rows> {
+        for name in self.columns.with_uneven_objects().filter(|name| self.job.recipe.keeps(name)) {
+            self.job.findings.guess(format!(
+                "the objects in `{name:.100}` differ widely in their keys, and each comes with the others' keys as \
+                 nulls; --json-columns keeps them as they are written"
+            ));
+        }
         let columns = self.columns.finish(self.len);
         columns.and_then(|columns| Rows::new(columns, self.len, skipped)).map_err(|cause| self.job.unfit(cause))
     }

@@ -2,6 +2,7 @@
 
 mod eos;
 mod file;
+mod stable;
 mod tokenizer;
 mod words;
 
@@ -10,7 +11,7 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{UInt16Type, UInt32Type};
 use arrow_array::{
-    Array, ArrayRef, ArrowPrimitiveType, BooleanArray, ListArray, PrimitiveArray, RecordBatch, StringArray,
+    Array, ArrayRef, ArrowPrimitiveType, BooleanArray, ListArray, PrimitiveArray, RecordBatch, StringArray, StructArray,
 };
 use arrow_buffer::{ArrowNativeType, OffsetBuffer};
 use arrow_schema::{DataType, Field};
@@ -45,15 +46,15 @@ impl Tokens {
         batch: &RecordBatch,
         schema: &mut Vec<Column>,
     ) -> Result<(RecordBatch, u64)> {
-        let texts = batch.column_by_name(&self.text_column).ok_or_else(|| Error::panicked("finding the text"))?;
-        let texts = arrow_cast::cast(texts, &DataType::Utf8).map_err(|cause| job.unfit(cause))?;
+        let texts = text_of(batch, &self.text_column).ok_or_else(|| no_text(job, &self.text_column))?;
+        let texts = arrow_cast::cast(&texts, &DataType::Utf8).map_err(|cause| job.unfit(cause))?;
         let (ids, appended) = if self.tokenizer.largest_id().max(self.eos.unwrap_or(0)) <= u16::MAX.into() {
             self.encode::<UInt16Type>(job, texts.as_string())?
         } else {
             self.encode::<UInt32Type>(job, texts.as_string())?
         };
         let count = ids.values().len() as u64;
-        let keeps = |name: &str| job.keeps(name) && name != TOKENS && name != EOS_APPENDED;
+        let keeps = |name: &str| job.recipe.keeps(name) && name != TOKENS && name != EOS_APPENDED;
         let ids_field = Field::new(TOKENS, ids.data_type().clone(), false);
         schema.retain(|column| keeps(&column.name));
         schema.insert(0, column_of(&ids_field));
@@ -87,11 +88,26 @@ impl Tokens {
     }
 }
 
+/// The column of that name, or else the member that a path such as `meta.body` leads to.
+fn text_of(batch: &RecordBatch, path: &str) -> Option<ArrayRef> {
+    fn within(parent: &StructArray, path: &str) -> Option<ArrayRef> {
+        let (fields, members) = parent.flatten();
+        let named = |name: &str| fields.find(name).map(|(at, _)| members[at].clone());
+        let below = |(dot, _)| within(named(&path[..dot])?.as_struct_opt()?, &path[dot + 1..]);
+        named(path).or_else(|| path.match_indices('.').find_map(below))
+    }
+    within(&batch.clone().into(), path)
+}
+
+fn no_text(job: &Job, path: &str) -> Error {
+    Error::unreadable(format!("`{}` has no column `{path}` to tokenise", job.name))
+        .with_hint("name the column with --text-column; `shardfeed inspect SOURCE` lists them")
+}
+
 /// Checks the text column of a format that declares its types. `before` rows of the file precede the batch.
 pub(crate) fn rows_with_text(job: &Job, batch: RecordBatch, before: u64) -> Result<RecordBatch> {
-    let Some((name, texts)) = job.text_column().and_then(|name| Some((name, batch.column_by_name(name)?))) else {
-        return Ok(batch);
-    };
+    let Some(name) = job.text_column() else { return Ok(batch) };
+    let texts = text_of(&batch, name).ok_or_else(|| no_text(job, name))?;
     let kind = match texts.data_type() {
         DataType::Dictionary(_, values) => values,
         kind => kind,

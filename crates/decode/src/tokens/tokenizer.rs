@@ -1,4 +1,4 @@
-//! The little that we ask of a tokenizer, and the `tokenizers` crate behind it.
+//! The little that we ask of a tokenizer, and its fast path through `tokenizers` 1.
 
 use parking_lot::Mutex;
 use tokenizers::pipeline::{
@@ -7,6 +7,7 @@ use tokenizers::pipeline::{
 };
 
 use super::file::TokenizerFile;
+use super::stable::Stable;
 use super::words::WordCache;
 
 /// The word caches of all threads together: 64 MB.
@@ -26,8 +27,11 @@ pub(super) trait Encoder {
 }
 
 pub(super) fn load(json: &[u8], threads: usize) -> Result<Box<dyn Tokenizer>, Cause> {
-    let loaded = std::panic::catch_unwind(|| Pipeline::load(json, threads));
-    Ok(Box::new(loaded.map_err(|_| "its parts are inconsistent")??))
+    if let Ok(Ok(fast)) = std::panic::catch_unwind(|| Pipeline::load(json, threads)) {
+        return Ok(Box::new(fast));
+    }
+    let stable = std::panic::catch_unwind(|| Stable::load(json));
+    Ok(Box::new(stable.map_err(|_| "its parts are inconsistent")??))
 }
 
 struct Pipeline {

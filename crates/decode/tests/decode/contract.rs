@@ -78,7 +78,7 @@ fn cancelling_stops_a_file_that_never_ends() {
 
 #[test]
 fn a_check_passes_whole_files_and_refuses_cut_ones() {
-    let check = |name, bytes: &[u8]| check(name, None, &mut download(bytes), &POOL, &Cancel::default());
+    let check = |name, bytes: &[u8]| check(name, &Default::default(), &mut download(bytes), &POOL, &Cancel::default());
     check("model.bin", b"\x01\x02 of no known format").unwrap();
     for (name, bytes) in samples::all(20) {
         check(name, &bytes).unwrap();

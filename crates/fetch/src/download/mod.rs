@@ -42,6 +42,8 @@ pub(crate) struct Goal<'a> {
     expected: Option<Checksum>,
     size: Option<u64>,
     checked: bool,
+    /// The last bytes that did not fit an ETag.
+    doubted: Mutex<Option<Digest>>,
     shown: Arc<Mutex<Transfer>>,
 }
 
@@ -92,7 +94,16 @@ impl Fetcher {
         let expected = file.checksum.clone().or(pin.as_ref().map(|pin| Checksum::Sha256(pin.sha256)));
         let size = pin.map(|pin| pin.size).or(file.size);
         let shown = self.net.progress.begin(&file.name, size);
-        let goal = Goal { fetcher: self, file, cancel, expected, size, checked: check.is_some(), shown };
+        let goal = Goal {
+            fetcher: self,
+            file,
+            cancel,
+            expected,
+            size,
+            checked: check.is_some(),
+            doubted: Mutex::default(),
+            shown,
+        };
         match peers.map(|peers| goal.ask_peers(peers, check)).transpose()?.flatten() {
             Some(fetched) => Ok(fetched),
             None => goal.pursue(places?, check),
@@ -191,6 +202,8 @@ impl Goal<'_> {
             // The check may tie up a core's worth of memory, so it does not start before there is something to read.
             let start = |check: Check<'_, T>| to_check.wait_beyond(0).and_then(|_| check(to_check));
             let checking = check.map(|check| spawn(scope, "sf-check", move || start(check))).transpose()?;
+            let compare = || spawn(scope, "sf-compare", || sink.contradiction(self.cancel));
+            let comparing = self.expected.is_none().then(compare).transpose()?;
 
             let Some(filled) = self.fetcher.block_on(self.cancel, fill)? else { return Ok(Attempt::Again) };
             sink.end(End::Complete);
@@ -213,6 +226,21 @@ impl Goal<'_> {
             if self.expected.is_some() {
                 let blob = publish()?;
                 return Ok(Attempt::Done(blob, checking.map(join).transpose()?));
+            }
+            if let Some(stated) = comparing.map(join).transpose()?.flatten() {
+                let earlier = self.doubted.lock().replace(hashes.sha256);
+                if !stated.is_certain && earlier.is_none() {
+                    return Ok(Attempt::Again);
+                }
+                // The same bytes twice show that this ETag is no MD5.
+                if stated.is_certain || earlier != Some(hashes.sha256) {
+                    let cause =
+                        format!("the bytes do not fit the server's own `{}`; nothing was cached", stated.header);
+                    return reject(
+                        Error::integrity(format!("checksum mismatch\n  {cause}"))
+                            .with_hint("try again, or upload the file again if it is damaged at the source"),
+                    );
+                }
             }
             match checking.map(join).transpose() {
                 Ok(made) => Ok(Attempt::Done(publish()?, made)),

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::{Condvar, MappedMutexGuard, Mutex, MutexGuard};
-use shardfeed_error::{Error, IoContext, Result};
+use shardfeed_error::{Cancel, Error, IoContext, Result};
 use shardfeed_store::{Journal, Partial};
 
 use crate::Transfer;
+use crate::net::Stated;
 
 /// The most that a killed download has to fetch again, of what had reached this process.
 const JOURNAL_EVERY: u64 = 64 << 10;
@@ -19,6 +20,8 @@ const SYNC_EVERY: u64 = 16 << 20;
 
 pub(crate) struct Sink {
     pub partial: Partial,
+    /// The server's own checksum. It is set before the bytes of its reply are written.
+    pub stated: Mutex<Option<Stated>>,
     shared: Arc<Shared>,
     shown: Arc<Mutex<Transfer>>,
 }
@@ -51,7 +54,7 @@ impl Sink {
         shown.lock().done = journal.bytes_done();
         let state = Mutex::new(State { journal, end: None, unsaved: 0, unsynced: 0 });
         let shared = Arc::new(Shared { file, state, changed: Condvar::new(), syncing: AtomicBool::new(false) });
-        Ok(Self { partial, shared, shown })
+        Ok(Self { partial, stated: Mutex::default(), shared, shown })
     }
 
     pub(crate) fn journal(&self) -> MappedMutexGuard<'_, Journal> {
@@ -99,6 +102,16 @@ impl Sink {
 
     pub(crate) fn follower(&self) -> Arriving {
         Arriving { shared: self.shared.clone(), at: 0 }
+    }
+
+    /// Follows the file, and returns the server's checksum if the bytes do not fit it.
+    pub(crate) fn contradiction(&self, cancel: &Cancel) -> Result<Option<Stated>> {
+        let follower = self.follower();
+        let from_earlier_run = self.journal().prefix();
+        follower.wait_beyond(from_earlier_run)?;
+        let Some(stated) = self.stated.lock().clone() else { return Ok(None) };
+        let fits = stated.fits(follower, cancel).map_err(|cause| Error::io("hash the download", cause))?;
+        Ok((!fits).then_some(stated))
     }
 
     /// Leaves what has arrived for the next run.

@@ -62,6 +62,8 @@ impl Try<'_> {
         self.spot.encoded.set(reply.says("content-encoding", "gzip"));
         if resuming {
             self.check_part(&mut reply, asked.as_ref()).await?;
+            let mut stated = self.sink.stated.lock();
+            *stated = stated.take().or(reply.stated.take());
         } else if self.begin(&mut reply, asked.as_ref()).await? {
             return self.unwrap(reply).await;
         }
@@ -141,6 +143,10 @@ impl Try<'_> {
             self.goal.check_bound(size)?;
             fetcher.store.require_space(size).map_err(|error| error.within(format_args!("`{}`", file.name)))?;
         }
+        if expected.is_none() {
+            reply.warn_if_downgraded(&fetcher.net, &self.spot.visit.place);
+        }
+        *self.sink.stated.lock() = reply.stated.take().filter(|_| !wrapped);
         let mut journal = self.sink.journal();
         (journal.size, journal.validator) = (size, reply.validator.clone());
         Ok(wrapped)

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -36,6 +36,7 @@ const BURST: Duration = Duration::from_millis(20);
 pub(crate) struct Net {
     pub settings: Settings,
     pub progress: Arc<Progress>,
+    pub downgrade_warning: Once,
     clients: [OnceLock<Result<Client>>; 3],
     hosts: Mutex<HashMap<String, Host>>,
     connections: Semaphore,
@@ -56,12 +57,28 @@ pub(crate) struct Ask {
     pub range: Option<Range<u64>>,
     /// Sent to the origin of `url` and to no other.
     pub token: Option<String>,
+    /// The Hub signs a URL for just the range that `/resolve` was asked for, so it is asked for none.
+    pub resolves_whole: bool,
 }
+
+/// Marks a reply to an https URL that came by way of plain http.
+#[derive(Clone, Copy)]
+pub(crate) struct Downgraded;
 
 impl Ask {
     pub(crate) fn get(url: Url) -> Self {
-        Self { method: Method::GET, url, range: None, token: None }
+        Self { method: Method::GET, url, range: None, token: None, resolves_whole: false }
     }
+
+    /// The range that is asked of `url`.
+    pub(crate) fn range_at(&self, url: &Url) -> Option<&Range<u64>> {
+        let is_resolver = url.path().contains("/resolve/") && url.path().ends_with(file_name(&self.url));
+        self.range.as_ref().filter(|_| !(self.resolves_whole && is_resolver))
+    }
+}
+
+fn file_name(url: &Url) -> &str {
+    url.path().rsplit('/').next().unwrap_or_default()
 }
 
 fn host_of(url: &Url) -> String {
@@ -74,7 +91,7 @@ impl Net {
         settings.bandwidth = settings.bandwidth.filter(|rate| *rate > 0);
         let connections = Semaphore::new(settings.connections);
         let (clients, hosts, paid_until) = Default::default();
-        Self { settings, progress, clients, hosts, connections, paid_until }
+        Self { settings, progress, downgrade_warning: Once::new(), clients, hosts, connections, paid_until }
     }
 
     /// Hold the result from before a request until its body is read.
@@ -103,18 +120,23 @@ impl Net {
     /// Follows redirects to a successful reply, whose URL is the last one asked.
     pub(crate) async fn follow(&self, ask: &Ask, start: &Url) -> Result<Response, Fault> {
         let mut url = start.clone();
+        let mut is_downgraded = false;
         for _ in 0..MOST_REDIRECTS {
+            is_downgraded |= ask.url.scheme() == "https" && url.scheme() == "http";
             let mut request = self.client(&url, false)?.request(ask.method.clone(), url.clone());
             request = request.header(ACCEPT_ENCODING, "identity");
-            if let Some(range) = &ask.range {
+            if let Some(range) = ask.range_at(&url) {
                 request = request.header(RANGE, format!("bytes={}-{}", range.start, range.end - 1));
             }
             if let Some(token) = ask.token.as_ref().filter(|_| url.origin() == ask.url.origin()) {
                 request = request.bearer_auth(token);
             }
             let unsendable = |_| Error::usage("the URL or its token has characters that HTTP does not allow");
-            let response = self.send(request.build().map_err(unsendable)?, false).await?;
+            let mut response = self.send(request.build().map_err(unsendable)?, false).await?;
             if response.status().is_success() {
+                if is_downgraded {
+                    response.extensions_mut().insert(Downgraded);
+                }
                 return Ok(response);
             }
             let location = header(response.headers(), "location").filter(|_| response.status().is_redirection());

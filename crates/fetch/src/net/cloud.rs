@@ -6,8 +6,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt};
-use http::HeaderValue;
 use http::header::ACCEPT_ENCODING;
+use http::{HeaderMap, HeaderValue};
 use http_body_util::BodyExt;
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpResponseBody, HttpService,
@@ -19,8 +19,12 @@ use shardfeed_error::{Error, Result};
 use url::Url;
 
 use crate::net::fault::causes;
-use crate::net::{Class, Fault, Net, Reply, credentials, header};
+use crate::net::odd_keys::mark_odd_keys;
+use crate::net::{Class, Fault, Net, Reply, Stated, credentials, header, odd_key};
 use crate::place::Place;
+
+/// These are followed by `CONTAINER@ACCOUNT.dfs.core.windows.net`.
+pub(crate) const AZURE_HOST_SCHEMES: [&str; 4] = ["abfs", "abfss", "wasb", "wasbs"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Cloud {
@@ -33,6 +37,8 @@ pub(crate) enum Cloud {
 pub(crate) struct Bucket {
     pub cloud: Cloud,
     pub name: String,
+    /// Azure's, where the URL names it.
+    pub account_host: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -49,9 +55,19 @@ pub(crate) struct Clouds {
 
 pub(crate) struct Session {
     pub store: Box<dyn ObjectStore>,
-    pub anonymous: bool,
+    pub access: Access,
     /// Where S3 said that the bucket is.
     pub region: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    Signed,
+    /// With a token that runs out, and that the store does not renew.
+    Fleeting,
+    Anonymous,
+    /// The metadata service did not answer in time, and may yet.
+    AnonymousForNow,
 }
 
 impl Bucket {
@@ -60,16 +76,23 @@ impl Bucket {
             "s3" | "s3a" => Cloud::Amazon,
             "gs" | "gcs" => Cloud::Google,
             "az" | "azure" => Cloud::Azure,
+            _ if AZURE_HOST_SCHEMES.contains(&scheme) => Cloud::Azure,
             _ => {
-                return Err(Error::usage(format!("`{scheme}://` cannot be used here"))
-                    .with_hint("use a path, or a URL that starts with https://, http://, s3://, gs:// or az://"));
+                return Err(Error::usage(format!("`{scheme}://` cannot be used here")).with_hint(
+                    "use a path, or a URL that starts with https://, http://, s3://, gs://, az:// or abfss://",
+                ));
             }
         };
-        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.$".contains(&byte)) {
+        let hosted = name.split_once('@').filter(|_| AZURE_HOST_SCHEMES.contains(&scheme));
+        let (name, account_host) = hosted.map_or((name, None), |(container, host)| (container, Some(host)));
+        let is_plain = |name: &str| {
+            !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.$".contains(&byte))
+        };
+        if !is_plain(name) || !account_host.is_none_or(is_plain) {
             return Err(Error::usage(format!("`{scheme}://` must be followed by a bucket's name"))
                 .with_hint("credentials go in the cloud's usual variables, not in the URL"));
         }
-        Ok(Self { cloud, name: name.to_owned() })
+        Ok(Self { cloud, name: name.to_owned(), account_host: account_host.map(str::to_owned) })
     }
 
     /// What tells this bucket from one of the same name on another server.
@@ -80,7 +103,10 @@ impl Bucket {
 
 impl fmt::Display for Bucket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}", ["s3", "gs", "az"][self.cloud as usize], self.name)
+        match &self.account_host {
+            Some(host) => write!(f, "abfss://{}@{host}", self.name),
+            None => write!(f, "{}://{}", ["s3", "gs", "az"][self.cloud as usize], self.name),
+        }
     }
 }
 
@@ -106,8 +132,25 @@ impl Clouds {
             (path_of(key)?, GetOptions { range: range.clone().map(Into::into), ..Default::default() });
         let got = self.call(bucket, async |store| store.get_opts(&path, options.clone()).await).await?;
         let (range, object) = (range.map(|_| got.range.clone()), Object::from(got.meta.clone()));
+        let headers = got.extensions.get::<HeaderMap>().cloned().unwrap_or_default();
+        let mut stated = Stated::of(&headers, got.range == (0..object.size));
+        if stated.is_none() && bucket.cloud == Cloud::Amazon {
+            if got.range.start == 0 && got.range.end < object.size {
+                stated = self.stated_for_whole(bucket, &path, &object).await;
+            }
+            stated = stated.or_else(|| Stated::of_etag(&headers));
+        }
         let body = got.into_stream().map_err(|cause| fault_of(&cause)).boxed();
-        Ok(Reply::new(range, Some(object.size), Some(object.version), body))
+        let mut reply = Reply::new(range, Some(object.size), Some(object.version), body);
+        reply.stated = stated;
+        Ok(reply)
+    }
+
+    /// S3 states no checksum with a range.
+    async fn stated_for_whole(&self, bucket: &Bucket, path: &Path, object: &Object) -> Option<Stated> {
+        let options = GetOptions { head: true, ..Default::default() };
+        let got = self.call(bucket, async |store| store.get_opts(path, options.clone()).await).await.ok()?;
+        Stated::of(got.extensions.get()?, true).filter(|_| Object::from(got.meta).version == object.version)
     }
 
     pub(crate) async fn head(&self, bucket: &Bucket, key: &str, retries: u32) -> Result<Object, Fault> {
@@ -131,6 +174,7 @@ impl Clouds {
                 return Ok(());
             }
             // A second try goes on from the last page of the first.
+            while found.pop_if(|meta| odd_key(meta.location.as_ref()).is_some()).is_some() {}
             let mut rest = match found.last() {
                 Some(last) => store.list_with_offset(Some(&path), &last.location),
                 None => store.list(Some(&path)),
@@ -159,7 +203,9 @@ impl Clouds {
         let moved = fault.answer.as_ref().filter(|answer| matches!(answer.status.as_u16(), 301 | 307 | 400));
         let region = (moved.and_then(|answer| header(&answer.headers, "x-amz-bucket-region")))
             .filter(|region| region.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-'));
-        if region.is_none() && !has_expired(&fault) {
+        let may_sign_in = matches!(session.access, Access::Fleeting | Access::AnonymousForNow)
+            && matches!(fault.status(), Some(401 | 403));
+        if region.is_none() && !has_expired(&fault) && !may_sign_in {
             return Err(explain(fault, bucket, &session));
         }
         let region = region.map(str::to_owned).or_else(|| session.region.clone());
@@ -179,7 +225,10 @@ impl Clouds {
             return Ok(session.clone());
         }
         let transport = Transport { net: self.net.clone(), cloud: bucket.cloud };
-        let session = Arc::new(credentials::sign_in(bucket, transport, stale.and_then(|(_, region)| region)).await?);
+        let was_slow = stale.as_ref().is_some_and(|(stale, _)| stale.access == Access::AnonymousForNow);
+        let patience = if was_slow { credentials::LONG_PATIENCE } else { credentials::METADATA_PATIENCE };
+        let region = stale.and_then(|(_, region)| region);
+        let session = Arc::new(credentials::sign_in(bucket, transport, region, patience).await?);
         sessions.insert(bucket.clone(), session.clone());
         Ok(session)
     }
@@ -210,7 +259,7 @@ fn explain(mut fault: Fault, bucket: &Bucket, session: &Session) -> Fault {
         return fault.with_hint(format!("renew {variables}, and run again; what has arrived is kept"));
     }
     match fault.status() {
-        Some(401 | 403) if session.anonymous => {
+        Some(401 | 403) if matches!(session.access, Access::Anonymous | Access::AnonymousForNow) => {
             fault.with_hint(format!("no credentials were found, and the bucket is not public; set {variables}"))
         }
         Some(401 | 403) => fault.with_hint(format!("check {variables}, and that they may list and read the bucket")),
@@ -236,6 +285,7 @@ impl Transport {
         *request.headers_mut() = parts.headers;
         *request.body_mut() = body.as_bytes().filter(|bytes| !bytes.is_empty()).cloned().map(Into::into);
         let is_for_object = request.method() != http::Method::POST && request.url().query().is_none() && !is_metadata;
+        let is_listing = request.url().query_pairs().any(|(key, value)| key == "list-type" || value == "list");
         if self.cloud == Cloud::Google && is_for_object {
             // Else Google unpacks an object that was stored with `Content-Encoding: gzip`.
             request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
@@ -246,7 +296,10 @@ impl Transport {
         }
         self.net.progress.tick();
         if is_for_object || response.headers().contains_key("etag") {
-            let response = http::Response::<reqwest::Body>::from(response);
+            let mut response = http::Response::<reqwest::Body>::from(response);
+            // `object_store` hands on the extensions, and few of the headers.
+            let headers = response.headers().clone();
+            response.extensions_mut().insert(headers);
             return Ok(
                 response.map(|body| HttpResponseBody::new(body.map_err(|cause| carry(Fault::of_transport(cause)))))
             );
@@ -258,7 +311,7 @@ impl Transport {
         while let Some(chunk) = self.net.next_chunk(&mut body).await? {
             bytes.extend_from_slice(&chunk);
         }
-        Ok(whole.map(|()| bytes.into()))
+        Ok(whole.map(|()| if is_listing { mark_odd_keys(bytes) } else { bytes }.into()))
     }
 }
 

@@ -1,31 +1,41 @@
 //! Finds each cloud's endpoint and credentials where its own tools look, and goes without where there are none.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::{HeaderMap, HeaderName, HeaderValue};
 use ini::Ini;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as S3, AwsCredential};
 use object_store::azure::{AzureConfigKey as Azure, MicrosoftAzureBuilder};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey as Google};
-use object_store::{ObjectStore, RetryConfig, StaticCredentialProvider};
+use object_store::{ClientOptions, ObjectStore, RetryConfig, StaticCredentialProvider};
 use shardfeed_error::{Error, Result};
 
-use crate::net::cloud::{Bucket, Cloud, Session, Transport};
-use crate::net::{Class, Fault, role};
+use crate::net::cloud::{Access, Bucket, Cloud, Session, Transport};
+use crate::net::federation::ExternalAccount;
+use crate::net::{Class, Fault, aws};
 use crate::settings::{env, env_flag, initializer_env};
 
-/// A metadata service is on the machine's own link, and answers at once or never.
-const METADATA_PATIENCE: Duration = Duration::from_secs(2);
+/// A metadata service is on the machine's own link, and nearly always answers at once or never.
+pub(super) const METADATA_PATIENCE: Duration = Duration::from_secs(2);
+/// For a second try, once the bucket has turned out not to be public.
+pub(super) const LONG_PATIENCE: Duration = Duration::from_secs(8);
+const DEFAULT_REGION: &str = "us-east-1";
 
 type Pairs = HashMap<String, String>;
 
-pub(crate) async fn sign_in(bucket: &Bucket, transport: Transport, region: Option<String>) -> Result<Session, Fault> {
+pub(crate) async fn sign_in(
+    bucket: &Bucket,
+    transport: Transport,
+    region: Option<String>,
+    patience: Duration,
+) -> Result<Session, Fault> {
     let session = match bucket.cloud {
-        Cloud::Amazon => amazon(&bucket.name, transport, region).await,
-        Cloud::Google => google(&bucket.name, transport).await.map_err(Fault::from),
-        Cloud::Azure => azure(&bucket.name, transport).await.map_err(Fault::from),
+        Cloud::Amazon => amazon(&bucket.name, transport, region, patience).await,
+        Cloud::Google => google(&bucket.name, transport, patience).await,
+        Cloud::Azure => azure(bucket, transport, patience).await.map_err(Fault::from),
     };
     session.map_err(|fault| match fault.class {
         Class::Fatal => fault.error.within(format_args!("cannot open `{bucket}`")).into(),
@@ -64,17 +74,24 @@ fn misconfigured(cause: object_store::Error) -> Error {
     Error::usage(cause.to_string()).with_hint("check the cloud's variables and credential files")
 }
 
-fn session(store: object_store::Result<impl ObjectStore>, anonymous: bool) -> Result<Session> {
-    Ok(Session { store: Box::new(store.map_err(misconfigured)?), anonymous, region: None })
+fn session(store: object_store::Result<impl ObjectStore>, access: Access) -> Result<Session> {
+    Ok(Session { store: Box::new(store.map_err(misconfigured)?), access, region: None })
 }
 
-async fn answers<T>(request: impl Future<Output = object_store::Result<T>>) -> bool {
-    matches!(tokio::time::timeout(METADATA_PATIENCE, request).await, Ok(Ok(_)))
+async fn probe<T>(request: impl Future<Output = object_store::Result<T>>, patience: Duration) -> Access {
+    match tokio::time::timeout(patience, request).await {
+        Ok(Ok(_)) => Access::Signed,
+        _ => Access::AnonymousForNow,
+    }
+}
+
+fn aws_profile_name() -> String {
+    env("AWS_PROFILE").unwrap_or_else(|| "default".to_owned())
 }
 
 /// The keys of the chosen profile, from the config file and then the credentials file.
 fn aws_profile() -> Pairs {
-    let name = env("AWS_PROFILE").unwrap_or_else(|| "default".to_owned());
+    let name = aws_profile_name();
     let mut pairs = Pairs::new();
     for (variable, file) in [("AWS_CONFIG_FILE", "config"), ("AWS_SHARED_CREDENTIALS_FILE", "credentials")] {
         let path = env(variable).or_else(|| Some(format!("{}/.aws/{file}", env("HOME")?)));
@@ -89,13 +106,21 @@ fn aws_profile() -> Pairs {
     pairs
 }
 
-async fn amazon(bucket: &str, transport: Transport, moved_to: Option<String>) -> Result<Session, Fault> {
+async fn amazon(
+    bucket: &str,
+    transport: Transport,
+    moved_to: Option<String>,
+    patience: Duration,
+) -> Result<Session, Fault> {
     let mut builder =
         variables("AWS_").fold(AmazonS3Builder::new(), |builder, (key, value)| builder.with_config(key, value));
     let (mut profile, endpoint) = (aws_profile(), endpoint(Cloud::Amazon));
+    let profile_exists = !profile.is_empty();
     let region = (moved_to.clone().or_else(|| initializer_env("REGION")))
         .or_else(|| env("AWS_REGION").or_else(|| env("AWS_DEFAULT_REGION")))
         .or_else(|| profile.remove("region"));
+    let signing_region = region.clone().unwrap_or_else(|| DEFAULT_REGION.to_owned());
+    let is_unsigned = env_flag("AWS_SKIP_SIGNATURE") || env_flag("AWS_NO_SIGN_REQUEST");
     let mut given = vec![
         (S3::Region, region),
         (S3::S3Endpoint, endpoint.clone()),
@@ -105,21 +130,31 @@ async fn amazon(bucket: &str, transport: Transport, moved_to: Option<String>) ->
         (S3::RoleArn, initializer_env("ROLE_ARN")),
     ];
     let in_environment = ["AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE"].into_iter().find_map(env);
-    if in_environment.or_else(|| initializer_env("ACCESS_KEY_ID")).is_none() {
-        if let Some(name) = env("AWS_PROFILE").filter(|_| !profile.contains_key("aws_access_key_id")) {
-            return Err(Error::usage(format!("the AWS profile `{name}` does not exist or has no access key"))
-                .with_hint("for SSO or a role, first run: eval \"$(aws configure export-credentials --format env)\"")
+    if in_environment.or_else(|| initializer_env("ACCESS_KEY_ID")).is_none() && !is_unsigned {
+        if let Some(name) = env("AWS_PROFILE").filter(|_| !profile_exists) {
+            return Err(Error::usage(format!("the AWS profile `{name}` does not exist"))
+                .with_hint("check AWS_PROFILE against `aws configure list-profiles`")
                 .into());
         }
-        given.push((S3::AccessKeyId, profile.remove("aws_access_key_id")));
-        given.push((S3::SecretAccessKey, profile.remove("aws_secret_access_key")));
-        given.push((S3::Token, profile.remove("aws_session_token")));
+        let has_own_keys = profile.contains_key("aws_access_key_id") && !profile.contains_key("role_arn");
+        if !has_own_keys && aws::INDIRECT_KEYS.iter().any(|key| profile.contains_key(*key)) {
+            let keys = aws::of_profile(&aws_profile_name(), signing_region.clone(), &transport).await?;
+            given.push((S3::AccessKeyId, Some(keys.key_id)));
+            given.push((S3::SecretAccessKey, Some(keys.secret_key)));
+            given.push((S3::Token, keys.token));
+        } else {
+            given.push((S3::AccessKeyId, profile.remove("aws_access_key_id")));
+            given.push((S3::SecretAccessKey, profile.remove("aws_secret_access_key")));
+            given.push((S3::Token, profile.remove("aws_session_token")));
+        }
     }
     for (key, value) in given {
         builder = value.into_iter().fold(builder, |builder, value| builder.with_config(key, value));
     }
+    let checksums = (HeaderName::from_static("x-amz-checksum-mode"), HeaderValue::from_static("ENABLED"));
     builder = builder
         .with_bucket_name(bucket)
+        .with_client_options(ClientOptions::new().with_default_headers(HeaderMap::from_iter([checksums])))
         .with_allow_http(true)
         .with_retry(no_retries())
         .with_http_connector(transport.clone());
@@ -128,8 +163,7 @@ async fn amazon(bucket: &str, transport: Transport, moved_to: Option<String>) ->
         (initializer_env("ROLE_ARN"), value(S3::AccessKeyId), value(S3::SecretAccessKey))
     {
         let keys = AwsCredential { key_id, secret_key, token: value(S3::Token) };
-        let region = value(S3::Region).unwrap_or_else(|| "us-east-1".to_owned());
-        let assumed = role::assume(&role, &keys, &region, endpoint.clone(), &transport).await?;
+        let assumed = aws::assume(&role, keys, signing_region, endpoint.clone(), &transport).await?;
         builder = builder.with_credentials(Arc::new(StaticCredentialProvider::new(assumed)));
     }
     let has = |key| builder.get_config_value(&key).is_some();
@@ -139,21 +173,24 @@ async fn amazon(bucket: &str, transport: Transport, moved_to: Option<String>) ->
         || has(S3::ContainerCredentialsRelativeUri)
         || (has(S3::ContainerCredentialsFullUri) && has(S3::ContainerAuthorizationTokenFile));
     let may_probe = !env_flag("AWS_EC2_METADATA_DISABLED") && (endpoint.is_none() || has(S3::MetadataEndpoint));
-    if !env_flag("AWS_SKIP_SIGNATURE") && !env_flag("AWS_NO_SIGN_REQUEST") {
+    let mut access = Access::Anonymous;
+    if !is_unsigned && (has_credentials || may_probe) {
         let signed = builder.clone().build().map_err(misconfigured)?;
-        if has_credentials || (may_probe && answers(signed.credentials().get_credential()).await) {
-            return Ok(Session { region: moved_to, ..session(Ok(signed), false)? });
+        access =
+            if has_credentials { Access::Signed } else { probe(signed.credentials().get_credential(), patience).await };
+        if access == Access::Signed {
+            return Ok(Session { region: moved_to, ..session(Ok(signed), access)? });
         }
     }
-    Ok(Session { region: moved_to, ..session(builder.with_skip_signature(true).build(), true)? })
+    Ok(Session { region: moved_to, ..session(builder.with_skip_signature(true).build(), access)? })
 }
 
-async fn google(bucket: &str, transport: Transport) -> Result<Session> {
+async fn google(bucket: &str, transport: Transport, patience: Duration) -> Result<Session, Fault> {
     let mut builder = (variables("GOOGLE_")
         .fold(GoogleCloudStorageBuilder::new(), |builder, (key, value)| builder.with_config(key, value)))
     .with_bucket_name(bucket)
     .with_retry(no_retries())
-    .with_http_connector(transport);
+    .with_http_connector(transport.clone());
     let endpoint = endpoint(Cloud::Google);
     if let Some(endpoint) = &endpoint {
         builder = builder.with_base_url(endpoint.trim_end_matches('/'));
@@ -161,15 +198,27 @@ async fn google(bucket: &str, transport: Transport) -> Result<Session> {
     let named =
         [Google::ServiceAccount, Google::ServiceAccountKey, Google::ApplicationCredentials, Google::BearerToken];
     let has_credentials = named.iter().any(|key| builder.get_config_value(key).is_some());
-    let logged_in = env("HOME")
-        .is_some_and(|home| Path::new(&home).join(".config/gcloud/application_default_credentials.json").exists());
+    let login = env("HOME").map(|home| Path::new(&home).join(".config/gcloud/application_default_credentials.json"));
+    let logged_in = login.as_ref().is_some_and(|path| path.exists());
+    let mut access = Access::Anonymous;
     if !env_flag("GOOGLE_SKIP_SIGNATURE") && (has_credentials || endpoint.is_none()) {
+        let named_file = builder.get_config_value(&Google::ApplicationCredentials).map(PathBuf::from);
+        let file = named_file.or(login.filter(|_| !has_credentials));
+        let has_token = builder.get_config_value(&Google::BearerToken).is_some();
+        if let Some(account) =
+            file.filter(|_| !has_token).map(|path| ExternalAccount::read(&path)).transpose()?.flatten()
+        {
+            let token = account.access_token(&transport).await?;
+            return Ok(session(builder.with_config(Google::BearerToken, token).build(), Access::Fleeting)?);
+        }
         let signed = builder.clone().build().map_err(misconfigured)?;
-        if has_credentials || logged_in || answers(signed.credentials().get_credential()).await {
-            return session(Ok(signed), false);
+        let is_known = has_credentials || logged_in;
+        access = if is_known { Access::Signed } else { probe(signed.credentials().get_credential(), patience).await };
+        if access == Access::Signed {
+            return Ok(session(Ok(signed), access)?);
         }
     }
-    session(builder.with_skip_signature(true).build(), true)
+    Ok(session(builder.with_skip_signature(true).build(), access)?)
 }
 
 fn connection_string() -> Pairs {
@@ -178,7 +227,7 @@ fn connection_string() -> Pairs {
     pairs.map(|(key, value)| (key.trim().to_ascii_lowercase(), value.to_owned())).collect()
 }
 
-async fn azure(container: &str, transport: Transport) -> Result<Session> {
+async fn azure(bucket: &Bucket, transport: Transport, patience: Duration) -> Result<Session> {
     let (mut connection, endpoint) = (connection_string(), endpoint(Cloud::Azure));
     let account = connection.remove("accountname").or_else(|| env("AZURE_STORAGE_ACCOUNT"));
     let in_other_cloud = (account.as_ref().zip(connection.get("endpointsuffix")))
@@ -193,10 +242,18 @@ async fn azure(container: &str, transport: Transport) -> Result<Session> {
     ];
     let mut builder = (given.into_iter().filter_map(|(key, value)| Some((key, value?))).chain(variables("AZURE_")))
         .fold(MicrosoftAzureBuilder::new(), |builder, (key, value)| builder.with_config(key, value))
-        .with_container_name(container)
+        .with_container_name(&bucket.name)
         .with_allow_http(true)
         .with_retry(no_retries())
         .with_http_connector(transport);
+    if let Some((account, domain)) = bucket.account_host.as_ref().and_then(|host| host.split_once('.')) {
+        builder = builder.with_account(account);
+        if endpoint.is_none() {
+            // A data lake's files are blobs too.
+            let domain = domain.strip_prefix("dfs.").map_or_else(|| domain.to_owned(), |rest| format!("blob.{rest}"));
+            builder = builder.with_endpoint(format!("https://{account}.{domain}"));
+        }
+    }
     let is_on = |key| builder.get_config_value(&key).is_some_and(|value| matches!(value.as_str(), "true" | "1"));
     let (emulated, by_cli, unsigned) =
         (is_on(Azure::UseEmulator), is_on(Azure::UseAzureCli), is_on(Azure::SkipSignature));
@@ -217,11 +274,14 @@ async fn azure(container: &str, transport: Transport) -> Result<Session> {
         Azure::MsiEndpoint,
     ];
     let has_credentials = emulated || by_cli || named.iter().any(|key| builder.get_config_value(key).is_some());
-    if !unsigned {
+    let mut access = Access::Anonymous;
+    if !unsigned && (has_credentials || endpoint.is_none()) {
         let signed = builder.clone().build().map_err(misconfigured)?;
-        if has_credentials || (endpoint.is_none() && answers(signed.credentials().get_credential()).await) {
-            return session(Ok(signed), false);
+        access =
+            if has_credentials { Access::Signed } else { probe(signed.credentials().get_credential(), patience).await };
+        if access == Access::Signed {
+            return session(Ok(signed), access);
         }
     }
-    session(builder.with_skip_signature(true).build(), true)
+    session(builder.with_skip_signature(true).build(), access)
 }

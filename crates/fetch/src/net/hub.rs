@@ -7,10 +7,12 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use shardfeed_error::{Error, Result};
 use url::Url;
 
-use crate::net::{Ask, Class, Fault};
+use crate::net::{Ask, Class, Fault, header};
 use crate::place::join_url;
 use crate::redact;
-use crate::settings::{env, initializer_env};
+use crate::settings::{env, env_flag, initializer_env};
+
+const NO_IMPLICIT_TOKEN: &str = "HF_HUB_DISABLE_IMPLICIT_TOKEN";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum RepoKind {
@@ -67,7 +69,21 @@ impl Repo {
     }
 
     /// Tells gated, private and missing repositories apart, as far as the Hub does.
-    pub(crate) fn explain(&self, mut fault: Fault) -> Fault {
+    pub(crate) fn explain(&self, fault: Fault) -> Fault {
+        let said = fault.answer.as_ref().and_then(|answer| header(&answer.headers, "x-error-message"));
+        let said = said.map(|said| token().map_or_else(|| said.to_owned(), |token| said.replace(&token, "…")));
+        let mut fault = self.name_cause(fault);
+        if let Some(said) = said {
+            let words: Vec<String> = said.split(' ').map(redact).collect();
+            fault.error.message += &format!("\n  the Hub says: {:.500}", words.join(" "));
+        }
+        if matches!(fault.status(), Some(401 | 403 | 404)) && env_flag(NO_IMPLICIT_TOKEN) {
+            fault.error.message += &format!("\n  no token was sent, because {NO_IMPLICIT_TOKEN} is set");
+        }
+        fault
+    }
+
+    fn name_cause(&self, mut fault: Fault) -> Fault {
         let (Some(status), Self { id, revision, .. }, signed_in) = (fault.status(), self, token().is_some()) else {
             return fault;
         };
@@ -117,6 +133,6 @@ fn token() -> Option<String> {
         let path = env("HF_TOKEN_PATH").map(PathBuf::from).or_else(|| Some(PathBuf::from(home()?).join("token")))?;
         Some(std::fs::read_to_string(path).ok()?.trim().to_owned()).filter(|token| !token.is_empty())
     };
-    (initializer_env("ACCESS_TOKEN").or_else(|| env("HF_TOKEN")).or_else(|| env("HUGGING_FACE_HUB_TOKEN")))
-        .or_else(saved)
+    let implicit = || env("HF_TOKEN").or_else(|| env("HUGGING_FACE_HUB_TOKEN")).or_else(saved);
+    initializer_env("ACCESS_TOKEN").or_else(|| implicit().filter(|_| !env_flag(NO_IMPLICIT_TOKEN)))
 }

@@ -1,17 +1,22 @@
 //! Asking a place for bytes: one request at a time, with its faults sorted by what to do about them.
 
+mod aws;
 mod client;
 mod cloud;
 mod credentials;
 mod fault;
+mod federation;
 mod hub;
+mod odd_keys;
 mod reply;
-mod role;
+mod stated;
 mod tls;
 mod wait;
 
 pub(crate) use client::{Ask, Net};
-pub(crate) use cloud::{Bucket, Clouds, Object};
+pub(crate) use cloud::{AZURE_HOST_SCHEMES, Bucket, Clouds, Object};
 pub(crate) use fault::{Class, Fault, backoff};
 pub(crate) use hub::{Repo, RepoKind};
+pub(crate) use odd_keys::odd_key;
 pub(crate) use reply::{Reply, Visit, header, validator_of};
+pub(crate) use stated::Stated;

@@ -1,6 +1,6 @@
 //! Opens a file, or a range of it, at any kind of place.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
@@ -15,7 +15,8 @@ use reqwest::Response;
 use url::Url;
 
 use crate::Fetcher;
-use crate::net::{Ask, Class, Fault, Net};
+use crate::net::client::Downgraded;
+use crate::net::{Ask, Class, Fault, Net, Stated};
 use crate::place::Place;
 
 const LOCAL_CHUNK: u64 = 1 << 20;
@@ -27,6 +28,8 @@ pub(crate) struct Reply {
     pub size: Option<u64>,
     pub validator: Option<String>,
     pub headers: HeaderMap,
+    pub stated: Option<Stated>,
+    is_downgraded: bool,
     body: BoxStream<'static, Result<Bytes, Fault>>,
     /// Received, and not yet handed on.
     held: Bytes,
@@ -37,11 +40,13 @@ pub(crate) struct Reply {
 pub(crate) struct Visit {
     pub place: Place,
     redirected: RefCell<Option<Url>>,
+    /// Its `/resolve` sends the bytes itself.
+    is_direct: Cell<bool>,
 }
 
 impl From<Place> for Visit {
     fn from(place: Place) -> Self {
-        Self { place, redirected: RefCell::default() }
+        Self { place, redirected: RefCell::default(), is_direct: Cell::default() }
     }
 }
 
@@ -60,7 +65,17 @@ impl Reply {
         validator: Option<String>,
         body: BoxStream<'static, Result<Bytes, Fault>>,
     ) -> Self {
-        Self { range, size, validator, headers: HeaderMap::new(), body, held: Bytes::new(), metered: true }
+        Self {
+            range,
+            size,
+            validator,
+            headers: HeaderMap::new(),
+            stated: None,
+            is_downgraded: false,
+            body,
+            held: Bytes::new(),
+            metered: true,
+        }
     }
 
     pub(crate) fn of_response(response: Response) -> Result<Self, Fault> {
@@ -74,8 +89,22 @@ impl Reply {
         } else {
             return Err(Fault::transient(format!("the server answered {} in place of the file", response.status())));
         };
+        let is_downgraded = response.extensions().get::<Downgraded>().is_some();
+        let stated = Stated::of(&headers, range.is_none());
         let (validator, body) = (validator_of(&headers), response.bytes_stream().map_err(Fault::of_transport));
-        Ok(Self { headers, ..Self::new(range, size, validator, body.boxed()) })
+        Ok(Self { headers, stated, is_downgraded, ..Self::new(range, size, validator, body.boxed()) })
+    }
+
+    /// For bytes that no digest vouches for.
+    pub(crate) fn warn_if_downgraded(&self, net: &Net, place: &Place) {
+        if self.is_downgraded {
+            net.downgrade_warning.call_once(|| {
+                tracing::warn!(
+                    "`{place}` redirects to plain http, so its bytes could be changed on the way; \
+                     --checksums would catch that"
+                );
+            });
+        }
     }
 
     fn of_path(path: &Path, range: Option<Range<u64>>) -> std::io::Result<Self> {
@@ -173,7 +202,7 @@ impl Fetcher {
         }
     }
 
-    async fn open_url(&self, visit: &Visit, ask: Ask) -> Result<Reply, Fault> {
+    async fn open_url(&self, visit: &Visit, mut ask: Ask) -> Result<Reply, Fault> {
         let redirected = visit.redirected.borrow().clone();
         if let Some(url) = redirected {
             match self.net.follow(&ask, &url).await {
@@ -186,7 +215,13 @@ impl Fetcher {
                 }
             }
         }
-        let response = self.net.follow(&ask, &ask.url).await?;
+        ask.resolves_whole = !visit.is_direct.get();
+        let mut response = self.net.follow(&ask, &ask.url).await?;
+        if ask.range_at(response.url()) != ask.range.as_ref() {
+            visit.is_direct.set(true);
+            ask.resolves_whole = false;
+            response = self.net.follow(&ask, &ask.url).await?;
+        }
         // Only a range is followed by more requests, and a redirect to a sign-in page must not be remembered.
         if response.status() == StatusCode::PARTIAL_CONTENT && response.url().as_str() != ask.url.as_str() {
             let has_password = !ask.url.username().is_empty() && response.url().origin() == ask.url.origin();

@@ -7,21 +7,25 @@ use shardfeed_error::{Error, Result};
 use shardfeed_manifest::{Digest, FileFormat};
 use url::Url;
 
-use crate::net::{Bucket, Class, Object};
+use crate::file::Naming;
+use crate::net::{Bucket, Class, Object, odd_key};
 use crate::place::Place;
+use crate::resolve::data_files::{is_hidden, naming_by};
 use crate::resolve::memo::{Fresh, Question};
 use crate::resolve::pattern::{Globs, expand_braces, goes_deep, has_wildcard, split_folder};
-use crate::resolve::splits::{is_hidden, keep_data};
 use crate::resolve::{Found, Resolver};
 use crate::{SourceFile, absolute_source, redact};
 
 /// Files whose names are relative to one folder.
+#[derive(Default)]
 pub(super) struct Group {
     pub host: String,
     pub folder: String,
     pub files: Vec<SourceFile>,
     /// The user named these files, and not just their folder.
     pub all_named: bool,
+    /// An image folder's.
+    pub classes: Vec<String>,
 }
 
 impl Resolver<'_> {
@@ -42,7 +46,8 @@ impl Resolver<'_> {
             [group] if group.host.is_empty() && !all_named => Some(group.folder.clone()),
             _ => None,
         };
-        let mut found = Found { all_named, ..Found::new(names.join("\n"), merge(groups)) };
+        let classes = groups.iter().flat_map(|group| group.classes.clone()).collect();
+        let mut found = Found { all_named, classes, ..Found::new(names.join("\n"), merge(groups)) };
         if let Some(folder) = lone_folder {
             self.apply_card(folder.as_ref(), &mut found)?;
         }
@@ -80,12 +85,18 @@ impl Resolver<'_> {
         let folder = if is_object { key.rsplit_once('/').unwrap_or_default().0 } else { folder };
         // Consoles mark a folder with an empty object.
         objects.retain(|object| is_object || object.size > 0 || FileFormat::from_name(&object.key).is_some());
+        let odd = objects.extract_if(.., |object| odd_key(&object.key).is_some());
+        let odd: Vec<String> = odd.filter_map(|object| odd_key(&object.key)).collect();
+        let why = "a key with `//`, `/./`, `/../` or a control character cannot be read; copy it to a plain key";
+        self.decisions.tell_left_out(odd.iter().map(String::as_str), why);
+        let naming = if is_object { Naming::Exact } else { glob.map_or(Naming::Found, |(_, rest)| naming_by(rest)) };
         let file = |Object { key, size, version }: Object| {
             let name = key.strip_prefix(folder)?.trim_start_matches('/').to_owned();
             let place = Place::Object(bucket.clone(), key);
             (!name.is_empty()).then(|| SourceFile {
                 size: Some(size),
                 version: Some(version),
+                naming,
                 ..SourceFile::new(name, Some(place))
             })
         };
@@ -93,9 +104,6 @@ impl Resolver<'_> {
         if let Some((_, rest)) = glob {
             let globs = Globs::new([rest])?;
             files.retain(|file| globs.matches(&file.name) && (is_hidden(rest) || !is_hidden(&file.name)));
-        }
-        if !is_object && glob.is_none_or(|(_, rest)| rest.ends_with('*') && !is_hidden(rest)) {
-            keep_data(&mut files, |file| &file.name, self.selection);
         }
         if files.is_empty() {
             return Err(
@@ -107,6 +115,7 @@ impl Resolver<'_> {
             folder: folder.to_owned(),
             files,
             all_named: is_object || glob.is_some(),
+            ..Group::default()
         })
     }
 }
@@ -122,7 +131,7 @@ fn url_group(url: &Url) -> Result<Group> {
     let host = [url.host_str().map(str::to_owned), url.port().map(|port| port.to_string())];
     let host = host.into_iter().flatten().collect::<Vec<_>>().join("_");
     let file = SourceFile::new(if name.is_empty() { "data" } else { name }, Some(place));
-    Ok(Group { host, folder: folder.to_owned(), files: vec![file], all_named: true })
+    Ok(Group { host, folder: folder.to_owned(), files: vec![file], all_named: true, ..Group::default() })
 }
 
 /// Names each file by its path below the folder that all have in common, and by more where that is not enough.

@@ -10,12 +10,14 @@ use shardfeed_manifest::{Checksum, Hasher};
 use url::Url;
 
 use crate::SourceFile;
+use crate::file::Naming;
 use crate::net::{Ask, Class, Fault, Reply, Repo, RepoKind, Visit, header};
 use crate::place::{Place, split_scheme};
-use crate::resolve::card::{CARD, Chosen, MAX_CARD_BYTES, choose_config};
+use crate::resolve::card::{CARD_FILES, Chosen, MAX_CARD_BYTES, choose_config};
+use crate::resolve::data_files::{is_hidden, naming_by};
 use crate::resolve::memo::{Fresh, Question};
 use crate::resolve::pattern::{Globs, goes_deep, has_wildcard, split_folder};
-use crate::resolve::splits::{Layout, is_hidden, keep_data, wanted};
+use crate::resolve::splits::{Layout, needed, wanted};
 use crate::resolve::{Found, Resolver};
 
 const MAX_PAGE_BYTES: u64 = 64 << 20;
@@ -117,12 +119,11 @@ impl Resolver<'_> {
             return Ok(found);
         }
         let chosen = match layout {
-            Some(layout) => Chosen { name: String::new(), folder: String::new(), layout: Some(layout) },
+            Some(layout) => Chosen { layout: Some(layout), ..Chosen::default() },
             None => self.config_of(&repo)?,
         };
-        found.config = Some(chosen.name).filter(|name| !name.is_empty());
-        found.layout = chosen.layout;
-        self.add_config(&mut found, &repo, &chosen.folder)?;
+        found.configure(chosen);
+        self.add_config(&mut found, &repo)?;
         if has_paths {
             let paths =
                 Globs::new(sources.iter().flat_map(|source| [source.path.clone(), format!("{}/**", source.path)]))?;
@@ -132,33 +133,24 @@ impl Resolver<'_> {
     }
 
     /// Adds the files that the wanted splits need.
-    fn add_config(&self, found: &mut Found, repo: &Arc<Repo>, folder: &str) -> Result<()> {
+    fn add_config(&self, found: &mut Found, repo: &Arc<Repo>) -> Result<()> {
         let wanted = wanted(self.selection)?;
         let (placed, loose): (Vec<&str>, Vec<&str>) =
             wanted.iter().filter_map(|want| want.glob).partition(|glob| glob.contains('/'));
-        let names: Vec<&str> = wanted.iter().filter(|want| want.glob.is_none()).map(|want| want.name).collect();
-        let needs_all = wanted.is_empty() || !loose.is_empty();
-        let mut globs = placed;
-        match &found.layout {
-            Some(layout) => {
-                if let Some(unknown) = names.iter().find(|name| layout.iter().all(|(split, _)| split != *name)) {
-                    return Err(shardfeed_manifest::Manifest::no_such_split(
-                        unknown,
-                        layout.iter().map(|(split, _)| split),
-                    ));
-                }
-                let needed = layout.iter().filter(|(split, _)| needs_all || names.contains(&split.as_str()));
-                globs.extend(needed.flat_map(|(_, globs)| globs).map(String::as_str));
-            }
-            None if needs_all || !names.is_empty() => {
+        found.files = self.matching(repo, &placed)?;
+        let Some(layout) = &found.layout else {
+            if placed.len() < wanted.len() || wanted.is_empty() {
                 found.all_named = false;
-                found.files = self.files_under(repo, folder, true)?;
-                keep_data(&mut found.files, |file| &file.name, self.selection);
+                found.files.extend(self.files_under(repo, &found.folder, true)?);
             }
-            None => {}
-        }
+            return Ok(());
+        };
+        // A glob with no folder may match in any split's.
+        let needed = needed(layout, self.selection)?;
+        let searched = layout.iter().filter(|split| !loose.is_empty() || needed.contains(split));
+        let globs: Vec<&str> = searched.flat_map(|(_, globs)| globs).map(String::as_str).collect();
         found.files.extend(self.matching(repo, &globs)?);
-        Ok(())
+        needed.iter().try_for_each(|(_, globs)| self.tell_unmatched(globs, &found.files, "the card"))
     }
 
     fn add_path(&self, found: &mut Found, repo: &Arc<Repo>, path: &str) -> Result<()> {
@@ -166,7 +158,6 @@ impl Resolver<'_> {
         if files.is_empty() && !has_wildcard(path) && !path.contains('{') {
             found.all_named = false;
             files = self.files_under(repo, path, true)?;
-            keep_data(&mut files, |file| &file.name, self.selection);
         }
         if files.is_empty() {
             return Err(Error::source(format!("no data file in `{repo}` matches `{path}`"))
@@ -185,16 +176,12 @@ impl Resolver<'_> {
         for (folder, deep) in folders {
             listed.extend(self.files_under(repo, folder, deep)?);
         }
+        let globs: Vec<String> = globs.iter().map(|glob| glob.trim_start_matches("./").to_owned()).collect();
         let mut files = Vec::new();
-        for glob in globs {
-            let matcher = Globs::new([glob])?;
-            let is_wanted =
-                |file: &&SourceFile| matcher.matches(&file.name) && (is_hidden(glob) || !is_hidden(&file.name));
-            let mut matched: Vec<SourceFile> = listed.iter().filter(is_wanted).cloned().collect();
-            if glob.ends_with('*') && !is_hidden(glob) {
-                keep_data(&mut matched, |file| &file.name, self.selection);
-            }
-            files.extend(matched);
+        for (glob, matches) in globs.iter().zip(Globs::match_each(&globs, listed.iter().map(|file| &file.name[..]))?) {
+            let matched = matches.into_iter().map(|at| &listed[at]);
+            let visible = matched.filter(|file| is_hidden(glob) || !is_hidden(&file.name));
+            files.extend(visible.map(|file| SourceFile { naming: naming_by(glob), ..file.clone() }));
         }
         Ok(files)
     }
@@ -203,29 +190,33 @@ impl Resolver<'_> {
         // The top has been listed already, in search of the card.
         let is_flat = || self.tree(repo, "", false).is_ok_and(|entries| entries.iter().all(Entry::is_file));
         let entries = self.tree(repo, folder, deep && !(folder.is_empty() && is_flat()))?;
-        Ok(entries.iter().filter(|entry| entry.is_file()).map(|entry| entry.file(repo)).collect())
+        Ok(entries
+            .iter()
+            .filter(|entry| entry.is_file())
+            .map(|entry| SourceFile { naming: Naming::Found, ..entry.file(repo) })
+            .collect())
     }
 
     fn config_of(&self, repo: &Arc<Repo>) -> Result<Chosen> {
         let (top, wanted) = (self.tree(repo, "", false)?, self.selection.config.as_deref());
-        let card = top.iter().find(|entry| entry.path == CARD).map(|entry| self.card(repo, entry)).transpose()?;
-        let chosen =
-            choose_config(&card.unwrap_or_default(), wanted).map_err(|error| error.within(format_args!("`{repo}`")))?;
-        match (chosen, wanted) {
-            (Some(chosen), _) => Ok(chosen),
-            (None, None | Some("default")) => Ok(Chosen { name: String::new(), folder: String::new(), layout: None }),
-            (None, Some(name)) if top.iter().any(|entry| entry.path == name && !entry.is_file()) => {
-                Ok(Chosen { name: name.to_owned(), folder: name.to_owned(), layout: None })
+        for entry in CARD_FILES.iter().filter_map(|file| top.iter().find(|entry| entry.path == *file)) {
+            let chosen = choose_config(&entry.path, &self.card(repo, entry)?, wanted, &self.decisions);
+            if let Some(chosen) = chosen.map_err(|error| error.within(format_args!("`{repo}`")))? {
+                return Ok(chosen);
             }
-            (None, Some(name)) => {
-                Err(Error::usage(format!("`{repo}` declares no configs, and has no folder `{name}`"))
-                    .with_hint("leave out --config"))
+        }
+        match wanted {
+            None | Some("default") => Ok(Chosen::default()),
+            Some(name) if top.iter().any(|entry| entry.path == name && !entry.is_file()) => {
+                Ok(Chosen { name: name.to_owned(), folder: name.to_owned(), ..Chosen::default() })
             }
+            Some(name) => Err(Error::usage(format!("`{repo}` declares no configs, and has no folder `{name}`"))
+                .with_hint("leave out --config")),
         }
     }
 
     fn card(&self, repo: &Arc<Repo>, entry: &Entry) -> Result<String> {
-        let (place, expected) = (Place::Hub(repo.clone(), CARD.to_owned()), entry.checksum());
+        let (place, expected) = (Place::Hub(repo.clone(), entry.path.clone()), entry.checksum());
         let verified = |bytes: bytes::Bytes| {
             let mut hasher = Hasher::new(expected.as_ref(), bytes.len() as u64);
             hasher.update(&bytes);

@@ -9,13 +9,15 @@ use shardfeed_manifest::FileFormat;
 use walkdir::WalkDir;
 
 use crate::SourceFile;
+use crate::file::Naming;
 use crate::place::{Place, split_scheme};
-use crate::resolve::card::{CARD, choose_config};
+use crate::resolve::card::{CARD_FILES, choose_config};
+use crate::resolve::data_files::{is_hidden, is_hidden_folder, naming_by};
 use crate::resolve::gather::Group;
 use crate::resolve::manifest::is_manifest_file;
 use crate::resolve::pattern::{Globs, expand_braces, goes_deep, has_wildcard, split_folder};
 use crate::resolve::presets::Preset;
-use crate::resolve::splits::{is_hidden, keep_data};
+use crate::resolve::splits::needed;
 use crate::resolve::{Found, Resolver, image_folder};
 
 /// Makes a local path or glob absolute, so that it means the same to another process. Presets and URLs stay.
@@ -55,6 +57,12 @@ pub(super) fn local_file(name: &str, path: PathBuf) -> Result<SourceFile> {
     Ok(SourceFile { size: Some(meta.len()), version, ..SourceFile::new(name, Some(Place::Path(path))) })
 }
 
+/// A cache that shares its folder with other work has no tag, and is known by its own subfolders.
+pub(super) fn is_cache(folder: &Path) -> bool {
+    let is_ours = |name: &std::ffi::OsStr| shardfeed_store::FOLDERS.iter().any(|ours| name == *ours);
+    folder.file_name().is_some_and(is_ours) || folder.join("CACHEDIR.TAG").exists()
+}
+
 impl Resolver<'_> {
     pub(super) fn local(&self, source: &Path) -> Result<Vec<Group>> {
         let text = source.to_string_lossy();
@@ -78,7 +86,7 @@ impl Resolver<'_> {
             ),
             _ => error,
         })?;
-        Ok(Group { host: String::new(), folder: folder.to_owned(), files: vec![file], all_named: true })
+        Ok(Group { folder: folder.to_owned(), files: vec![file], all_named: true, ..Group::default() })
     }
 
     fn image_folder(&self, folder: &str) -> Result<Option<Group>> {
@@ -86,7 +94,8 @@ impl Resolver<'_> {
         if !forced && (self.selection.file_format.is_some() || self.selection.every_file) {
             return Ok(None);
         }
-        let files = image_folder::list(folder.as_ref(), forced, &self.fetcher.net.progress, self.cancel)?;
+        let progress = &self.fetcher.net.progress;
+        let (files, classes) = image_folder::list(folder.as_ref(), forced, &self.decisions, progress, self.cancel)?;
         if !files.is_empty() && !self.selection.ignore.is_empty() {
             return Err(Error::usage(format!("--ignore does not apply to the image folder `{folder}`"))
                 .with_hint("move those images away, or name a folder of links to the ones that you want"));
@@ -95,12 +104,8 @@ impl Resolver<'_> {
             return Err(Error::usage(format!("`{folder}` is an image folder, and cannot be joined to other sources"))
                 .with_hint("its classes are numbered by its own subfolders; to train on several, use shardfeed.Mix"));
         }
-        Ok((!files.is_empty()).then(|| Group {
-            host: String::new(),
-            folder: folder.to_owned(),
-            files,
-            all_named: true,
-        }))
+        let group = Group { folder: folder.to_owned(), files, classes, all_named: true, ..Group::default() };
+        Ok((!group.files.is_empty()).then_some(group))
     }
 
     fn walk(&self, folder: &Path, glob: Option<&str>) -> Result<Group> {
@@ -110,8 +115,10 @@ impl Resolver<'_> {
             .map(|glob| if goes_deep(glob) { glob.split('/').count() } else { 1 });
         let sees_hidden = glob.is_some_and(is_hidden);
         let is_visible = |entry: &walkdir::DirEntry| {
-            let is_cache = entry.file_type().is_dir() && entry.path().join("CACHEDIR.TAG").exists();
-            entry.depth() == 0 || (!is_cache && (sees_hidden || !is_hidden(&entry.file_name().to_string_lossy())))
+            let name = entry.file_name().to_string_lossy();
+            let is_folder = entry.file_type().is_dir();
+            let is_hidden = if is_folder { is_hidden_folder(&name) } else { is_hidden(&name) };
+            entry.depth() == 0 || (sees_hidden || !is_hidden) && !(is_folder && is_cache(entry.path()))
         };
         let mut paths = Vec::new();
         for entry in WalkDir::new(folder)
@@ -144,9 +151,10 @@ impl Resolver<'_> {
             }
         }
         paths.retain(|(name, path)| !(name.ends_with(".json") && is_manifest_file(path)));
-        if !sees_hidden && glob.is_none_or(|glob| glob.ends_with('*')) {
-            keep_data(&mut paths, |(name, _)| name, self.selection);
-        }
+        let naming = glob.map_or(Naming::Found, naming_by);
+        let takes_any = naming != Naming::Found || self.selection.file_format.is_some() || self.selection.every_file;
+        let may_be_data = |name: &str| takes_any || FileFormat::from_name(name).is_some();
+        paths.retain(|(name, path)| may_be_data(name) || path.to_str().is_some() && path.exists());
         if let Some((name, _)) = paths.iter().find(|(_, path)| path.to_str().is_none()) {
             return Err(Error::usage(format!("the name of `{name}` is not UTF-8")).with_hint("rename the file"));
         }
@@ -156,24 +164,26 @@ impl Resolver<'_> {
                 Error::source(format!("no data file {what} `{}`", folder.display())).with_hint("check the path")
             );
         }
-        let files = paths.into_iter().map(|(name, path)| local_file(&name, path)).collect::<Result<_>>()?;
-        Ok(Group {
-            host: String::new(),
-            folder: folder.to_string_lossy().into_owned(),
-            files,
-            all_named: glob.is_some(),
-        })
+        let files = paths.into_iter().map(|(name, path)| Ok(SourceFile { naming, ..local_file(&name, path)? }));
+        let (folder, files) = (folder.to_string_lossy().into_owned(), files.collect::<Result<_>>()?);
+        Ok(Group { folder, files, all_named: glob.is_some(), ..Group::default() })
     }
 
     /// A folder may be a copy of a Hub repository, card and all.
     pub(super) fn apply_card(&self, folder: &Path, found: &mut Found) -> Result<()> {
-        let Ok(card) = fs::read_to_string(folder.join(CARD)) else { return Ok(()) };
-        let chosen = choose_config(&card, self.selection.config.as_deref());
-        let Some(chosen) = chosen.map_err(|error| error.within(format_args!("`{}`", folder.display())))? else {
-            return Ok(());
-        };
-        found.files.retain(|file| Path::new(&file.name).starts_with(&chosen.folder));
-        (found.config, found.layout) = (Some(chosen.name), chosen.layout);
+        for file in CARD_FILES {
+            let Ok(text) = fs::read_to_string(folder.join(file)) else { continue };
+            let chosen = choose_config(file, &text, self.selection.config.as_deref(), &self.decisions);
+            let Some(chosen) = chosen.map_err(|error| error.within(format_args!("`{}`", folder.display())))? else {
+                continue;
+            };
+            found.files.retain(|file| Path::new(&file.name).starts_with(&chosen.folder));
+            for (_, globs) in chosen.layout.iter().flat_map(|layout| needed(layout, self.selection)).flatten() {
+                self.tell_unmatched(globs, &found.files, "the card")?;
+            }
+            found.configure(chosen);
+            break;
+        }
         Ok(())
     }
 }

@@ -16,7 +16,7 @@ use crate::resolve::hub::HubSource;
 use crate::resolve::memo::{Fresh, Question};
 use crate::resolve::pattern::{base_name, expand_braces, has_wildcard, split_folder};
 use crate::resolve::presets::Preset;
-use crate::resolve::splits::{Splits, choose};
+use crate::resolve::splits::Splits;
 use crate::resolve::{ImageFolder, Listing, Resolver};
 use crate::{SourceFile, absolute_source};
 
@@ -86,7 +86,9 @@ impl Resolver<'_> {
 
     pub(super) fn manifest(&self, mut manifest: Manifest) -> Result<Listing> {
         let home = Home::of(&manifest);
-        let images = manifest.source.starts_with('/').then(|| Pack::Within(ImageFolder::new(&manifest.source)));
+        let is_revised = manifest.splits.values().flat_map(|split| &split.files).any(|file| file.revised);
+        let folder = || ImageFolder::new(&manifest.source, !is_revised);
+        let images = manifest.source.starts_with('/').then(|| Pack::Within(folder()));
         let file = |entry: &FileEntry| {
             if entry.url.is_none() && images.is_some() && FileFormat::from_name(&entry.name) == Some(FileFormat::Images)
             {
@@ -100,7 +102,7 @@ impl Resolver<'_> {
         let natural: Splits = manifest.splits.iter().map(files_of).collect::<Result<_>>()?;
         let all: Vec<SourceFile> =
             if self.selection.splits.is_empty() { Vec::new() } else { natural.values().flatten().cloned().collect() };
-        let mut splits = choose(&all, || Ok(natural), self.selection)?;
+        let mut splits = self.choose(&manifest.source, &all, || Ok(natural))?;
         self.direct(&mut splits)?;
 
         let entries = manifest.splits.values().flat_map(|split| &split.files);
@@ -125,7 +127,9 @@ impl Resolver<'_> {
         };
         manifest.splits = splits.iter().map(cut).collect();
         let (source, revision, config) = (manifest.source.clone(), manifest.revision.clone(), manifest.config.clone());
-        Ok(Listing { source, revision, config, splits, manifest: Some(manifest) })
+        let (card, decisions) = Default::default();
+        let classes = manifest.classes.clone();
+        Ok(Listing { source, revision, config, splits, manifest: Some(manifest), card, classes, decisions })
     }
 }
 

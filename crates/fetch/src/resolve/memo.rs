@@ -105,7 +105,9 @@ impl Resolver<'_> {
     ) -> Result<T, Fault> {
         let (net, visit) = (&self.fetcher.net, Visit::from(place.clone()));
         let read = async || {
-            let bytes = self.fetcher.open(&visit, None).await?.read(net, limit).await?;
+            let mut reply = self.fetcher.open(&visit, None).await?;
+            reply.warn_if_downgraded(net, &visit.place);
+            let bytes = reply.read(net, limit).await?;
             if bytes.len() as u64 > limit {
                 let message = format!("it is larger than the limit of {} MiB", limit >> 20);
                 return Err(Fault::of(Class::Refused, Error::unreadable(message)));

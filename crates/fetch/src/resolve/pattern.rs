@@ -1,5 +1,7 @@
 //! Braces, as a shell expands them, and globs.
 
+use std::collections::HashMap;
+
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use shardfeed_error::{Error, Result};
 
@@ -117,6 +119,20 @@ impl Globs {
             }
         }
         set.build().map(Self).map_err(invalid)
+    }
+
+    /// For each pattern, the places of the names that it matches. A card may list thousands of plain paths.
+    pub(super) fn match_each<'a>(patterns: &[String], names: impl Iterator<Item = &'a str>) -> Result<Vec<Vec<usize>>> {
+        let names: Vec<&str> = names.collect();
+        let places: HashMap<&str, usize> = names.iter().copied().zip(0..).collect();
+        let each = patterns.iter().map(|pattern| {
+            if let Some(at) = places.get(pattern.as_str()) {
+                return Ok(vec![*at]);
+            }
+            let globs = Self::new([pattern])?;
+            Ok((0..names.len()).filter(|at| globs.matches(names[*at])).collect())
+        });
+        each.collect()
     }
 
     pub(super) fn matches(&self, name: &str) -> bool {

@@ -15,7 +15,7 @@ use crate::{Fetcher, Selection, SourceFile};
 
 const MAIN_FILE: &str = "tokenizer.json";
 /// All that `AutoTokenizer` may read, in order.
-const FILES: [&str; 14] = [
+pub const TOKENIZER_FILES: [&str; 14] = [
     "added_tokens.json",
     "chat_template.jinja",
     "chat_template.json",
@@ -51,11 +51,12 @@ impl Fetcher {
         } else {
             let name = name_or_path.strip_prefix("hf://").unwrap_or(name_or_path);
             let (id, revision) = name.split_once('@').map_or((name, None), |(id, revision)| (id, Some(revision)));
-            let resolver = Resolver { fetcher: self, selection: &Selection::default(), revalidate, cancel };
+            let selection = Selection::default();
+            let resolver = Resolver::new(self, &selection, revalidate, cancel);
             let repo = resolver.at_commit(&Repo::new(RepoKind::Model, id, revision)?, Fresh::Briefly)?;
             let top = resolver.tree(&repo, "", false)?;
             let listed = |name: &&str| top.iter().find(|entry| entry.is_file() && entry.path == *name);
-            let files = FILES.iter().filter_map(listed).map(|entry| entry.file(&repo)).collect();
+            let files = TOKENIZER_FILES.iter().filter_map(listed).map(|entry| entry.file(&repo)).collect();
             TokenizerListing { name: Some(repo.id.clone()), revision: Some(repo.revision.clone()), files }
         };
         if listing.files.iter().all(|file| file.name != MAIN_FILE) {
@@ -86,7 +87,7 @@ fn on_disk(path: &str) -> Result<TokenizerListing> {
         if path.is_dir() { Some(&*path) } else { path.parent().filter(|_| path.ends_with(MAIN_FILE) && path.exists()) };
     let files = match folder {
         Some(folder) => {
-            let present = FILES.iter().filter(|name| folder.join(name).is_file());
+            let present = TOKENIZER_FILES.iter().filter(|name| folder.join(name).is_file());
             present.map(|name| local_file(name, folder.join(name))).collect::<Result<_>>()?
         }
         None => vec![local_file(MAIN_FILE, path)?],

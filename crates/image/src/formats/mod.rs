@@ -2,6 +2,7 @@
 
 mod header;
 mod jpeg;
+mod other;
 mod png;
 pub(crate) mod stored;
 
@@ -10,6 +11,7 @@ use std::io::Cursor;
 use self::header::Header;
 pub use self::header::Quirk;
 use self::jpeg::Jpeg;
+use self::other::Other;
 use self::png::Png;
 use crate::decoded::{Decoded, Pixels};
 use crate::geometry::{Rect, Size, Turn};
@@ -37,6 +39,7 @@ enum Content<'a> {
     Jpeg(Box<Jpeg<'a>>),
     Png(Box<Png<'a>>),
     WebP(Box<image_webp::WebPDecoder<Cursor<&'a [u8]>>>),
+    Other(Other<'a>),
     Planes(&'a [u8]),
 }
 
@@ -77,9 +80,7 @@ fn open_encoded(bytes: &[u8], mode: Mode) -> Result<(Header, Content<'_>), Flaw>
             webp.set_memory_limit(usize::MAX);
             Ok((Header::new(size, exif), Content::WebP(Box::new(webp))))
         }
-        _ => {
-            Err(format!("is not a JPEG, PNG or WebP: it begins with `{}`", bytes[..bytes.len().min(12)].escape_ascii()))
-        }
+        _ => Other::open(bytes).map(|(header, other)| (header, Content::Other(other))),
     }
 }
 
@@ -136,6 +137,7 @@ impl<'a> Image<'a> {
         let each = match &self.content {
             Content::Jpeg(jpeg) => jpeg.bytes_a_pixel(),
             Content::Png(_) | Content::WebP(_) => INTERLEAVED_BYTES_A_PIXEL,
+            Content::Other(other) => other.bytes_a_pixel() + INTERLEAVED_BYTES_A_PIXEL,
             Content::Planes(_) => 0,
         };
         each * self.header.size.pixels()
@@ -155,6 +157,7 @@ impl<'a> Image<'a> {
                 jpeg.rgb(out.interleaved(size.pixels() * 3))?;
                 out.separate(size, 3, needed, mode);
             }
+            Content::Other(other) => other.decode(size, needed, mode, out)?,
             Content::WebP(mut webp) => {
                 let samples = if webp.has_alpha() { 4 } else { 3 };
                 webp.read_image(out.interleaved(size.pixels() * samples)).map_err(|cause| damaged("WebP", cause))?;

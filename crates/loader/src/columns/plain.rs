@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
 use arrow_schema::{ArrowError, DataType};
 use shardfeed_error::Result;
@@ -106,4 +107,13 @@ fn join(spans: &[Span], at: usize, rows: usize) -> Result<ArrayRef, ArrowError> 
         indices.extend((span.start..span.start + span.len).map(|row| (place, row)));
     }
     arrow_select::interleave::interleave(&arrays, &indices)
+        .map(|joined| with_distinct_values(&joined).unwrap_or(joined))
+}
+
+/// Joining dictionaries may repeat their values, which pandas refuses. `None` if there is nothing to mend.
+fn with_distinct_values(array: &ArrayRef) -> Option<ArrayRef> {
+    let dictionary = array.as_any_dictionary_opt()?;
+    let distinct = arrow_cast::cast(dictionary.values(), array.data_type()).ok()?;
+    let repeats = distinct.as_any_dictionary().values().len() < dictionary.values().len();
+    repeats.then(|| arrow_select::take::take(&distinct, dictionary.keys(), None).ok())?
 }

@@ -1,0 +1,47 @@
+//! What reading a shard turns up besides its rows.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+/// More would bury each other.
+const MOST_GUESSES: usize = 20;
+
+#[derive(Default)]
+pub(crate) struct Findings {
+    guesses: Mutex<BTreeSet<String>>,
+    revised: AtomicBool,
+    /// Of the rows that were parsed from text.
+    table_bytes: AtomicU64,
+}
+
+impl Findings {
+    /// Says what was taken for granted, and the option that settles it. It must not name the file.
+    pub(crate) fn guess(&self, text: impl Into<String>) {
+        let mut guesses = self.guesses.lock();
+        guesses.insert(text.into());
+        // The last in order goes, so that the threads' timing decides nothing.
+        if guesses.len() > MOST_GUESSES {
+            guesses.pop_last();
+        }
+    }
+
+    /// Release 1 would have given other rows.
+    pub(crate) fn revise(&self) {
+        self.revised.store(true, Relaxed);
+    }
+
+    pub(crate) fn is_revised(&self) -> bool {
+        self.revised.load(Relaxed)
+    }
+
+    /// Returns the total so far.
+    pub(crate) fn add_table_bytes(&self, bytes: usize) -> u64 {
+        self.table_bytes.fetch_add(bytes as u64, Relaxed) + bytes as u64
+    }
+
+    pub(crate) fn into_guesses(self) -> Vec<String> {
+        self.guesses.into_inner().into_iter().collect()
+    }
+}

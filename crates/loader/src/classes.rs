@@ -1,0 +1,59 @@
+//! Gives the image folders of a Mix one numbering of their classes. Each has numbered its own from 0.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
+use shardfeed_error::{Error, Result};
+use shardfeed_manifest::some_of;
+
+use crate::Source;
+
+const LABEL: &str = "label";
+
+/// The classes of all sources, where those of some differ.
+pub(crate) struct SharedClasses(Vec<String>);
+
+/// The shared number of each of one source's classes.
+#[derive(Debug)]
+pub(crate) struct Renumbering(Vec<i64>);
+
+impl SharedClasses {
+    pub(crate) fn of(sources: &[Source]) -> Option<Self> {
+        let lists = || sources.iter().map(|source| &source.manifest.classes).filter(|classes| !classes.is_empty());
+        let first = lists().next()?;
+        let all = || lists().flatten().cloned().collect::<BTreeSet<_>>().into_iter().collect();
+        lists().any(|classes| classes != first).then(|| Self(all()))
+    }
+
+    pub(crate) fn names(&self) -> &[String] {
+        &self.0
+    }
+
+    pub(crate) fn renumbering(&self, source: &Source) -> Option<Renumbering> {
+        let number = |name: &String| self.0.partition_point(|other| other < name) as i64;
+        let numbers: Vec<i64> = source.manifest.classes.iter().map(number).collect();
+        numbers.iter().zip(0..).any(|(number, own)| *number != own).then_some(Renumbering(numbers))
+    }
+
+    pub(crate) fn describe(&self) -> String {
+        let names = some_of(self.0.iter().map(String::as_str)).unwrap_or_default();
+        format!("the sources have different classes, so `{LABEL}` numbers all of them, sorted by name: {names}")
+    }
+}
+
+impl Renumbering {
+    pub(crate) fn apply(&self, block: RecordBatch) -> Result<RecordBatch> {
+        let Some((at, _)) = block.schema_ref().column_with_name(LABEL) else { return Ok(block) };
+        let Some(labels) = block.column(at).as_primitive_opt::<Int64Type>() else { return Ok(block) };
+        let shared = labels.try_unary::<_, Int64Type, _>(|own| {
+            let shared = usize::try_from(own).ok().and_then(|own| self.0.get(own));
+            shared.copied().ok_or_else(|| Error::unreadable(format!("the manifest names no class for the label {own}")))
+        })?;
+        let mut columns = block.columns().to_vec();
+        columns[at] = Arc::new(shared);
+        RecordBatch::try_new(block.schema(), columns).map_err(|_| Error::panicked("renumbering classes"))
+    }
+}
