@@ -17,10 +17,10 @@ from support.servers import Hub, Origin
 HIDDEN_PREFIXES = (
     *("SHARDFEED_", "XDG_", "HF_", "HUGGING_FACE_", "HUGGINGFACE_", "TRANSFORMERS_"),
     *("AWS_", "GOOGLE_", "GCE_", "CLOUDSDK_", "AZURE_", "IDENTITY_", "MSI_"),
-    *("SLURM_", "OMPI_", "FLUX_", "PET_", "TORCHELASTIC_", "MASTER_"),
+    *("SLURM_", "OMPI_", "FLUX_", "PET_", "TORCHELASTIC_", "MASTER_", "PMI_", "MPI_", "DMLC_"),
 )
 HIDDEN_NAMES = {"RANK", "LOCAL_RANK", "GROUP_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "JOB_COMPLETION_INDEX"}
-HIDDEN_NAMES |= {"STORAGE_URI", "KUBECONFIG"}
+HIDDEN_NAMES |= {"STORAGE_URI", "KUBECONFIG", "JAX_PROCESS_ID", "JAX_NUM_PROCESSES", "LOCAL_SIZE"}
 
 # A shell's background job ignores Ctrl-C, and the processes that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

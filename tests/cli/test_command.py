@@ -98,3 +98,17 @@ def test_the_initializer_keeps_metadata_that_has_no_digest(cli, tmp_path, origin
     content = b'{\n  "features": {"a": 1},\n  "splits": ["train"]\n}\n'
     cli("initializer", "--output", "dataset", env={"STORAGE_URI": origin.put("dataset_info.json", content)})
     assert (tmp_path / "dataset/dataset_info.json").read_bytes() == content
+
+
+def test_a_misspelt_variable_is_pointed_out_without_its_value(cli):
+    message = cli("cache", "ls", env={"SHARDFEED_CACHE_LIMT": "SECRET"}).stderr
+    assert "did you mean SHARDFEED_CACHE_LIMIT?" in message and "SECRET" not in message
+    service = {"SHARDFEED_PEERS_SERVICE_HOST": "10.0.0.1", "SHARDFEED_PEERS_PORT_7070_TCP": "tcp://10.0.0.1:7070"}
+    assert "warning" not in cli("cache", "ls", env=service).stderr
+
+
+def test_only_a_folder_that_holds_nothing_else_is_tagged_as_a_cache(cli, tmp_path):
+    source = data.write(tmp_path / "work/a.jsonl", "{}\n")
+    for folder in ("work", "cache"):
+        cli("prefetch", source, "--cache-dir", folder)
+    assert [tag.parent.name for tag in tmp_path.glob("*/CACHEDIR.TAG")] == ["cache"]

@@ -17,7 +17,7 @@ def figures(cli, example, pattern, *arguments):
 def test_the_resnet_recipe_tells_red_from_blue(cli, tmp_path):
     files = {
         f"{split}/{color}/{at}.jpg": encode(Image.new("RGB", (60 + at, 50), color))
-        for split, count in [("train", 24), ("val", 4)]
+        for split, count in [("train", 96), ("val", 4)]
         for color in ("red", "blue")
         for at in range(count)
     }

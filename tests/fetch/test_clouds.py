@@ -1,6 +1,9 @@
 """s3://, gs:// and az:// against a stand-in. tests/cluster has the same against a real MinIO."""
 
 import base64
+import hashlib
+import json
+import zlib
 
 import pytest
 from support import MIB
@@ -27,6 +30,14 @@ def cloud(monkeypatch):
 def keys(monkeypatch):
     for name, value in KEYS.items():
         monkeypatch.setenv(name, value)
+
+
+def assumed(key):
+    """What STS answers."""
+    fields = {"AccessKeyId": key, "SecretAccessKey": "s", "SessionToken": "t", "Expiration": "2100-01-01T00:00:00Z"}
+    keys = "".join(f"<{name}>{value}</{name}>" for name, value in fields.items())
+    result = f"<AssumeRoleResult><Credentials>{keys}</Credentials></AssumeRoleResult>"
+    return f"<AssumeRoleResponse>{result}</AssumeRoleResponse>"
 
 
 def profile(key, name="default"):
@@ -106,10 +117,7 @@ def test_each_clouds_usual_credentials_are_found(cli, cloud, home, scheme, varia
 def test_the_initializers_role_is_assumed_with_its_keys(cli, cloud):
     def gate(request):
         if request.command == "POST" and "PODKEY/" in request.authorization and "Action=AssumeRole&" in request.form:
-            keys = (
-                "<AccessKeyId>ASSUMED</AccessKeyId><SecretAccessKey>s</SecretAccessKey><SessionToken>t</SessionToken>"
-            )
-            return 200, {}, f"<AssumeRoleResponse><Credentials>{keys}</Credentials></AssumeRoleResponse>"
+            return 200, {}, assumed("ASSUMED")
         return "ASSUMED/" not in request.authorization and error(403, "AccessDenied")
 
     cloud.gate = gate
@@ -150,3 +158,84 @@ def test_credentials_that_expire_in_mid_file_are_read_again_or_named(cli, cloud,
 
 def test_a_prefix_with_nothing_under_it_exits_3(cli, cloud, keys):
     assert "s3://bucket/absent" in cli("prefetch", "s3://bucket/absent", code=3).stderr
+
+
+def encoded(digest):
+    return base64.b64encode(digest).decode()
+
+
+RIGHT, WRONG = b'{"n": 1}\n', b'{"n": 7}\n'
+MD5 = hashlib.md5(RIGHT)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "header", "value"),
+    [
+        ("s3", "x-amz-checksum-crc32", encoded(zlib.crc32(RIGHT).to_bytes(4, "big"))),
+        ("s3", "x-amz-checksum-sha256", encoded(hashlib.sha256(RIGHT).digest())),
+        ("gs", "x-goog-hash", f"md5={encoded(MD5.digest())}"),
+        ("az", "x-ms-blob-content-md5", encoded(MD5.digest())),
+        ("az", "Content-MD5", encoded(MD5.digest())),
+    ],
+)
+@pytest.mark.parametrize("wrong_replies", [1, 99])
+def test_a_clouds_own_checksum_catches_a_changed_byte(cli, cloud, scheme, header, value, wrong_replies):
+    def gate(request):
+        if request.key and request.command == "GET":
+            headers = request.reply()[1]
+            headers.pop("Content-Range", None)
+            return 200, headers | {header: value}, WRONG if len(cloud.reads()) <= wrong_replies else RIGHT
+
+    cloud.objects["one/a.jsonl"], cloud.gate = RIGHT, gate
+    if wrong_replies == 1:
+        assert files_of(cli.prefetch(f"{scheme}://bucket/one")) == {"a.jsonl": sha256(RIGHT)}
+    else:
+        assert header.lower() in cli("prefetch", f"{scheme}://bucket/one", "--retries", 1, code=4).stderr.lower()
+
+
+@pytest.mark.parametrize("scheme", ["s3", "gs", "az"])
+def test_a_key_that_names_no_path_is_left_out_aloud(cli, cloud, scheme):
+    cloud.objects["set/old//part.jsonl"] = RIGHT
+    assert "old//part.jsonl" in cli("prefetch", f"{scheme}://bucket/set").stderr
+    assert files_of(cli.prefetch(f"{scheme}://bucket/set")) == digests(FILES)
+
+
+@pytest.mark.parametrize(
+    "address", ["abfss://bucket@me.dfs.core.windows.net", "wasbs://bucket@me.blob.core.windows.net"]
+)
+def test_azures_other_schemes(cli, cloud, address):
+    assert files_of(cli.prefetch(f"{address}/set")) == digests(FILES)
+
+
+@pytest.mark.parametrize("kind", ["role", "process", "region alone"])
+def test_an_aws_profile_without_keys_of_its_own(cli, cloud, home, kind):
+    keys = write(home / "keys.json", json.dumps({"Version": 1, "AccessKeyId": "INDIRECT", "SecretAccessKey": "s"}))
+    lines = {
+        "role": "role_arn = arn:aws:iam::1:role/r\nsource_profile = base",
+        "process": f"credential_process = cat {keys}",
+        "region alone": "region = eu-north-1",
+    }
+    write(home / ".aws/config", f"[profile work]\n{lines[kind]}\n")
+    write(home / ".aws/credentials", profile("BASEKEY", "base"))
+    cloud.gate = lambda request: "BASEKEY/" in request.authorization and (200, {}, assumed("INDIRECT"))
+    assert files_of(cli.prefetch(SOURCE, env={"AWS_PROFILE": "work"})) == digests(FILES)
+    assert {"INDIRECT/" in request.authorization for request in cloud.reads()} == {kind != "region alone"}
+
+
+def test_an_aws_profile_that_gives_no_keys_is_not_passed_over(cli, cloud, home):
+    write(home / ".aws/config", "[default]\ncredential_process = sh -c 'echo SECRET >&2; exit 1'\n")
+    message = cli("prefetch", SOURCE, code=3).stderr
+    assert "profile `default` gives no keys" in message
+    assert "SECRET" not in message
+
+
+def test_googles_external_account_trades_its_token(cli, cloud, home):
+    def gate(request):
+        if request.command == "POST" and "subject_token=OUTSIDE" in request.form:
+            return 200, {}, json.dumps({"access_token": "TRADED"})
+        return request.authorization != "Bearer TRADED" and error(403, "AccessDenied")
+
+    account = {"type": "external_account", "audience": "pool", "subject_token_type": "jwt", "token_url": cloud.url}
+    account["credential_source"] = {"file": str(write(home / "token", "OUTSIDE\n"))}
+    cloud.gate, variables = gate, {"GOOGLE_APPLICATION_CREDENTIALS": write(home / "a.json", json.dumps(account))}
+    assert files_of(cli.prefetch("gs://bucket/set", env=variables)) == digests(FILES)

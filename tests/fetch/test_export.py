@@ -3,7 +3,7 @@
 import json
 import sys
 
-from support.data import WORDS, documents, read_idx, shards, tokenizer_files
+from support.data import WORDS, documents, read_idx, shards, tokenizer_files, write_all
 
 TORCHVISION = """
 import sys, torchvision
@@ -53,3 +53,12 @@ def test_auto_tokenizer_loads_from_the_hub_cache(cli, hub, tmp_path):
     hub.stop()
     variables = {"HF_HUB_OFFLINE": 1, "HF_HUB_CACHE": tmp_path / "hub-cache"}
     assert cli.python(TRANSFORMERS, " ".join(WORDS[:3]), env=variables).stdout == "[2, 3, 4]\n"
+
+
+def test_the_hub_cache_keeps_a_main_that_it_has(cli, hub, tmp_path):
+    hub.upload("org/set", shards(1))
+    hub.upload("org/model", tokenizer_files(), kind="models", revision="v1")
+    model = tmp_path / "hub-cache/models--org--model"
+    write_all(model, {"refs/main": "a" * 40, f"snapshots/{'a' * 40}/model.safetensors": "weights"})
+    cli("prefetch", "hf://datasets/org/set", "--tokenizer", "org/model@v1", "--hub-cache", "hub-cache")
+    assert (model / "refs/main").read_text() == "a" * 40

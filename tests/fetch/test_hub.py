@@ -243,3 +243,23 @@ def test_a_model_with_no_fast_tokenizer_is_refused_with_the_way_out(cli, hub):
     hub.upload("org/set", FILES)
     hub.upload("org/model", {"vocab.txt": "a"}, kind="models")
     assert "save_pretrained" in cli("prefetch", SOURCE, "--tokenizer", "org/model", code=2).stderr
+
+
+def test_a_file_of_many_ranges_is_resolved_once(cli, hub):
+    hub.upload("org/set", {"big.jsonl.gz": gz(jsonl(bulky_rows(20 * MIB)), level=0)})
+    cli("prefetch", SOURCE, "--download-only")
+    assert [request.headers.get("range") for request in hub.requests(path="/resolve/")] == [None]
+    assert len(hub.cdn.gets()) > 1
+    assert {request.status for request in hub.cdn.gets()} == {206}
+
+
+def test_the_hubs_own_message_is_shown(cli, hub):
+    hub.fault("status", code=403, headers={"X-Error-Message": "Your quota is used up"}, times=ALWAYS)
+    assert "Your quota is used up" in cli("prefetch", SOURCE, code=3).stderr
+
+
+def test_a_stored_token_is_not_sent_if_that_is_turned_off(cli, hub, home):
+    hub.upload("org/set", FILES)
+    write(home / ".cache/huggingface/token", hub.token)
+    cli("prefetch", SOURCE, env={"HF_HUB_DISABLE_IMPLICIT_TOKEN": 1})
+    assert {request.headers.get("authorization") for request in hub.requests()} == {None}

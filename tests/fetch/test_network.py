@@ -68,3 +68,10 @@ def test_no_proxy_exempts_a_host(cli, secure, authority, dead_url):
     variables = {"HTTPS_PROXY": dead_url.replace("://", "://me:SECRET@"), "SSL_CERT_FILE": authority[0]}
     assert "SECRET" not in cli("prefetch", f"{secure.url}/{NAME}", "--retries", 0, env=variables, code=3).stderr
     cli("prefetch", f"{secure.url}/{NAME}", env=variables | {"NO_PROXY": "localhost,127.0.0.1"})
+
+
+def test_a_redirect_from_https_to_http_is_warned_of(cli, origin, make_origin, secure, authority):
+    plain = make_origin(origin.root)
+    origin.fault("status", code=302, headers={"Location": f"{plain.url}/{NAME}"}, times=None, method=None)
+    message = cli("prefetch", f"{secure.url}/{NAME}", env={"SSL_CERT_FILE": authority[0]}).stderr
+    assert "warning" in message and "plain http" in message

@@ -9,7 +9,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 import zstandard
-from support.data import gz, jsonl
+from support.data import gz, jsonl, read_rows
 
 from formats.tables import same
 
@@ -144,20 +144,29 @@ def test_the_last_row_of_a_long_shard_widens_the_first(load):
         ({"a.jsonl": '{"x": 0.5}', "b.jsonl": jsonl([{"x": 2**53 + 1}])}, ["too large for a float in `b.jsonl`"]),
     ],
 )
-def test_a_clash_names_both_places(refusal, files, parts):
-    message = refusal(files)
+def test_a_clash_names_both_places_and_its_values_come_as_written(cli, folder, files, parts):
+    source = folder(files)
+    written = [json.loads(line) for name in files for line in (source / name).read_text().splitlines() if line]
+    assert json.dumps(read_rows(source)) == json.dumps(written)
+    message = cli("prefetch", source).stderr
     assert [part for part in parts if part not in message] == [], message
 
 
 @pytest.mark.parametrize(
     "other",
-    ['"text"', '"\\ud800"', "1e999", "9" * 60, '{"a": 1, "a": 2}', "[" * 300 + "]" * 300],
-    ids=["clash", "surrogate", "huge-float", "huge-integer", "repeated-key", "deep"],
+    ['"\\ud800"', "1e999", "9" * 60, "[" * 300 + "]" * 300],
+    ids=["surrogate", "huge-float", "huge-integer", "deep"],
 )
 def test_a_column_that_was_not_asked_for_never_fails(load, refusal, other):
     files = {"a.jsonl": f'{{"x": 1.5e-12, "other": 1}}\n{{"x": 2.5, "other": {other}}}\n'}
     same(load(files, columns=["x"]), [{"x": 1.5e-12}, {"x": 2.5}])
     assert "`a.jsonl` line 2" in refusal(files)
+
+
+def test_a_repeated_key_fails_only_who_asks_for_its_column(load, refusal):
+    files = {"a.jsonl": '{"x": 1, "other": {"a": 1, "a": 2}}'}
+    same(load(files, columns=["x"]), [{"x": 1}])
+    assert "`a.jsonl` line 1" in refusal(files)
 
 
 BAD_ROWS = {

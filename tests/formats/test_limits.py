@@ -6,7 +6,7 @@ import pytest
 import zstandard
 from support import MIB
 from support.command import SHARDFEED
-from support.data import documents, idx, jsonl
+from support.data import documents, idx, jsonl, read_rows
 
 # A child's peak includes that of the process it was forked from, so a small one starts it.
 MEASURE = """
@@ -68,11 +68,11 @@ def test_a_key_for_each_row_is_refused_in_bounded_memory(prefetch):
     assert peak < 400 * MIB
 
 
-def test_a_member_that_is_used_as_a_map_fails_only_who_asks_for_it(cli, folder, load, refusal):
+def test_a_member_that_is_used_as_a_map_comes_as_written(cli, folder, load):
     files = {"a.jsonl": jsonl({"id": row, "counts": {f"k{row}": 1}} for row in range(50_000))}
     assert cli.prefetch(folder(files))["splits"]["train"]["rows"] == 50_000
     assert len(load(files, columns=["id"])) == 50_000
-    assert "`counts`" in refusal(files)
+    assert read_rows(folder(files))[-1] == {"id": 49_999, "counts": {"k49999": 1}}
 
 
 def test_an_idx_header_cannot_claim_memory(prefetch):
@@ -92,3 +92,21 @@ def test_memory_does_not_grow_with_the_shard(prefetch, name, header):
     piece = "".join(f"{row['id']},{row['text']}\n" for row in rows).encode() if header else jsonl(rows)
     (_, small), (_, large) = [prefetch({name: repeated(header, piece, size)}, code=0) for size in (30, 300)]
     assert large < small + 20 * MIB
+
+
+@pytest.mark.parametrize(("name", "start"), [("a.jsonl", b'{"n": 1}\n{"text": "'), ("a.txt", b"a\n")])
+def test_an_overlong_row_can_be_skipped(cli, folder, name, start):
+    content = repeated(start, b"a", 300) + zstandard.compress(b'"}\n{"n": 2}\n')
+    split = cli.prefetch(folder({name: content}), "--on-bad-row", "skip")["splits"]["train"]
+    assert (split["rows"], split["skipped_rows"]) == (2, 1)
+
+
+def test_a_row_of_very_many_numbers_is_refused_in_bounded_memory(prefetch):
+    message, peak = prefetch({"a.jsonl": repeated(b'{"n": [', b"1,", 200) + zstandard.compress(b"1]}\n")}, code=6)
+    assert "`a.jsonl` line 1" in message and "limit" in message
+    assert peak < 1200 * MIB
+
+
+def test_empty_lines_cannot_make_a_huge_table(prefetch):
+    message, _ = prefetch({"a.txt": repeated(b"a", b"\n", 1000)}, code=6)
+    assert "`a.txt` expands past the limit" in message

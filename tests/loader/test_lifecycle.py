@@ -215,3 +215,19 @@ def test_threads_that_share_an_iterator_get_each_batch_once(make, numbered):
     with ThreadPoolExecutor(4) as pool:
         parts = list(pool.map(indices, [batches] * 4))
     assert sorted(number for part in parts for number in part) == list(range(3000))
+
+
+FORK_WITH_NOTES = """
+import os, sys, shardfeed
+loader = shardfeed.Loader(sys.argv[1], batch_size=1, format="numpy", cache_dir=".")
+notes = open("my/notes.txt")
+if os.fork() == 0:
+    print(notes.read(), flush=True)
+    os._exit(0)
+os.wait()
+"""
+
+
+def test_a_fork_leaves_the_users_files_under_the_cache_folder_alone(cli, numbered, tmp_path):
+    data.write(tmp_path / "my/notes.txt", "mine")
+    assert cli.python(FORK_WITH_NOTES, numbered(3)).stdout == "mine\n"

@@ -1,7 +1,9 @@
 """Finding the rank under each launcher, and catching ranks that disagree."""
 
 import logging
+import subprocess
 import sys
+import warnings
 
 import pytest
 from support.command import ANY
@@ -14,6 +16,7 @@ OPEN_MPI = {"OMPI_COMM_WORLD_RANK": 2, "OMPI_COMM_WORLD_SIZE": 3}
 FLUX = {"FLUX_TASK_RANK": 3, "FLUX_JOB_SIZE": 4}
 SBATCH = {"SLURM_JOB_ID": 7, "SLURM_PROCID": 0, "SLURM_NTASKS": 8}
 SRUN = SBATCH | {"SLURM_STEP_ID": 0, "SLURM_PROCID": 4, "SLURM_STEP_NUM_TASKS": 5}
+PMI = {"PMI_RANK": 5, "PMI_SIZE": 6}
 
 
 def export(monkeypatch, variables):
@@ -29,6 +32,9 @@ def export(monkeypatch, variables):
         (SRUN | FLUX | OPEN_MPI, 2, 3, "Open MPI"),
         (SRUN | FLUX, 3, 4, "Flux"),
         (SRUN, 4, 5, "Slurm"),
+        (SRUN | PMI, 5, 6, "MPI's PMI"),
+        (PMI | {"DMLC_TASK_ID": 1, "DMLC_NUM_WORKER": 3}, 1, 3, "XGBoost's variables"),
+        (PMI | {"JAX_PROCESS_ID": 2, "JAX_NUM_PROCESSES": 4}, 2, 4, "JAX's variables"),
         (SBATCH, 0, 1, "no launcher"),
         (SBATCH | {"SLURM_STEP_ID": 0xFFFFFFFA}, 0, 1, "no launcher"),
         ({"RANK": "", "WORLD_SIZE": 4}, 0, 1, "no launcher"),
@@ -43,6 +49,22 @@ def test_the_launcher_is_detected_late_and_logged(
     with caplog.at_level(logging.INFO, "shardfeed"):
         assert indices(loader) == list(range(rank, 60, world_size))
     assert caplog.messages == [f"reading as rank {rank} of {world_size} ({found_by})"]
+
+
+def test_a_rank_with_no_world_size_is_warned_of(make, numbered, monkeypatch):
+    export(monkeypatch, {"JAX_PROCESS_ID": 1})
+    with pytest.warns(UserWarning, match="JAX_NUM_PROCESSES is not"):
+        assert indices(make(numbered(9))) == list(range(9))
+
+
+@pytest.mark.parametrize(("task", "world_size"), [(["bash", "-s"], 1), ([sys.executable, "-"], 5)])
+def test_only_the_shell_of_an_interactive_step_reads_everything(make, numbered, cli, monkeypatch, task, world_size):
+    process = cli.spawn(*task, stdin=subprocess.PIPE)
+    export(monkeypatch, SRUN | {"SLURM_PROCID": 0, "SLURM_PTY_PORT": 40000, "SLURM_TASK_PID": process.pid})
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert indices(make(numbered(60), batch_size=1)) == list(range(0, 60, world_size))
+    assert any("srun --pty" in str(warning.message) for warning in caught) == (world_size == 1)
 
 
 def test_given_ranks_beat_the_launchers(make, numbered, monkeypatch):

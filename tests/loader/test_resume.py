@@ -110,6 +110,15 @@ def test_state_goes_through_torchs_checkpoints(make, numbered, tmp_path, way):
     assert indices(after) == indices(batches)
 
 
+@pytest.mark.parametrize("windowed_first", [True, False])
+def test_a_distributed_checkpoint_of_another_order_is_refused(make, numbered, tmp_path, windowed_first):
+    loaders = [make(numbered(8, 8, 8), shuffle=order) for order in (shardfeed.Windowed(shards=2, lanes=2), True)]
+    before, after = loaders if windowed_first else reversed(loaders)
+    dcp.save({"loader": before}, checkpoint_id=tmp_path / "state")
+    with pytest.raises((shardfeed.UsageError, dcp.CheckpointException), match=r"(?i)window"):
+        dcp.load({"loader": after}, checkpoint_id=tmp_path / "state")
+
+
 def test_seeking_to_90_percent_opens_no_earlier_shard(cli, either, origin, tmp_path):
     data.write_all(origin.root, data.shards(20, start=random.randrange(10**9)))
     cli("prefetch", origin.url + "/part-{000..019}.jsonl.gz", "--cache-dir", "other", "-o", "manifest.json")

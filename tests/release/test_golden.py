@@ -84,7 +84,13 @@ def test_states(name):
     with open_order(name, rank=0, world_size=1) as loader:
         list(loader)
         next(iter(loader))
-        check("states", name, json.dumps(loader.state_dict()))
+        state = loader.state_dict()
+    # Release 1 wrote `true`, which torch.distributed.checkpoint could not tell from a global shuffle.
+    assert (state["shuffle"] == "windowed") == ("windowed" in name)
+    check("states", name, json.dumps(state | {"shuffle": bool(state["shuffle"])}))
+    with open_order(name, rank=0, world_size=1) as loader:
+        loader.load_state_dict(json.loads(released("states", name, None)))
+        assert loader.state_dict() == state
 
 
 STEPS = {
@@ -133,6 +139,8 @@ def test_manifests_fingerprints_and_table_keys(cli, cache_dir, tmp_path, name):
     with shardfeed.Loader(tmp_path / "manifest.json", batch_size=1, format="numpy", offline=True) as loader:
         fingerprint = loader.fingerprint
     manifest = (tmp_path / "manifest.json").read_text().replace(str(INPUTS), "INPUTS")
+    # Release 1 did not name the classes, and ignores the key.
+    manifest = re.sub(r'  "classes": \[.*?\],\n', "", manifest, flags=re.S)
     check("recipes", name, [fingerprint, [table.name for table in cache.tables(cache_dir)], manifest])
 
 

@@ -99,5 +99,9 @@ class Command:
             self("prefetch", *args, "-o", f"{folder}/manifest.json", **options)
             return json.loads(Path(folder, "manifest.json").read_text())
 
+    def decisions(self, *args, **options):
+        """What `inspect` says was settled for the user, one to a line."""
+        return "\n".join(self("inspect", *args, "--json", **options).json()["decisions"])
+
     def python(self, script, *args, code=0, timeout=120, **options):
         return self.spawn(sys.executable, "-c", script, *args, **options).finish(code, timeout)

@@ -8,10 +8,12 @@ from support import OUTSIDE_ENV, REPO
 from support.data import shards, tokenizer_files, write_all
 
 DOWNLOAD = """
-import sys, huggingface_hub
+import contextlib, sys, huggingface_hub.errors
 name, folder = sys.argv[1:]
-for file in ("config.json", "tokenizer_config.json", "tokenizer.json"):
-    huggingface_hub.hf_hub_download(name, file, local_dir=folder)
+for file in "config.json tokenizer_config.json special_tokens_map.json vocab.json vocab.txt merges.txt".split():
+    with contextlib.suppress(huggingface_hub.errors.EntryNotFoundError):
+        huggingface_hub.hf_hub_download(name, file, local_dir=folder)
+huggingface_hub.hf_hub_download(name, "tokenizer.json", local_dir=folder)
 """
 
 

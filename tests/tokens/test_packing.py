@@ -137,3 +137,13 @@ def test_a_wrong_text_column_lists_the_right_ones(cli, data, words):
 def test_a_broken_tokenizer_is_refused(cli, data, words, content):
     write(words / "tokenizer.json", content)
     assert "tokenizer.json" in cli("prefetch", data, "--tokenizer", words, code=6).stderr
+
+
+def test_a_null_text_is_called_null(tmp_path, words):
+    with pytest.raises(shardfeed.UnreadableError, match=r"line 2.*null"):
+        ragged(write(tmp_path / "a.jsonl", '{"text": "the"}\n{"text": null}\n'), tokenizer=words)
+
+
+def test_the_text_may_be_in_a_nested_field(tmp_path, words):
+    data = write(tmp_path / "a.jsonl", '{"meta": {"body": "the of"}}\n')
+    assert ragged(data, tokenizer=words, text_column="meta.body") == [ids("the of")]
