@@ -6,8 +6,10 @@
 use jiter::{Jiter, JiterError, Peek};
 use serde_json::Value;
 use tokenizers::models::unigram::Unigram;
+use tokenizers::normalizers::metaspace::MetaspaceNormalizer;
 use tokenizers::pipeline::PipelineModel;
 
+use super::metaspace;
 use super::tokenizer::Cause;
 use crate::charset::BOM;
 
@@ -111,8 +113,13 @@ impl<'a> TokenizerFile<'a> {
         Ok(Some(PipelineModel::Unigram(Unigram::from(std::mem::take(&mut self.scored), unknown, byte_fallback)?)))
     }
 
-    pub(super) fn canonical(mut self) -> Result<String, Cause> {
+    /// Upgrades all but the vocabulary and the merges, and takes out the step that the crate would run too early.
+    pub(super) fn upgrade(&mut self) -> Result<Option<MetaspaceNormalizer>, Cause> {
         tokenizers::canonicalize_value(&mut self.outline)?;
+        metaspace::take_from(&mut self.outline)
+    }
+
+    pub(super) fn into_json(mut self) -> Result<String, Cause> {
         let Some(Value::Object(mut model)) = self.outline.as_object_mut().and_then(|root| root.remove("model")) else {
             return Err("it has no model".into());
         };

@@ -2,6 +2,7 @@
 
 mod eos;
 mod file;
+mod metaspace;
 mod stable;
 mod tokenizer;
 mod words;

@@ -1,8 +1,9 @@
 //! The little that we ask of a tokenizer, and its fast path through `tokenizers` 1.
 
 use parking_lot::Mutex;
+use tokenizers::normalizers::metaspace::MetaspaceNormalizer;
 use tokenizers::pipeline::{
-    Model, PipelineModel, PipelineModelScratch, PipelineToken, PipelineTokenizer, PreTokenizer, PreTokenizerScratch,
+    Model, Normalizer, PipelineModel, PipelineModelScratch, PipelineToken, PipelineTokenizer, PreTokenizer, PreTokenizerScratch,
     Segment, Span, SpecialSegmentIterator, normalize_all,
 };
 
@@ -37,6 +38,7 @@ pub(super) fn load(json: &[u8], threads: usize) -> Result<Box<dyn Tokenizer>, Ca
 struct Pipeline {
     parts: PipelineTokenizer,
     exact_model: Option<PipelineModel>,
+    metaspace: Option<MetaspaceNormalizer>,
     largest_id: u32,
     word_slots: usize,
     idle: Mutex<Vec<Scratch>>,
@@ -53,14 +55,15 @@ impl Pipeline {
         let mut file = TokenizerFile::parse(json)?;
         let largest_id = file.vocabulary.iter().map(|(_, id)| *id).max().unwrap_or(0);
         let exact_model = file.exact_model()?;
-        let parts = tokenizers::from_json(&file.canonical()?)?;
+        let metaspace = file.upgrade()?;
+        let parts = tokenizers::from_json(&file.into_json()?)?;
         // The post-processor's ids need not be in the vocabulary, and the reader may number added tokens anew.
         let frame = &parts.get_post_processor().single;
         let framing = frame.prefix.iter().chain(&frame.suffix).map(|(token, _)| token.id());
         let largest_id =
             framing.chain(parts.get_added_vocabulary().get_vocab().into_values()).fold(largest_id, u32::max);
         let word_slots = (ALL_WORD_SLOTS / threads.next_power_of_two()).clamp(1 << 12, 1 << 18);
-        Ok(Self { parts, exact_model, largest_id, word_slots, idle: Mutex::default() })
+        Ok(Self { parts, exact_model, metaspace, largest_id, word_slots, idle: Mutex::default() })
     }
 
     fn model(&self) -> &PipelineModel {
@@ -88,9 +91,11 @@ struct PipelineEncoder<'a> {
 }
 
 impl PipelineEncoder<'_> {
-    /// `text` is normalised, and holds no added token.
-    fn encode_words(&mut self, text: &str) -> Result<(), Cause> {
-        let Pipeline { parts, word_slots, .. } = self.pipeline;
+    /// `text` is normalised, and holds no added token. It starts `offset` bytes into the document.
+    fn encode_words(&mut self, text: &str, offset: usize) -> Result<(), Cause> {
+        let Pipeline { parts, metaspace, word_slots, .. } = self.pipeline;
+        let marked = metaspace.as_ref().map(|metaspace| metaspace.normalize(text, offset)).transpose()?;
+        let text = marked.as_deref().unwrap_or(text);
         let Scratch { splitter, model, cache } = match &mut self.scratch {
             Some(scratch) => scratch,
             none => none.insert(Scratch {
@@ -119,16 +124,17 @@ impl Encoder for PipelineEncoder<'_> {
         self.ids.clear();
         self.ids.extend(frame.prefix.iter().map(|(token, _)| token.id()));
         for segment in SpecialSegmentIterator::new(text, added, false, false) {
-            let text = match segment {
-                Segment::Text { text, input_offset } => normalize_all(parts.get_normalizers(), text, input_offset)?,
+            let (text, start) = match segment {
+                Segment::Text { text, input_offset } => (text, input_offset),
                 Segment::SpecialToken(id) => {
                     self.ids.push(id);
                     continue;
                 }
             };
+            let text = normalize_all(parts.get_normalizers(), text, start)?;
             for segment in SpecialSegmentIterator::new(&text, added, true, false) {
                 match segment {
-                    Segment::Text { text, .. } => self.encode_words(text)?,
+                    Segment::Text { text, input_offset } => self.encode_words(text, start + input_offset)?,
                     Segment::SpecialToken(id) => self.ids.push(id),
                 }
             }
