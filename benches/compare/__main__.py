@@ -29,6 +29,7 @@ def suites(isolated: bool) -> dict[str, Suite]:
         "fashion": fashion.suite(with_ray=isolated),
         "tables": preparing.tables_suite(),
         "tokens": preparing.tokens_suite(),
+        "smollm2": preparing.other_tokens_suite(),
         "packed": packed.suite(),
         "mixture": packed.mixture_suite(),
         "images": images.suite(),

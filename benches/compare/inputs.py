@@ -16,6 +16,7 @@ from support import RELEASE, REPO
 
 FASHION = REPO / "build/fashion-mnist"
 TOKENIZER = REPO / "build/tokenizers/openai-community/gpt2"
+SLOWER_TOKENIZER = REPO / "build/tokenizers/HuggingFaceTB/SmolLM2-135M-Instruct"
 # transformers needs the older line, so this one lives apart.
 NEW_TOKENIZERS = REPO / "build/tokenizers-1.0"
 SHARDFEED = RELEASE / "shardfeed"
@@ -58,11 +59,12 @@ class Inputs:
 def download() -> None:
     """All that needs the network."""
     subprocess.run([sys.executable, REPO / "tools/fashion_mnist.py", FASHION], check=True)
-    if not (TOKENIZER / "tokenizer.json").exists():
-        import huggingface_hub
+    for folder in (TOKENIZER, SLOWER_TOKENIZER):
+        if not (folder / "tokenizer.json").exists():
+            import huggingface_hub
 
-        for name in ("config.json", "tokenizer_config.json", "tokenizer.json"):
-            huggingface_hub.hf_hub_download("openai-community/gpt2", name, local_dir=TOKENIZER)
+            for name in ("config.json", "tokenizer_config.json", "tokenizer.json"):
+                huggingface_hub.hf_hub_download("/".join(folder.parts[-2:]), name, local_dir=folder)
     if not NEW_TOKENIZERS.exists():
         install = ["uv", "pip", "install", "--quiet", "--system-certs", "--no-deps", "--python", sys.executable]
         subprocess.run([*install, "--target", NEW_TOKENIZERS, "tokenizers>=1,<2"], check=True)

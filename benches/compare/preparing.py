@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from compare.harness import Bar, Contender, Suite, Trial
-from compare.inputs import NEW_TOKENIZERS, SHARDFEED, TOKENIZER, Inputs, empty, run
+from compare.inputs import NEW_TOKENIZERS, SHARDFEED, SLOWER_TOKENIZER, TOKENIZER, Inputs, empty, run
 
 EOS, THREADS = 50256, len(os.sched_getaffinity(0))
 
@@ -23,8 +23,9 @@ def into_empty_folder(inputs: Inputs, work: Callable[[Path], int]) -> Trial:
     return Trial(lambda _: (work(folder),) * 2, lambda: empty(folder))
 
 
-def prefetch(inputs: Inputs, sources: list[Path], unit: str) -> Trial:
-    options = ["--json", *(["--tokenizer", TOKENIZER] if unit == "tokens" else [])]
+def prefetch(inputs: Inputs, sources: list[Path], tokenizer: Path | None = None) -> Trial:
+    options = ["--json", *(["--tokenizer", tokenizer] if tokenizer else [])]
+    unit = "tokens" if tokenizer else "rows"
 
     def work(folder: Path) -> int:
         return json.loads(run(SHARDFEED, "prefetch", *sources, *options, "--cache-dir", folder))["splits"]["train"][
@@ -35,11 +36,11 @@ def prefetch(inputs: Inputs, sources: list[Path], unit: str) -> Trial:
 
 
 def our_tables(inputs: Inputs) -> Iterator[Trial]:
-    yield prefetch(inputs, inputs.shards, "rows")
+    yield prefetch(inputs, inputs.shards)
 
 
-def our_tokens(inputs: Inputs) -> Iterator[Trial]:
-    yield prefetch(inputs, inputs.shards[:1], "tokens")
+def our_tokens(inputs: Inputs, tokenizer: Path = TOKENIZER) -> Iterator[Trial]:
+    yield prefetch(inputs, inputs.shards[:1], tokenizer)
 
 
 def load(shards: list[Path], folder: Path, processes: int | None = None) -> Any:
@@ -84,15 +85,17 @@ def inflate(inputs: Inputs) -> Iterator[Trial]:
         yield Trial(lambda _: (list(pool.map(drain, inputs.shards)) and rows, None))
 
 
-def datasets_map(inputs: Inputs) -> Iterator[Trial]:
+def datasets_map(inputs: Inputs, tokenizer: Path = TOKENIZER) -> Iterator[Trial]:
     import pyarrow.compute
     from transformers import AutoTokenizer
 
     def work(folder: Path) -> int:
-        tokenizer, table = AutoTokenizer.from_pretrained(TOKENIZER), load(inputs.shards[:1], folder)
+        live = AutoTokenizer.from_pretrained(tokenizer)
+        table = load(inputs.shards[:1], folder)
+        eos = live.eos_token_id
 
         def encode(batch: dict[str, list[str]]) -> dict[str, Any]:
-            return {"ids": [[*ids, EOS] for ids in tokenizer(batch["text"], return_attention_mask=False)["input_ids"]]}
+            return {"ids": [[*ids, eos] for ids in live(batch["text"], return_attention_mask=False)["input_ids"]]}
 
         table = table.map(encode, batched=True, num_proc=2, remove_columns=table.column_names)
         return pyarrow.compute.sum(pyarrow.compute.list_value_length(table.data["ids"])).as_py()
@@ -157,4 +160,17 @@ def tokens_suite() -> Suite:
             Contender("tokenizers 1.0 alone, on text in RAM", "limit", script, {"only_tokenise": True}),
         ],
         [Bar("shardfeed", "datasets.map", 35, "json.gz to GPT-2 tokens"), Bar("shardfeed", "a script", 1)],
+    )
+
+
+def other_tokens_suite() -> Suite:
+    return Suite(
+        "json.gz to tokens, off the fast path",
+        "The same with SmolLM2's tokenizer, whose pipeline runs on the stable `tokenizers` crate.",
+        "tokens",
+        [
+            Contender("shardfeed prefetch --tokenizer", "ours", our_tokens, {"tokenizer": SLOWER_TOKENIZER}),
+            Contender("datasets.map, 2 processes", "peer", datasets_map, {"tokenizer": SLOWER_TOKENIZER}),
+        ],
+        [Bar("shardfeed", "datasets.map", 1)],
     )
