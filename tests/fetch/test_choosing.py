@@ -88,7 +88,7 @@ def test_a_generated_card_gives_what_datasets_gives(cli, layout, seed):
             {"data_dir": top},
             {"data_files": f"{top}/*"},
             {"data_files": listed},
-            {"data_dir": top, "data_files": ["a.jsonl", "b.jsonl"]},
+            {"data_files": f"{top}/[ab].jsonl"},
             {"data_files": [{"split": "train", "path": listed[:3]}, {"split": "extra", "path": listed[3]}]},
         ]
         configs.append({"config_name": top} | rng.choice(forms))

@@ -135,7 +135,7 @@ def test_the_last_row_of_a_long_shard_widens_the_first(load):
     ("files", "parts"),
     [
         ({"a.jsonl": '{"x": 1}\n{"x": "b"}'}, ["`x`", "int64 in `a.jsonl` line 1", "string in `a.jsonl` line 2"]),
-        ({"a.jsonl": FILLER * MANY + b'{"x": true}'}, ["line 1 ", f"bool in `a.jsonl` line {MANY + 1}"]),
+        ({"a.jsonl": FILLER * MANY + b'{"x": true, "pad": ""}'}, ["line 1 ", f"bool in `a.jsonl` line {MANY + 1}"]),
         (
             {"a.jsonl": '{"m": [{"x": 1}]}', "b.jsonl": '\n\n{"m": [{"x": []}]}'},
             ["`m[].x`", "`a.jsonl` line 1", "`b.jsonl` line 3"],

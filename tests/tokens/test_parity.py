@@ -47,6 +47,9 @@ def texts():
 def test_ids_and_eos_equal_those_of_autotokenizer(cli, tmp_path, real_tokenizer, name):
     folder, documents = real_tokenizer(name), texts()
     reference = transformers.AutoTokenizer.from_pretrained(folder)
+    if "SmolLM2" in name:
+        # AutoTokenizer takes it for GPT-2, and drops the file's splitting of digits.
+        reference = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
     data = write(tmp_path / "a.jsonl", jsonl({"text": text} for text in documents))
     rows = read_rows(data, tokenizer=folder)
     for text, row, expected in zip(documents, rows, reference(documents)["input_ids"], strict=True):
