@@ -14,8 +14,11 @@ from pathlib import Path
 Module = tuple[str, ...]
 Graph = dict[Module, set[Module]]
 
-# Strings and comments may look like code, and a file's own tests may use anything.
-NOT_CODE = re.compile(r"""'\\?.'|r#".*?"#|"(?:\\.|[^"\\])*"|//[^\n]*|#\[cfg\(test\)\]\s*mod \w+ \{.*""", re.S)
+# Strings, comments and visibilities may look like imports, and a file's own tests may use anything.
+NOT_CODE = re.compile(
+    r"""'\\?.'|r#".*?"#|"(?:\\.|[^"\\])*"|//[^\n]*|pub\(in [\w:]+\)|\bmod tests \{.*""",
+    re.S,
+)
 USE = re.compile(r"\buse ([^;]+);")
 PATH = re.compile(r"(?<![\w:])\w+(?:::\w+)+")
 

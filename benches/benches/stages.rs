@@ -2,17 +2,16 @@
 
 #![allow(clippy::unwrap_used)]
 
-use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use criterion::{BatchSize, Criterion, SamplingMode, Throughput, criterion_group, criterion_main};
-use shardfeed_error::{Error, Result};
-use shardfeed_loader::{Cause, Float, Loader, Normalize, Seat, Source, Stats, TableSource, Transform};
-use shardfeed_manifest::Digest;
-use shardfeed_prepare::{Engine, Feed, Goal, LocalFeed, Opening, Options, Settings, Spec};
+use shardfeed_feed::{Feed, Scope};
+use shardfeed_loader::{Float, Loader, LoaderConfig, Normalize, RankInfo, Transform};
+use shardfeed_order::OrderConfig;
+use shardfeed_prepare::{Access, DatasetSpec, Engine, Goal, Options, Request, Settings};
 use shardfeed_testkit::{Origin, fixtures};
 use tempfile::{TempDir, tempdir};
 
@@ -25,7 +24,7 @@ fn keywords(pairs: &[(&str, &Path)]) -> Vec<(String, String)> {
 fn prefetch(sources: &[String], options: &[(&str, &Path)], goal: Goal) {
     let options = Options::from_keywords(keywords(options)).unwrap();
     let engine = Engine::new(Settings::parse(&options).unwrap()).unwrap();
-    engine.dataset(Spec::parse(sources.to_vec(), &options).unwrap()).prepare(goal).unwrap();
+    engine.dataset(DatasetSpec::parse(sources.to_vec(), &options).unwrap()).prepare(goal).unwrap();
 }
 
 /// One file after another, neither checked nor synced.
@@ -34,7 +33,8 @@ fn download_directly(urls: &[String]) {
     runtime.block_on(async {
         let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
         for url in urls {
-            let (mut reply, mut file) = (client.get(url).send().await.unwrap(), tempfile::tempfile().unwrap());
+            let mut reply = client.get(url).send().await.unwrap();
+            let mut file = tempfile::tempfile().unwrap();
             while let Some(chunk) = reply.chunk().await.unwrap() {
                 file.write_all(&chunk).unwrap();
             }
@@ -60,7 +60,8 @@ fn fetch(criterion: &mut Criterion) {
     let folder = tempdir().unwrap();
     let files: Vec<PathBuf> = (0..4).map(|at| folder.path().join(format!("{at}.bin"))).collect();
     (0..).zip(&files).for_each(|(seed, file)| fixtures::random_file(file, 16 << 20, seed).unwrap());
-    let (sums, origin) = (folder.path().join("sums"), Origin::start(folder.path()).unwrap());
+    let sums = folder.path().join("sums");
+    let origin = Origin::start(folder.path()).unwrap();
     std::fs::write(&sums, fixtures::sha256sums(folder.path(), &files).unwrap()).unwrap();
     let urls: Vec<String> = (0..files.len()).map(|at| format!("{}/{at}.bin", origin.url())).collect();
     let verified = |cache: &TempDir| prefetch(&urls, &[("cache_dir", cache.path()), ("checksums", &sums)], Goal::Blobs);
@@ -97,29 +98,6 @@ fn decode(criterion: &mut Criterion) {
     group.finish();
 }
 
-/// A warm cache with no limit.
-struct Warm(LocalFeed);
-
-impl TableSource for Warm {
-    fn lease(&self, shard: usize, damage: Option<&Error>) -> Result<(File, Digest)> {
-        self.0.lease(shard, damage).map(|lease| (lease.file, lease.key))
-    }
-
-    fn require_room(&self, _: usize, _: usize) -> Result<bool> {
-        Ok(false)
-    }
-
-    fn announce(&self, _: &[usize]) {}
-
-    fn cause(&self) -> Cause {
-        Cause::Disk
-    }
-
-    fn report(&self, _: &Stats) {}
-
-    fn close(&self) {}
-}
-
 fn read_epoch(loader: &Loader) {
     let pass = loader.new_pass().unwrap();
     while let Some(step) = loader.wanted(pass).unwrap() {
@@ -131,29 +109,32 @@ fn read_epoch(loader: &Loader) {
 }
 
 fn gather(criterion: &mut Criterion) {
-    let (folder, cache) = (tempdir().unwrap(), empty_cache());
+    let folder = tempdir().unwrap();
+    let cache = empty_cache();
     fixtures::idx_pair(folder.path(), "train", 60_000, 0).unwrap();
-    let (sources, options) = (vec![folder.path().display().to_string()], keywords(&[("cache_dir", cache.path())]));
-    let request = Opening { sources, options, split: "train".into(), ..Opening::default() }.settle().unwrap();
-    let feed = Engine::new(request.settings().unwrap()).unwrap().feed(request, true);
-    let source = [Source { manifest: feed.manifest().unwrap(), tables: Arc::new(Warm(feed)) }];
+    let sources = vec![folder.path().display().to_string()];
+    let options = Options::from_keywords(keywords(&[("cache_dir", cache.path())])).unwrap();
+    let request = Request { sources, options, split: "train".into(), ..Request::default() }.settle().unwrap();
+    let engine = Engine::new(request.settings().unwrap()).unwrap();
     let mut group = criterion.benchmark_group("gather");
     group.throughput(Throughput::Elements(60_000));
     for (name, normalize) in
         [("uint8", None), ("float32", Some(Normalize { mean: vec![0.286], std: vec![0.353], dtype: Float::Float32 }))]
     {
         let transforms = [("image".into(), Transform { normalize, ..Transform::default() })].into();
-        let options = shardfeed_loader::Options {
+        let config = LoaderConfig {
             split: "train".into(),
             batch_size: 64,
-            shuffle: true,
+            order: OrderConfig { shuffle: true, ..OrderConfig::default() },
             transforms,
             ..Default::default()
         };
-        let (loader, settle) = (Loader::new(&source, options).unwrap(), Arc::new(|| ()));
+        let feed = Arc::new(engine.feed(vec![request.clone()], Scope::All, Access::Embedded));
+        let loader = Loader::new(feed.clone(), &feed.manifests().unwrap(), config).unwrap();
+        let settle = Arc::new(|| ());
         loader
             .start(
-                &Seat { rank: 0, world_size: 1, neighbours: 1, sharing_cpus: 1, threads: None, group: 1, settle },
+                &RankInfo { rank: 0, world_size: 1, neighbours: 1, sharing_cpus: 1, threads: None, group: 1, settle },
                 |_, _| Ok(vec![]),
             )
             .unwrap();

@@ -48,7 +48,8 @@ def texts(name: str, given: Any) -> list[str]:
 
 def keywords(options: Mapping[str, Any]) -> list[tuple[str, str]]:
     """One pair for each value of each dataset or cache option."""
-    known, pairs = _native.keywords(), []
+    known = _native.keywords()
+    pairs = []
     for name, given in options.items():
         if name not in known:
             hint = _NOT_NEEDED.get(name) or f"the dataset and cache options are {', '.join(sorted(known))}"

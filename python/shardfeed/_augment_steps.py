@@ -70,7 +70,8 @@ def _jitter(name: str, given: Spread, unchanged: float, limits: tuple[float, flo
         low, high = ends
     else:
         reach = within(name, given or 0, 0, limits[1])
-        low, high = max(unchanged - reach, limits[0]), unchanged + reach
+        low = max(unchanged - reach, limits[0])
+        high = unchanged + reach
     return None if low == high == unchanged else (low, high)
 
 

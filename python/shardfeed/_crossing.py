@@ -43,7 +43,8 @@ class Direct:
     """One batch, whose arrays are staging buffers, with a copy for each column."""
 
     def __init__(self, device: Device, columns: list[Column]) -> None:
-        self._device, self._columns = device, columns
+        self._device = device
+        self._columns = columns
 
     def __call__(self, batches: list[Batch]) -> Group:
         (batch,) = batches

@@ -63,9 +63,12 @@ def make(exit_code: int, message: str) -> Error:
 
 def warn(message: str) -> None:
     """Points at the first caller outside this package."""
-    package, frame, level = os.path.dirname(__file__) + os.sep, sys._getframe(), 1
+    package = os.path.dirname(__file__) + os.sep
+    frame = sys._getframe()
+    level = 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level = level + 1
     warnings.warn(message, stacklevel=level)
 
 

@@ -1,7 +1,6 @@
 """The Loader: its arguments, its ranks and its life cycle. Batches come straight from native code."""
 
 import atexit
-import json
 import logging
 import os
 import sys
@@ -11,8 +10,9 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from shardfeed import _arguments, _native, _pipelines, _ranks, _state, _transforms
 from shardfeed._arguments import flag, texts, whole
+from shardfeed._config import Columns, LoaderConfig
 from shardfeed._errors import UsageError, log
-from shardfeed._order import Mix, Windowed
+from shardfeed._order import Mix, Windowed, order_config
 from shardfeed._output import Output
 
 if TYPE_CHECKING:
@@ -31,9 +31,9 @@ _NOT_A_DATASET = (
 _sessions: "weakref.WeakSet[_native.Session]" = weakref.WeakSet()
 
 
-def _forsake_all() -> None:
+def _release_all_after_fork() -> None:
     for session in list(_sessions):
-        session.forsake()
+        session.release_after_fork()
 
 
 def _close_all() -> None:
@@ -41,7 +41,7 @@ def _close_all() -> None:
         session.close()
 
 
-os.register_at_fork(after_in_child=_forsake_all)
+os.register_at_fork(after_in_child=_release_all_after_fork)
 atexit.register(_close_all)
 
 
@@ -110,32 +110,34 @@ class Loader:
             raise UsageError(_NOT_A_DATASET)
         if not isinstance(split, str):
             raise UsageError(f"split must be a name, not {split!r}")
-        self._given_ranks, self._group = _given_ranks(rank, world_size, group), group
+        self._given_ranks = _given_ranks(rank, world_size, group)
+        self._group = group
         self._ranks: _ranks.Ranks | None = None
         self._threads = None if num_threads is None else whole("num_threads", num_threads, 1, _MAX_THREADS)
-        mix, windowed = source if isinstance(source, Mix) else None, isinstance(shuffle, Windowed)
-        if mix and (windowed or resident):
+        mix = source if isinstance(source, Mix) else None
+        if mix and (isinstance(shuffle, Windowed) or resident):
             raise UsageError("a Mix goes with shuffle=True or False, and not with Windowed or resident=True")
-        self._order: dict[str, Any] = {
-            "batch_size": whole("batch_size", batch_size, 1),
-            "shuffle": windowed or flag("shuffle", shuffle),
-            "windowed": vars(shuffle) if windowed else None,
-            "mix": mix and {"weights": list(mix.weights.values()), "epoch_size": mix.epoch_size},
-            "seed": whole("seed", seed, -(2**63)) % 2**64,
-            "drop_last": flag("drop_last", drop_last),
-            "seq_len": None if seq_len is None else whole("seq_len", seq_len, 1),
-        }
         pipelines = _pipelines.describe(transforms)
         self._output = Output(format, device, flag("resident", resident), memory_format)
         self._output.check(pipelines)
-        settings = {
+        config: LoaderConfig = {
             "split": split,
-            **self._order,
+            "batch_size": whole("batch_size", batch_size, 1),
+            "order": order_config(shuffle, seed, mix),
+            "drop_last": flag("drop_last", drop_last),
+            "seq_len": None if seq_len is None else whole("seq_len", seq_len, 1),
             **_columns(columns, flag("index", index), flag("position_ids", position_ids), seq_len is not None),
             "form": self._output.form,
             "resident": bool(resident),
             "channels_last": self._output.channels_last,
             "transforms": list(pipelines.items()),
+        }
+        # What all ranks must agree on.
+        self._order: dict[str, Any] = {
+            "batch_size": config["batch_size"],
+            **config["order"],
+            "drop_last": config["drop_last"],
+            "seq_len": config["seq_len"],
         }
         sources = [[]] if source is None else [_source(each) for each in (mix.weights if mix else [source])]
         tokenizer_files = _arguments.tokenizer(tokenizer, options)
@@ -144,7 +146,7 @@ class Loader:
         self._meeting_point = "" if world_size == 1 else _ranks.meeting_point(split)
 
         _native.log_to_stderr(log.isEnabledFor(logging.INFO))
-        self._session = _native.Session(sources, keywords, tokenizer_files, socket, json.dumps(settings))
+        self._session = _native.Session(sources, keywords, tokenizer_files, socket, config)
         _sessions.add(self._session)
         try:
             self._session.prepare(_SlowStart())
@@ -170,15 +172,15 @@ class Loader:
         ):
             self._meeting_point = ""
         if self._ranks is None:
-            seat = (ranks.rank, ranks.world_size, _ranks.neighbours(), _ranks.sharing_cpus())
-            self._output.start(self._session, seat, self._threads, min(self.batch_size, self.num_samples))
+            rank_info = (ranks.rank, ranks.world_size, _ranks.neighbours(), _ranks.sharing_cpus())
+            self._output.start(self._session, rank_info, self._threads, min(self.batch_size, self.num_samples))
             self._ranks = ranks
             log.info("reading as %s", ranks)
 
     def __iter__(self) -> Iterator[Any]:
         """Starts a pass, and ends the one before."""
         self._start()
-        return self._session.new_pass()
+        return _native.Pass(self._session)
 
     def __len__(self) -> int:
         """The steps in a whole epoch, which are the same on every rank."""
@@ -295,7 +297,7 @@ def _given_ranks(rank: int | None, world_size: int | None, group: Any) -> _ranks
     return ranks
 
 
-def _columns(columns: str | Sequence[str] | None, index: bool, position_ids: bool, packed: bool) -> dict[str, Any]:
+def _columns(columns: str | Sequence[str] | None, index: bool, position_ids: bool, packed: bool) -> Columns:
     """Takes the columns that the Loader makes out of those that it reads."""
     names = None if columns is None else texts("columns", columns)
     if names is not None:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
-from shardfeed._arguments import whole
+from shardfeed._arguments import flag, whole
+from shardfeed._config import OrderConfig
 from shardfeed._errors import UsageError
 
 _MAX_COUNT = 2**32
@@ -53,3 +54,13 @@ class Mix:
                 )
         self.weights: Mapping[Any, float] = MappingProxyType({source: float(weights[source]) for source in weights})
         self.epoch_size = None if epoch_size is None else whole("Mix: epoch_size", epoch_size, 1, 2**62)
+
+
+def order_config(shuffle: bool | Windowed, seed: int, mix: Mix | None) -> OrderConfig:
+    windowed = shuffle if isinstance(shuffle, Windowed) else None
+    return {
+        "shuffle": windowed is not None or flag("shuffle", shuffle),
+        "seed": whole("seed", seed, -(2**63)) % 2**64,
+        "windowed": {"shards": windowed.shards, "lanes": windowed.lanes} if windowed else None,
+        "mix": {"weights": list(mix.weights.values()), "epoch_size": mix.epoch_size} if mix else None,
+    }

@@ -18,7 +18,8 @@ class Output:
             raise UsageError(f"format must be one of {', '.join(_FORMATS)}, not {format!r}")
         if format != "torch" and (device is not None or resident):
             raise UsageError(f'device and resident go with format="torch", not "{format}"')
-        self._format, self._resident = format, resident
+        self._format = format
+        self._resident = resident
         self._uploader = self._device = None
         self._wraps: dict[str, Callable[[Any], Any]] = {}
         self.channels_last = _is_channels_last(memory_format, format)
@@ -60,10 +61,12 @@ class Output:
     def attach(self, session: _native.Session) -> None:
         session.deliver_by(self._wraps, self._uploader)
 
-    def start(self, session: _native.Session, seat: tuple[int, int, int, int], threads: int | None, rows: int) -> None:
+    def start(
+        self, session: _native.Session, rank_info: tuple[int, int, int, int], threads: int | None, rows: int
+    ) -> None:
         """A batch has up to `rows` rows."""
         if self._device is None:
-            return session.start(seat, threads, None, 0, None)
+            return session.start(rank_info, threads, None, 0, None)
         from shardfeed import _devices, _uploads
 
         device = _devices.open_device(self._device)
@@ -71,7 +74,7 @@ class Output:
         session.deliver_by({}, uploads)
         # A group is packed into staging memory of its own.
         lend = device.allocate_staging if uploads.group == 1 else None
-        return session.start(seat, threads, device.placement, device.niceness, lend)
+        return session.start(rank_info, threads, device.placement, device.niceness, lend)
 
 
 def _is_channels_last(memory_format: Any, format: str) -> bool:

@@ -32,7 +32,8 @@ _LOOKS = ("interpolation", "antialias", "fill", "padding_mode")
 def describe(transforms: Mapping[str, Transform | Sequence[Transform]] | None) -> dict[str, Pipeline]:
     if not isinstance(transforms, Mapping | None):
         raise UsageError(f'transforms maps columns to steps, as in {{"image": Normalize()}}; it is {transforms!r}')
-    pipelines, moves = {}, {}
+    pipelines = {}
+    moves = {}
     for column, given in (transforms or {}).items():
         steps = steps_of(f"the transform of `{column}`", given)
         if not steps:
@@ -51,7 +52,9 @@ def _in_stages(column: str, given: list[Transform]) -> Pipeline:
     def take(stage: str) -> dict[str, Any] | None:
         return rest.pop(0)._describe() if rest and rest[0]._stage == stage else None
 
-    decode, like, steps = take("decode"), take("like"), []
+    decode = take("decode")
+    like = take("like")
+    steps = []
     while rest and rest[0]._stage == "steps":
         steps.append(rest.pop(0))
     normalize = take("normalize")

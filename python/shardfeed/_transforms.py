@@ -37,7 +37,8 @@ class Normalize(Transform):
         *,
         dtype: Any = "float32",
     ) -> None:
-        self.mean, self.std = _channels("mean", mean), _channels("std", std)
+        self.mean = _channels("mean", mean)
+        self.std = _channels("std", std)
         if any(_as_float32(value) == 0 for value in self.std):
             raise UsageError("Normalize: std must not be 0")
         self.dtype = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")

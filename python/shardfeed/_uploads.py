@@ -20,7 +20,8 @@ class _Sent:
     """What the batches of a group share."""
 
     def __init__(self, event: Event, tensors: list[torch.Tensor]) -> None:
-        self.event, self.tensors = event, tensors
+        self.event = event
+        self.tensors = tensors
         # The last one that was made to wait for the event.
         self.stream: int | None = None
 
@@ -32,7 +33,9 @@ class Uploads:
     def __init__(self, device: Device, columns: list[Column], cross: Crossing, stages: list[Stage], group: int) -> None:
         # A staging buffer returns to its pool when its array is dropped.
         self._in_flight: collections.deque[tuple[Event, list[Batch]]] = collections.deque()
-        self._device, self._cross, self._stages = device, cross, stages
+        self._device = device
+        self._cross = cross
+        self._stages = stages
         self._names = [column.name for column in columns if not column.is_internal]
         self._tensors = [column.name for column in tensors_among(columns) if not column.is_internal]
         # The most batches that `upload` takes.
@@ -95,7 +98,8 @@ class InBackground:
     group = 1
 
     def __init__(self, uploads: Uploads) -> None:
-        self._uploads, self.is_busy = uploads, uploads.is_busy
+        self._uploads = uploads
+        self.is_busy = uploads.is_busy
         self._thread = futures.ThreadPoolExecutor(1, "shardfeed-decode")
 
     def upload(self, batches: list[Batch], position: tuple[int, int]) -> list[futures.Future[list[Ticket]]]:
@@ -117,7 +121,8 @@ def _trainable() -> contextlib.AbstractContextManager[Any]:
 
 
 def open_uploads(device: Device, session: _native.Session, rows: int, resident: bool) -> Uploads | InBackground:
-    columns, staged = _columns.parse(session.columns()), _columns.parse(session.staged_columns())
+    columns = _columns.parse(session.columns())
+    staged = _columns.parse(session.staged_columns())
     decoded: dict[str, list[Column]] = {}
     host_only = set()
     for column in columns:

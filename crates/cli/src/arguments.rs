@@ -28,7 +28,8 @@ impl Arguments {
             (command, matches) = inner;
         }
         let texts = |name: &str| matches.try_get_many::<String>(name).into_iter().flatten().flatten().cloned();
-        let (own, mut given) = (options_of(command), Options::default());
+        let own = options_of(command);
+        let mut given = Options::default();
         for option in own.iter().chain(DATASET_OPTIONS) {
             texts(option.name).for_each(|value| given.push(option.name, value));
             if let Ok(Some(true)) = matches.try_get_one(option.name) {

@@ -46,7 +46,8 @@ fn detect(number: &dyn Fn(&str) -> Option<usize>) -> Result<Part> {
 }
 
 fn array_share(id: usize, number: &dyn Fn(&str) -> Option<usize>) -> Option<Part> {
-    let (first, count) = (number("SLURM_ARRAY_TASK_MIN").unwrap_or(0), number("SLURM_ARRAY_TASK_COUNT")?);
+    let first = number("SLURM_ARRAY_TASK_MIN").unwrap_or(0);
+    let count = number("SLURM_ARRAY_TASK_COUNT")?;
     let step = number("SLURM_ARRAY_TASK_STEP").unwrap_or(1).max(1);
     let even = number("SLURM_ARRAY_TASK_MAX").is_none_or(|last| last.saturating_sub(first) / step + 1 == count);
     valid(id.checked_sub(first)? / step, count).filter(|_| even)

@@ -36,7 +36,8 @@ impl Progress {
 
     pub(crate) fn update(&mut self) {
         let now = self.engine.snapshot();
-        let (fetched_bytes, (since, fetched_before)) = (now.origin_bytes + now.peer_bytes, self.last_line);
+        let fetched_bytes = now.origin_bytes + now.peer_bytes;
+        let (since, fetched_before) = self.last_line;
         let volume = format!("{} fetched, {} decoded", ByteSize(fetched_bytes), ByteSize(now.decoded_bytes));
         if let Some(bars) = &mut self.bars {
             bars.draw(&now, volume);

@@ -43,8 +43,8 @@ impl Signals {
         let hangup = Some(SIGHUP).filter(|_| !is_ignored(SIGHUP));
         // With SIGXFSZ caught, a limit on file sizes is an error like a full disk.
         let numbers = [SIGINT, SIGTERM, SIGXFSZ].into_iter().chain(hangup).chain(others.iter().copied());
-        let (mut caught, (sender, receiver)) =
-            (SignalsInfo::<WithOrigin>::new(numbers).map_err(failed)?, mpsc::channel());
+        let mut caught = SignalsInfo::<WithOrigin>::new(numbers).map_err(failed)?;
+        let (sender, receiver) = mpsc::channel();
         let forward = move || {
             for Origin { signal: number, cause, .. } in caught.forever().filter(|origin| origin.signal != SIGXFSZ) {
                 let _ = sender.send(Signal { number, from_terminal: cause == Cause::Kernel });

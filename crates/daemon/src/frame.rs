@@ -64,7 +64,8 @@ fn send_some(stream: &UnixStream, bytes: &[u8], descriptor: Option<BorrowedFd>, 
 
 pub(crate) fn receive<M: Message + Default>(stream: &UnixStream, limit: u64) -> io::Result<(M, Option<OwnedFd>)> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let (mut control, mut header) = (RecvAncillaryBuffer::new(&mut space), [0; 4]);
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let mut header = [0; 4];
     let first =
         retry_on_intr(|| recvmsg(stream, &mut [IoSliceMut::new(&mut header)], &mut control, RecvFlags::CMSG_CLOEXEC))?;
     let descriptor = control.drain().find_map(|message| match message {

@@ -1,9 +1,11 @@
 //! The socket protocol, both ends, and the daemon's HTTP endpoints. It holds no dataset logic.
 
+mod accept;
 mod client;
 mod daemon;
 mod frame;
 mod http;
+mod link;
 mod metrics;
 mod monitor;
 mod peer;
@@ -14,20 +16,24 @@ mod wire;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use shardfeed_error::Result;
-use shardfeed_prepare::{Engine, Feed, Opening};
+use shardfeed_error::{Error, Result};
+use shardfeed_feed::{Feed, Scope};
+use shardfeed_prepare::{Access, Engine, Request};
 
 pub use daemon::Daemon;
 pub use monitor::Monitor;
 pub use socket::{BoundSocket, default_socket};
 pub use wire::{Client, Report, Status, Transfer};
 
-/// Opens a split through the daemon at `socket`, else the one at `SHARDFEED_SOCKET`, else in this process.
-pub fn open(opening: Opening, socket: Option<PathBuf>) -> Result<Arc<dyn Feed>> {
-    let request = opening.settle()?;
+/// Opens a Loader's sources through the daemon at `socket`, else the one at `SHARDFEED_SOCKET`, else in this process.
+///
+/// The requests differ only in their sources.
+pub fn open(requests: Vec<Request>, scope: Scope, socket: Option<PathBuf>) -> Result<Arc<dyn Feed>> {
+    let requests = requests.into_iter().map(Request::settle).collect::<Result<Vec<_>>>()?;
+    let first = requests.first().ok_or_else(|| Error::usage("a Mix needs a source"))?;
     let named = |path: &PathBuf| !path.as_os_str().is_empty();
     Ok(match socket.filter(named).or_else(|| std::env::var_os("SHARDFEED_SOCKET").map(PathBuf::from).filter(named)) {
-        Some(socket) => Arc::new(client::RemoteFeed::start(socket, request)?),
-        None => Arc::new(Engine::new(request.settings()?)?.feed(request, true)),
+        Some(socket) => Arc::new(client::RemoteFeed::start(&socket, requests, scope)?),
+        None => Arc::new(Engine::new(first.settings()?)?.feed(requests, scope, Access::Embedded)),
     })
 }

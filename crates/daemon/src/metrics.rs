@@ -26,7 +26,8 @@ pub(crate) fn render(status: &Status) -> String {
     // The connection's number keeps two Loaders of one rank apart.
     let ranks: Vec<(String, Report)> = (status.clients.iter())
         .filter_map(|client| {
-            let (report, split) = (client.report?, escape(&client.split));
+            let report = client.report?;
+            let split = escape(&client.split);
             Some((format!("rank=\"{}\",split=\"{split}\",client=\"{}\"", report.rank, client.id), report))
         })
         .collect();

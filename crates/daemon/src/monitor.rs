@@ -9,7 +9,7 @@ use shardfeed_error::{Error, Result};
 
 use crate::frame::{self, MAX_FRAME_BYTES};
 use crate::socket;
-use crate::wire::{Reply, Request, Status, StatusQuery, reply, request};
+use crate::wire::{Reply, Request, Status, StatusQuery, reply, request, unexpected};
 
 pub struct Monitor {
     path: PathBuf,
@@ -24,12 +24,19 @@ impl Monitor {
     }
 
     /// The inner error says that no daemon answers now, and the outer that none ever will.
-    ///
-    /// With `readiness`, the answer has no ranks or cache size, and waits a moment for the preparation to end.
-    pub fn ask(&mut self, readiness: bool) -> Result<Result<Status>> {
-        match self.exchange(readiness) {
+    pub fn status(&mut self) -> Result<Result<Status>> {
+        self.ask(StatusQuery { readiness: false })
+    }
+
+    /// As `status`, with no ranks or cache size. It waits a moment for the preparation to end.
+    pub fn readiness(&mut self) -> Result<Result<Status>> {
+        self.ask(StatusQuery { readiness: true })
+    }
+
+    fn ask(&mut self, query: StatusQuery) -> Result<Result<Status>> {
+        match self.exchange(query) {
             Ok(Some(reply::Body::Status(status))) => Ok(Ok(status)),
-            Ok(_) => Err(crate::client::unexpected()),
+            Ok(_) => Err(unexpected()),
             Err(cause) => {
                 let why = if cause.kind() == io::ErrorKind::WouldBlock {
                     "it is silent".to_owned()
@@ -43,9 +50,9 @@ impl Monitor {
         }
     }
 
-    fn exchange(&mut self, readiness: bool) -> io::Result<Option<reply::Body>> {
+    fn exchange(&mut self, query: StatusQuery) -> io::Result<Option<reply::Body>> {
         let stream = self.stream.take().map_or_else(|| self.connect(), Ok)?;
-        frame::send(&stream, &Request { id: 1, body: Some(request::Body::Status(StatusQuery { readiness })) }, None)?;
+        frame::send(&stream, &Request { id: 1, body: Some(request::Body::Status(query)) }, None)?;
         let (reply, _): (Reply, _) = frame::receive(&stream, MAX_FRAME_BYTES)?;
         self.stream = Some(stream);
         Ok(reply.body)

@@ -17,7 +17,7 @@ use shardfeed_manifest::Digest;
 use shardfeed_prepare::{Blob, Dataset, Engine};
 use tokio::sync::Semaphore;
 
-use crate::Daemon;
+use crate::daemon::Daemon;
 
 /// How long a request waits for a file that is still arriving, before it is told to ask again.
 const HOLD: Duration = Duration::from_millis(500);

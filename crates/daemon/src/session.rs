@@ -11,14 +11,15 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use shardfeed_error::{Error, Result};
-use shardfeed_prepare::{Engine, Feed, LocalFeed};
+use shardfeed_feed::{Feed, Retain};
+use shardfeed_prepare::{Access, Engine, LocalFeed};
 use tokio::net::unix::UCred;
 
 use crate::daemon::{Daemon, spawn};
 use crate::frame::{self, MAX_FRAME_BYTES, MAX_HELLO_BYTES};
 use crate::wire::reply::Body as Answer;
 use crate::wire::request::Body as Question;
-use crate::wire::{Client, Hello, Leased, Open, Opened, Reply, Request, Room, Stage, Working};
+use crate::wire::{Client, Hello, Leased, Open, Opened, Reply, Request, Room, Stage, Working, table_id};
 
 /// A client that stops in the middle of a message, or reads none, is dropped after this long.
 const STALL_LIMIT: Duration = Duration::from_secs(10);
@@ -78,7 +79,7 @@ impl Session {
             }
             if let Some(feed) = self.feed.get().filter(|_| is_working() && beaten.elapsed() >= HEARTBEAT) {
                 beaten = Instant::now();
-                self.reply(0, Ok(Answer::Working(Working { stage: Stage::from(feed.stage()).into() })), None);
+                self.reply(0, Ok(Answer::Working(Working { stage: Stage::from(feed.cause()).into() })), None);
             }
         }
     }
@@ -88,20 +89,21 @@ impl Session {
             Some(Question::Open(open)) => {
                 self.open(open)?;
                 self.work(id, |feed| {
-                    Ok((Answer::Opened(Opened { manifest: feed.manifest()?.to_json().into_bytes() }), None))
+                    let mut manifests = feed.manifests()?.into_iter().map(|manifest| manifest.to_json().into_bytes());
+                    let manifest = manifests.next().unwrap_or_default();
+                    Ok((Answer::Opened(Opened { manifest, more: manifests.collect() }), None))
                 })?;
             }
             Some(Question::Lease(lease)) => self.work(id, move |feed| {
-                let leased = feed.lease(lease.shard as usize, lease.damage.map(Error::integrity).as_ref())?;
+                let leased =
+                    feed.lease(table_id(lease.source, lease.shard), lease.damage.map(Error::integrity).as_ref())?;
                 Ok((Answer::Leased(Leased { key: leased.key.0.to_vec() }), Some(leased.file)))
             })?,
             Some(Question::Room(room)) => self.work(id, move |feed| {
-                feed.require_room(room.first_shard as usize, room.tables as usize)
-                    .map(|limited| (Answer::Room(Room { limited }), None))
+                let retain = feed.admit(table_id(room.first_source, room.first_shard), room.tables as usize)?;
+                Ok((Answer::Room(Room { limited: retain == Retain::Window }), None))
             })?,
-            Some(Question::Announce(next)) => {
-                self.feed()?.announce(&next.shards.iter().map(|shard| *shard as usize).collect::<Vec<_>>())
-            }
+            Some(Question::Announce(announce)) => self.feed()?.demand(&announce.into()),
             Some(Question::Report(report)) => {
                 self.daemon.clients.lock().entry(self.id).and_modify(|client| client.report = Some(report));
             }
@@ -117,10 +119,12 @@ impl Session {
     }
 
     fn open(&self, open: Open) -> Result<()> {
-        let (uid, pid) = (self.peer.uid(), self.peer.pid().unwrap_or(0).unsigned_abs());
-        let trusted = uid == rustix::process::geteuid().as_raw();
+        let uid = self.peer.uid();
+        let pid = self.peer.pid().unwrap_or(0).unsigned_abs();
+        let access = if uid == rustix::process::geteuid().as_raw() { Access::Trusted } else { Access::Guest };
+        let scope = open.scope();
         let client = Client { id: self.id, pid, split: open.split.chars().take(200).collect(), report: None };
-        let feed = self.daemon.engine.clone()?.feed(open.try_into()?, trusted);
+        let feed = self.daemon.engine.clone()?.feed(open.into_requests()?, scope, access);
         self.feed.set(feed).map_err(|_| Error::usage("a connection opens one split"))?;
         tracing::debug!(client = self.id, pid, uid, split = client.split, "a rank connected");
         self.daemon.clients.lock().insert(self.id, client);

@@ -33,8 +33,8 @@ pub fn default_socket() -> Result<PathBuf> {
 
 /// Calls `call` with a name for `path` that fits in a socket address.
 fn addressed<T>(path: &Path, call: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-    let (Some(folder), Some(name), true) = (path.parent(), path.file_name(), path.as_os_str().len() > LONGEST_ADDRESS)
-    else {
+    let is_too_long = path.as_os_str().len() > LONGEST_ADDRESS;
+    let Some((folder, name)) = path.parent().zip(path.file_name()).filter(|_| is_too_long) else {
         return call(path);
     };
     let folder = File::from(rustix::fs::open(folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?);

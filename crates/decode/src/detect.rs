@@ -3,9 +3,9 @@
 use shardfeed_error::{Error, Result};
 use shardfeed_manifest::FileFormat;
 
-use crate::charset::BOM;
+use crate::formats::reader;
+use crate::stream::BOM;
 use crate::stream::Stream;
-use crate::{arrow, idx, tar};
 
 /// `None` where nothing tells. What is plainly not data is refused.
 pub(crate) fn format(name: &str, forced: Option<FileFormat>, stream: &mut Stream) -> Result<Option<FileFormat>> {
@@ -23,7 +23,8 @@ pub(crate) fn format(name: &str, forced: Option<FileFormat>, stream: &mut Stream
         return Err(Error::unreadable(format!("`{name}` is an HTML page, not the data"))
             .with_hint("a login page or a proxy's error may have been saved in its place; check the address"));
     }
-    let (binary, is_json) = (by_magic(head), opens("{") || opens("["));
+    let binary = FileFormat::all().find(|format| reader(*format).sniff(head));
+    let is_json = opens("{") || opens("[");
     if let Some(archive) = archive(head).filter(|_| named.or(forced).is_some()) {
         return Err(Error::unreadable(format!("`{name}` is a {archive}")).with_hint("unpack it, or export its data"));
     }
@@ -34,21 +35,6 @@ pub(crate) fn format(name: &str, forced: Option<FileFormat>, stream: &mut Stream
         None if head.is_empty() => Some(FileFormat::Text),
         _ => named,
     }))
-}
-
-fn by_magic(head: &[u8]) -> Option<FileFormat> {
-    match head {
-        // A control byte follows the magic, which sets it apart from a CSV header that opens with the same letters.
-        [b'P', b'A', b'R', b'1' | b'E', next, ..] if !next.is_ascii_graphic() && !next.is_ascii_whitespace() => {
-            Some(FileFormat::Parquet)
-        }
-        [0xff, 0xff, 0xff, 0xff, ..] => Some(FileFormat::Arrow),
-        _ if head.starts_with(arrow::FILE_MAGIC) => Some(FileFormat::Arrow),
-        _ if head.starts_with(shardfeed_manifest::IMAGE_PACK_MAGIC) => Some(FileFormat::Images),
-        _ if tar::has_magic(head) => Some(FileFormat::Tar),
-        _ if idx::has_magic(head) => Some(FileFormat::Idx),
-        _ => None,
-    }
 }
 
 fn archive(head: &[u8]) -> Option<&'static str> {

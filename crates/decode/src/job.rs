@@ -2,85 +2,30 @@
 
 use std::collections::VecDeque;
 use std::fmt::Display;
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 
-use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use arrow_schema::{ArrowError, Field, Schema};
+use arrow_array::RecordBatch;
+use arrow_schema::ArrowError;
 use shardfeed_error::{Cancel, Error, Kind, Result, catch_panic};
-use shardfeed_manifest::{Column, Recipe, ShardRecipe, merge_schemas};
-use shardfeed_table::{Block, TableWriter, describe, measure};
+use shardfeed_manifest::{Recipe, ShardRecipe};
+use shardfeed_table::{TableWriter, describe};
 
-use crate::Pool;
 use crate::findings::Findings;
-use crate::input::Meter;
 use crate::limits::{BLOCK_BYTES, check_expansion};
-use crate::stages::{Pixels, add_partitions, mark_json_text};
-use crate::tokens::Tokens;
+use crate::meter::Meter;
+use crate::pool::Pool;
+use crate::rows::{Part, Rows, size_of_rows, unfit};
+use crate::stages::{StageContext, TableStage};
 
 /// One thread's decompression cannot keep more chunks than this busy.
 const MAX_IN_FLIGHT: usize = 96;
 
-/// What a run of rows came to.
-#[derive(Default)]
-pub(crate) struct Part {
-    pub blocks: Vec<Block>,
-    pub rows: u64,
-    pub tokens: u64,
-    pub skipped: u64,
-    pub schema: Vec<Column>,
-}
-
-impl Part {
-    pub(crate) fn extend(&mut self, next: Self) {
-        if self.rows == 0 {
-            self.schema = next.schema;
-        } else if next.rows > 0 {
-            merge_schemas(&mut self.schema, &next.schema);
-        }
-        self.blocks.extend(next.blocks);
-        self.rows += next.rows;
-        self.tokens += next.tokens;
-        self.skipped += next.skipped;
-    }
-}
-
-/// Parsed rows, with a description of each column.
-pub(crate) struct Rows {
-    pub batch: RecordBatch,
-    pub schema: Vec<Column>,
-    /// Bad rows that were left out.
-    pub skipped: u64,
-}
-
-impl Rows {
-    /// For formats whose types are inferred, and so always allow nulls.
-    pub(crate) fn new(columns: Vec<(Column, ArrayRef)>, len: usize, skipped: u64) -> Result<Self, ArrowError> {
-        let (schema, arrays): (Vec<Column>, Vec<ArrayRef>) = columns.into_iter().unzip();
-        let fields =
-            schema.iter().zip(&arrays).map(|(column, array)| Field::new(&column.name, array.data_type().clone(), true));
-        Ok(Self { batch: batch_of(fields.collect(), arrays, len)?, schema, skipped })
-    }
-
-    /// In place of the column of that name, or else last.
-    pub(crate) fn with_column(mut self, column: Column, array: ArrayRef) -> Result<Self, ArrowError> {
-        let field = Field::new(&column.name, array.data_type().clone(), true);
-        let fields = self.batch.schema_ref().fields().iter().map(|field| field.as_ref().clone());
-        let mut columns: Vec<(Field, ArrayRef)> = fields.zip(self.batch.columns().to_vec()).collect();
-        if let Some(at) = self.schema.iter().position(|other| other.name == column.name) {
-            self.schema[at] = column;
-            columns[at] = (field, array);
-        } else {
-            self.schema.push(column);
-            columns.push((field, array));
-        }
-        let (fields, arrays) = columns.into_iter().unzip();
-        Ok(Self { batch: batch_of(fields, arrays, self.batch.num_rows())?, ..self })
-    }
-}
-
-pub(crate) fn batch_of(fields: Vec<Field>, arrays: Vec<ArrayRef>, len: usize) -> Result<RecordBatch, ArrowError> {
-    let options = RecordBatchOptions::new().with_row_count(Some(len));
-    RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &options)
+/// How much of a file to read when nothing is stored.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Depth {
+    /// Enough for its counts and schema.
+    Counts,
+    Everything,
 }
 
 /// The decoding of one shard.
@@ -88,8 +33,8 @@ pub(crate) struct Job<'a> {
     pub name: &'a str,
     pub recipe: &'a Recipe,
     pub shard: &'a ShardRecipe,
-    pub tokens: Option<&'a Tokens>,
-    pub pixels: Option<&'a Pixels>,
+    pub stages: &'a [Box<dyn TableStage>],
+    pub depth: Depth,
     pub pool: &'a Pool,
     pub writer: Option<&'a TableWriter>,
     pub meter: &'a Meter<'a>,
@@ -98,8 +43,9 @@ pub(crate) struct Job<'a> {
 }
 
 impl Job<'_> {
+    /// The column in which a stage needs every row to have text.
     pub(crate) fn text_column(&self) -> Option<&str> {
-        self.recipe.tokenizer.as_ref().map(|tokenizer| tokenizer.text_column.as_str())
+        self.stages.iter().find_map(|stage| stage.needs_text())
     }
 
     /// Whether the text is this column, or a member of it, as `meta.body` is of `meta`.
@@ -132,7 +78,7 @@ impl Job<'_> {
     }
 
     pub(crate) fn unfit(&self, cause: ArrowError) -> Error {
-        Error::unreadable(format!("the rows of `{}` do not fit an Arrow table: {cause}", self.name))
+        unfit(self.name, cause)
     }
 
     /// Fails unless the column to tokenise is among `names`.
@@ -164,7 +110,9 @@ impl Job<'_> {
         mut gather: impl FnMut(R),
     ) -> Result<()> {
         let budget = (2 * self.pool.threads() + 1).min(MAX_IN_FLIGHT) * BLOCK_BYTES;
-        let (what, work, abandoned) = (&format!("decoding `{}`", self.name), &work, &Cancel::default());
+        let what = &format!("decoding `{}`", self.name);
+        let work = &work;
+        let abandoned = &Cancel::default();
         self.pool.started()?.in_place_scope(|scope| {
             let mut pending: VecDeque<(mpsc::Receiver<Result<R>>, usize)> = VecDeque::new();
             let mut settle = |pending: &mut VecDeque<(mpsc::Receiver<Result<R>>, usize)>, allowed: usize| {
@@ -204,40 +152,41 @@ impl Job<'_> {
         let fields = batch.schema_ref().fields();
         self.require_text(fields.iter().map(|field| field.name().as_str()))?;
         let wanted: Vec<usize> = (0..fields.len()).filter(|at| self.wants(fields[*at].name())).collect();
-        let batch = batch.project(&wanted).map_err(|cause| self.unfit(cause))?;
+        let mut batch = batch.project(&wanted).map_err(|cause| self.unfit(cause))?;
         let len = batch.num_rows();
-        let batch = if self.tokens.is_some() { crate::tokens::rows_with_text(self, batch, before)? } else { batch };
-        self.finish(Rows { schema: describe(&batch), skipped: (len - batch.num_rows()) as u64, batch })
+        for stage in self.stages {
+            batch = stage.vet(&self.stage_context(), batch, before)?;
+        }
+        self.finish(Rows { schema: describe(&batch), skipped: (len - batch.num_rows()) as u64, tokens: 0, batch })
     }
 
-    /// Stores rows that were parsed. Where there is a tokenizer, every row must have its text.
+    /// Stores rows that were parsed. Each must have what the stages need.
     pub(crate) fn store(&self, rows: Rows) -> Result<Part> {
         // Empty rows take more room in a table than in their file.
-        let table_bytes = self.findings.add_table_bytes(crate::arrow::size_of_rows(&rows.batch));
+        let table_bytes = self.findings.add_table_bytes(size_of_rows(&rows.batch));
         check_expansion(self.name, self.meter.reached(), table_bytes)?;
         self.finish(rows)
     }
 
     fn finish(&self, rows: Rows) -> Result<Part> {
-        let Rows { batch, mut schema, skipped } = add_partitions(self, mark_json_text(self, rows)?)?;
-        let mut part = Part { rows: batch.num_rows() as u64, skipped, ..Part::default() };
-        if part.rows == 0 {
-            return Ok(part);
+        let mut part = Part { skipped: rows.skipped, ..Part::default() };
+        self.pass(rows, self.stages, &mut part)?;
+        Ok(part)
+    }
+
+    fn pass(&self, rows: Rows, stages: &[Box<dyn TableStage>], part: &mut Part) -> Result<()> {
+        if let [stage, later @ ..] = stages {
+            return stage.apply(&self.stage_context(), rows, &mut |rows| self.pass(rows, later, part));
         }
-        schema.iter_mut().zip(batch.columns()).for_each(|(column, array)| measure(column, array));
-        let mut store_block = |mut block: RecordBatch| {
-            let mut tokens = 0;
-            if let Some(tokenizer) = self.tokens {
-                (block, tokens) = tokenizer.tokenise(self, &block, &mut schema)?;
-            }
-            part.blocks.extend(self.writer.map(|writer| writer.write(&block, tokens)).transpose()?);
-            part.tokens += tokens;
-            Ok(())
-        };
-        match self.pixels.filter(|_| self.writer.is_some()) {
-            Some(pixels) => pixels.decode(self.name, &batch, self.cancel, store_block)?,
-            None => store_block(batch)?,
-        }
-        Ok(Part { schema, ..part })
+        part.blocks.extend(self.writer.map(|writer| writer.write(&rows.batch, rows.tokens)).transpose()?);
+        part.rows += rows.batch.num_rows() as u64;
+        part.tokens += rows.tokens;
+        part.schema = rows.schema;
+        Ok(())
+    }
+
+    fn stage_context(&self) -> StageContext<'_> {
+        let Self { name, recipe, shard, findings, cancel, .. } = *self;
+        StageContext { name, recipe, shard, findings, cancel, is_stored: self.writer.is_some() }
     }
 }

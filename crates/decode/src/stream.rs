@@ -4,11 +4,12 @@ use std::io::{self, BufReader, Read};
 
 use shardfeed_error::{Error, Result};
 
-use crate::damaged;
-use crate::input::Meter;
+use crate::damage::damaged;
 use crate::limits::{BLOCK_BYTES, check_expansion};
+use crate::meter::Meter;
 
 /// Enough to tell a format, and a CSV file's dialect.
+pub(crate) const BOM: &[u8] = b"\xef\xbb\xbf";
 const HEAD_BYTES: usize = 64 << 10;
 const READ_BYTES: usize = 128 << 10;
 /// A server may compress a file that already is.
@@ -122,7 +123,8 @@ impl<'a> Stream<'a> {
         if self.head_at == self.head.len() {
             let mut head = Vec::new();
             self.append(&mut head, HEAD_BYTES)?;
-            (self.head, self.head_at) = (head, 0);
+            self.head = head;
+            self.head_at = 0;
         }
         Ok(&self.head[self.head_at..])
     }

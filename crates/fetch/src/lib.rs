@@ -13,7 +13,11 @@ mod place;
 mod progress;
 mod redact;
 mod resolve;
+mod serving;
 mod settings;
+mod urls;
+mod validator;
+mod visit;
 
 pub use download::{Arriving, Check};
 pub use fetcher::Fetcher;

@@ -1,18 +1,12 @@
 //! Joins many small image files into one blob, so that they cost one digest, one table and one mapping.
 
-use std::fs::File;
-use std::io::{BufWriter, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use shardfeed_error::{Cancel, Error, IoContext, Result};
-use shardfeed_manifest::{Hasher, IMAGE_PACK_MAGIC, PackedImage};
-use shardfeed_store::Blob;
+use shardfeed_error::{Cancel, Error, Result};
+use shardfeed_manifest::{IMAGE_PACK_MAGIC, PackedImage};
 
-use crate::resolve::ImageFolder;
-use crate::{Fetcher, SourceFile};
-
-const BUFFER_BYTES: usize = 1 << 20;
+use crate::progress::Progress;
 
 pub(crate) struct Image {
     /// Its path below the folder.
@@ -25,50 +19,20 @@ pub(crate) struct Image {
 pub(crate) enum Pack {
     Listed(Arc<Path>, Arc<[Image]>),
     /// A manifest names it.
-    Within(Arc<ImageFolder>),
+    Within(Arc<dyn PackedFolder>),
+}
+
+/// A folder whose packs are listed when one is first needed.
+pub(crate) trait PackedFolder: Send + Sync {
+    fn pack(&self, name: &str, progress: &Progress, cancel: &Cancel) -> Result<Pack>;
+
+    /// The error for images that are not those of the manifest.
+    fn changed(&self) -> Error;
 }
 
 impl Pack {
     pub(crate) fn size_of(images: &[Image]) -> u64 {
         let records = images.iter().map(|image| (PackedImage::BYTES + image.name.len()) as u64 + image.size);
         IMAGE_PACK_MAGIC.len() as u64 + records.sum::<u64>()
-    }
-}
-
-impl Fetcher {
-    pub(crate) fn pack(&self, file: &SourceFile, pack: &Pack, cancel: &Cancel) -> Result<Blob> {
-        let (root, images) = match pack {
-            Pack::Listed(root, images) => (root, images),
-            Pack::Within(folder) => {
-                let blob = self.pack(file, &folder.pack(&file.name, &self.net.progress, cancel)?, cancel)?;
-                return if Some(blob.digest) == self.known_digest(file) { Ok(blob) } else { Err(folder.changed()) };
-            }
-        };
-        self.store
-            .require_writable()
-            .map_err(|error| error.within(format_args!("cannot pack `{}`", root.display())))?;
-        let (temp, mut hasher) = (self.store.temp("blob")?, Hasher::new(None, 0));
-        let mut out = BufWriter::with_capacity(BUFFER_BYTES, temp.file());
-        let mut write = |bytes: &[u8]| {
-            hasher.update(bytes);
-            out.write_all(bytes).doing("write", temp.path())
-        };
-        write(IMAGE_PACK_MAGIC)?;
-        let mut content = Vec::new();
-        for Image { name, label, size } in images.iter() {
-            cancel.check()?;
-            self.net.progress.tick();
-            let (path, head) = (root.join(name), PackedImage::new(name, *label, *size)?);
-            content.clear();
-            File::open(&path).and_then(|image| image.take(size + 1).read_to_end(&mut content)).doing("read", &path)?;
-            if content.len() as u64 != *size {
-                return Err(Error::integrity(format!("`{}` changed while it was being read", path.display()))
-                    .with_hint("run again once nothing writes to it"));
-            }
-            [&head.to_bytes()[..], name.as_bytes(), &content].into_iter().try_for_each(&mut write)?;
-        }
-        out.flush().doing("write", temp.path())?;
-        let blob = self.store.publish_blob(&temp, hasher.finish().sha256)?;
-        self.pin(file, &blob, None).map(|()| blob)
     }
 }

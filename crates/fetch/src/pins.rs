@@ -8,9 +8,10 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 use shardfeed_error::{Cancel, Error, Result};
 use shardfeed_manifest::{Checksum, Digest};
-use shardfeed_store::{Blob, Lookup};
+use shardfeed_store::{Blob, Lookup, Verify};
 
 use crate::place::Place;
+use crate::validator::Validator;
 use crate::{Fetcher, SourceFile};
 
 const PIN: &str = "pin";
@@ -23,19 +24,6 @@ pub(crate) struct Pin {
     pub size: u64,
     pub time: SystemTime,
     pub validator: Option<Validator>,
-}
-
-/// An ETag or a time, which means something only at the place that gave it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Validator {
-    pub place: Digest,
-    pub value: String,
-}
-
-impl Validator {
-    pub(crate) fn new(place: &Place, value: String) -> Self {
-        Self { place: Digest::of(place.identity().as_bytes()), value }
-    }
 }
 
 impl Fetcher {
@@ -76,33 +64,34 @@ impl Fetcher {
         self.store.put_record(PIN, file.origin_key(), &pin)
     }
 
-    /// Finds the file's bytes without the network. With `prove` they are hashed even if they seem unchanged.
+    /// Finds the file's bytes without the network.
     ///
     /// A damaged blob is removed and counts as absent, unless nothing could replace it.
-    pub fn cached(&self, file: &SourceFile, prove: bool, cancel: &Cancel) -> Result<Option<Blob>> {
+    pub fn cached(&self, file: &SourceFile, verify: Verify, cancel: &Cancel) -> Result<Option<Blob>> {
         self.alive_while(file.size, || match file.path_in_place() {
-            Some(path) if !file.from_manifest => self.in_place(file, path, prove, cancel).map(Some),
-            Some(path) => match self.in_cache(file, prove, cancel)? {
-                None if path.exists() => self.in_place(file, path, prove, cancel).map(Some),
+            Some(path) if !file.from_manifest => self.in_place(file, path, verify, cancel).map(Some),
+            Some(path) => match self.in_cache(file, verify, cancel)? {
+                None if path.exists() => self.in_place(file, path, verify, cancel).map(Some),
                 found => Ok(found),
             },
-            None => self.in_cache(file, prove, cancel),
+            None => self.in_cache(file, verify, cancel),
         })
     }
 
-    fn in_place(&self, file: &SourceFile, path: &Path, prove: bool, cancel: &Cancel) -> Result<Blob> {
-        let (blob, hashes) = self.store.local_blob(path, file.checksum.as_ref(), prove, cancel)?;
+    fn in_place(&self, file: &SourceFile, path: &Path, verify: Verify, cancel: &Cancel) -> Result<Blob> {
+        let (blob, hashes) = self.store.local_blob(path, file.checksum.as_ref(), verify, cancel)?;
         let Some(expected) = file.checksum.as_ref().filter(|expected| !hashes.satisfy(expected)) else {
             return Ok(blob);
         };
-        let (path, found) = (path.display(), hashes.comparable());
+        let path = path.display();
+        let found = hashes.comparable();
         Err(Error::integrity(format!("checksum mismatch for `{path}`\n  expected {expected}, found {found}"))
             .with_hint("restore the file; if it changed on purpose, write the manifest or the checksums again"))
     }
 
-    fn in_cache(&self, file: &SourceFile, prove: bool, cancel: &Cancel) -> Result<Option<Blob>> {
+    fn in_cache(&self, file: &SourceFile, verify: Verify, cancel: &Cancel) -> Result<Option<Blob>> {
         let Some(digest) = self.known_digest(file) else { return self.under_new_checksum(file, cancel) };
-        match self.store.blob(digest, prove, cancel)? {
+        match self.store.blob(digest, verify, cancel)? {
             Lookup::Found(blob) => Ok(Some(blob)),
             Lookup::Missing => Ok(None),
             Lookup::Damaged(error) => {
@@ -122,7 +111,7 @@ impl Fetcher {
     fn under_new_checksum(&self, file: &SourceFile, cancel: &Cancel) -> Result<Option<Blob>> {
         let Some(expected) = &file.checksum else { return Ok(None) };
         let Some(pin) = self.pin_at(file.origin_key()) else { return Ok(None) };
-        let Lookup::Found(blob) = self.store.blob(pin.sha256, false, cancel)? else { return Ok(None) };
+        let Lookup::Found(blob) = self.store.blob(pin.sha256, Verify::IfChanged, cancel)? else { return Ok(None) };
         let hashes = blob.hashes(Some(expected), cancel)?;
         if hashes.sha256 != blob.digest || !hashes.satisfy(expected) {
             return Ok(None);

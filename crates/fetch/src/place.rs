@@ -4,14 +4,12 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use shardfeed_error::{Error, Result};
 use url::Url;
 
 use crate::net::{Bucket, Repo};
 use crate::redact::{redact, unsigned};
-
-const IN_PATH: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'?').add(b'#').add(b'\\');
+use crate::urls::{join_url, split_scheme};
 
 #[derive(Clone)]
 pub(crate) enum Place {
@@ -75,17 +73,4 @@ impl fmt::Display for Place {
             Self::Path(path) => path.display().fmt(f),
         }
     }
-}
-
-/// The lower-case scheme and what follows it, if `text` is a URL.
-pub(crate) fn split_scheme(text: &str) -> Option<(String, &str)> {
-    let (scheme, rest) = text.split_once("://")?;
-    scheme.bytes().all(|byte| byte.is_ascii_alphanumeric()).then(|| (scheme.to_ascii_lowercase(), rest))
-}
-
-/// Keeps the query, which may be a signature for the whole folder.
-pub(crate) fn join_url(base: &Url, name: &str) -> Url {
-    let mut url = base.clone();
-    url.set_path(&format!("{}/{}", base.path().trim_end_matches('/'), utf8_percent_encode(name, IN_PATH)));
-    url
 }

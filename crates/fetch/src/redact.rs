@@ -65,7 +65,7 @@ fn keep_query(url: &str, keep: impl Fn(&str) -> bool) -> String {
         return url.to_owned();
     }
     // Azure's container stands where a user's name would.
-    let has_container = crate::net::AZURE_HOST_SCHEMES.contains(&scheme) && !authority.contains(':');
+    let has_container = crate::urls::AZURE_HOST_SCHEMES.contains(&scheme) && !authority.contains(':');
     let host = if has_container { authority } else { authority.rsplit('@').next().unwrap_or_default() };
     // In a bucket, `?` is a wildcard.
     if !scheme.to_ascii_lowercase().starts_with("http") && !rest.contains('=') {

@@ -15,7 +15,8 @@ const SMOOTHING: f64 = 3.0 / 16.0;
 /// the variance that makes up for it along one axis, going by the bilinear filter's.
 fn missing_blur((stretch, results, factor): (Stretch, usize, usize)) -> f64 {
     let step = stretch.len / results as f64;
-    let (of_radius, offset) = (|radius: f64| radius * radius / 6.0, stretch.start.fract());
+    let of_radius = |radius: f64| radius * radius / 6.0;
+    let offset = stretch.start.fract();
     let ours = if step == 1.0 { offset * (1.0 - offset) } else { of_radius(step.max(1.0)) };
     if factor == 2 { (SMOOTHING + of_radius(step.max(0.5)) - ours).max(0.0) } else { 0.0 }
 }

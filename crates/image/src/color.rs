@@ -6,9 +6,13 @@ use multiversion::multiversion;
 #[multiversion(targets("x86_64+avx2"))]
 pub(crate) fn ycbcr_to_rgb(first: &mut [u8], second: &mut [u8], third: &mut [u8]) {
     for ((first, second), third) in first.iter_mut().zip(second).zip(third) {
-        let (y, cb, cr) = (i32::from(*first), i32::from(*second) - 128, i32::from(*third) - 128);
+        let y = i32::from(*first);
+        let cb = i32::from(*second) - 128;
+        let cr = i32::from(*third) - 128;
         let add = |chroma: i32| (y + ((chroma + 0x8000) >> 16)).clamp(0, 255) as u8;
-        (*first, *second, *third) = (add(91_881 * cr), add(-22_554 * cb - 46_802 * cr), add(116_130 * cb));
+        *first = add(91_881 * cr);
+        *second = add(-22_554 * cb - 46_802 * cr);
+        *third = add(116_130 * cb);
     }
 }
 

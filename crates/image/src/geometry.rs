@@ -22,7 +22,8 @@ impl Size {
 
     /// With the shorter side at `to_short`, and the longer one at most `max_size`.
     pub(crate) fn scaled(self, to_short: Option<usize>, max_size: Option<usize>) -> Self {
-        let (short, long) = (self.width.min(self.height), self.width.max(self.height));
+        let short = self.width.min(self.height);
+        let long = self.width.max(self.height);
         let (short, long) = match (to_short.map(|to| (to, to * long / short)), max_size) {
             (Some((short, long)), Some(most)) if long > most => (most * short / long, most),
             (Some(sides), _) => sides,

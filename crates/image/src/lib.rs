@@ -15,6 +15,7 @@ mod decoded;
 mod draws;
 mod effects;
 mod erasing;
+mod flaw;
 mod formats;
 mod geometry;
 mod options;
@@ -30,22 +31,10 @@ mod steps;
 pub use canvas::Canvas;
 pub use draws::Draws;
 pub use erasing::Erasing;
+pub use flaw::Flaw;
 pub use formats::{Image, Quirk, Source};
 pub use geometry::{Rect, Size};
 pub use options::{Decode, MAX_PIXELS, Mode};
 pub use program::{Program, Subject, Window};
 pub use render::Renderers;
-pub use steps::{Step, fixed_size};
-
-/// What is wrong with an image, worded to follow its name.
-pub type Flaw = String;
-
-fn damaged(format: &str, cause: impl std::fmt::Display) -> Flaw {
-    format!("is cut short or is not a valid {format}: {}", cause.to_string().trim())
-}
-
-/// Runs another crate's decoder, whose panic means that the image is damaged.
-fn catch_damage<T>(decode: impl FnOnce() -> Result<T, Flaw>) -> Result<T, Flaw> {
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(decode))
-        .map_err(|_| "is damaged: its structure is inconsistent")?
-}
+pub use steps::{ImageStep, fixed_size};

@@ -5,11 +5,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use crate::budget::Budget;
 use crate::canvas::Canvas;
 use crate::decoded::Decoded;
+use crate::flaw::{Flaw, catch_damage};
 use crate::formats::{Image, Source, check_size, stored};
 use crate::geometry::Rect;
 use crate::options::{Decode, Mode};
 use crate::program::{Program, Subject};
-use crate::{Flaw, catch_damage};
 
 /// An image that needs less than this draws on no budget, and its buffers are kept for the next.
 const SMALL_BYTES: usize = 64 << 20;

@@ -128,7 +128,9 @@ impl Route {
 
     /// The part of the image that is needed, and the passes that make the result from it. A crop takes no pass.
     pub(crate) fn passes(&self) -> (Rect, Vec<Pass>) {
-        let (mut needed, mut output, mut passes) = (Rect::whole(self.size), self.size, Vec::new());
+        let mut needed = Rect::whole(self.size);
+        let mut output = self.size;
+        let mut passes = Vec::new();
         for (input, operation) in self.operations.iter().rev() {
             let Rect { left, top, size } = needed;
             needed = match *operation {
@@ -171,7 +173,10 @@ fn read_for(start: usize, len: usize, input: usize, output: usize, by: Resamplin
         Filter::Bicubic => 2.0,
         Filter::Lanczos => 3.0,
     };
-    let (from, to, reach) = (to_input(start), to_input(start + len), radius * to_input(1).max(1.0));
-    let (first, last) = ((from - reach).max(0.0) as usize, ((to + reach).ceil() as usize).min(input));
+    let from = to_input(start);
+    let to = to_input(start + len);
+    let reach = radius * to_input(1).max(1.0);
+    let first = (from - reach).max(0.0) as usize;
+    let last = ((to + reach).ceil() as usize).min(input);
     (first, last - first, Stretch { start: from - first as f64, len: to - from })
 }

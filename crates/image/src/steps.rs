@@ -2,10 +2,10 @@
 
 use serde::Deserialize;
 
-use crate::Flaw;
 use crate::draws::{Draws, Roll, TRIES, anywhere, below, between, shape, whole};
 use crate::effects::Effect;
 use crate::erasing::Erasing;
+use crate::flaw::Flaw;
 use crate::geometry::{Rect, Size};
 use crate::policies::{Jitter, Policy, Strongest};
 use crate::program::Program;
@@ -13,7 +13,7 @@ use crate::sampling::{Border, PaddingMode, Resampling};
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(tag = "step")]
-pub enum Step {
+pub enum ImageStep {
     /// To `size`; else the shorter side to `short`, and the longer one to at most `max_size`.
     Resize {
         size: Option<Size>,
@@ -47,7 +47,7 @@ pub enum Step {
         p: f64,
     },
     RandomApply {
-        transforms: Vec<Step>,
+        transforms: Vec<ImageStep>,
         p: f64,
     },
     RandAugment {
@@ -74,16 +74,18 @@ pub enum Step {
 }
 
 /// The size of every result, if the steps and `input` decide it.
-pub fn fixed_size(steps: &[Step], input: Option<Size>) -> Option<Size> {
+pub fn fixed_size(steps: &[ImageStep], input: Option<Size>) -> Option<Size> {
     steps.iter().fold(input, |input, step| match *step {
-        Step::Resize { size, short, max_size, .. } => size.or(input.map(|input| input.scaled(short, max_size))),
-        Step::CenterCrop { size } | Step::RandomCrop { size, .. } | Step::RandomResizedCrop { size, .. } => Some(size),
-        Step::RandomApply { ref transforms, .. } => input.filter(|_| fixed_size(transforms, input) == input),
+        ImageStep::Resize { size, short, max_size, .. } => size.or(input.map(|input| input.scaled(short, max_size))),
+        ImageStep::CenterCrop { size }
+        | ImageStep::RandomCrop { size, .. }
+        | ImageStep::RandomResizedCrop { size, .. } => Some(size),
+        ImageStep::RandomApply { ref transforms, .. } => input.filter(|_| fixed_size(transforms, input) == input),
         _ => input,
     })
 }
 
-impl Step {
+impl ImageStep {
     pub fn is_random(&self) -> bool {
         !matches!(self, Self::Resize { .. } | Self::CenterCrop { .. })
     }
@@ -183,7 +185,7 @@ fn random_area(input: Size, scale: (f64, f64), ratio: (f64, f64), roll: &mut Rol
 
 impl Program {
     /// Adds what `steps` come to with these draws.
-    pub fn settle(mut self, steps: &[Step], draws: &mut Draws) -> Result<Self, Flaw> {
+    pub fn settle(mut self, steps: &[ImageStep], draws: &mut Draws) -> Result<Self, Flaw> {
         for step in steps {
             step.apply(&mut self, draws)?;
         }

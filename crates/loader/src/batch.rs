@@ -99,7 +99,8 @@ pub struct Batch {
 pub(crate) fn list_items(array: &ArrayRef) -> Option<ArrayRef> {
     fn of_list<O: arrow_array::OffsetSizeTrait>(array: &ArrayRef) -> ArrayRef {
         let list = array.as_list::<O>();
-        let (start, end) = (list.offsets().first().as_usize(), list.offsets().last().as_usize());
+        let start = list.offsets().first().as_usize();
+        let end = list.offsets().last().as_usize();
         list.values().slice(start, end - start)
     }
     match array.data_type() {

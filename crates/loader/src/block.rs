@@ -1,5 +1,7 @@
 //! A checked block, with its columns in the form that the gather reads.
 
+use std::collections::HashMap;
+
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch};
 use arrow_buffer::Buffer;
@@ -28,7 +30,7 @@ pub(crate) struct View {
 
 #[derive(Debug)]
 pub(crate) struct Block {
-    /// In the order of the plan's inputs.
+    /// In the order of the layout's inputs.
     pub views: Vec<View>,
     pub eos_appended: Option<BooleanArray>,
     /// What the rows are called, where the format says.
@@ -45,13 +47,16 @@ pub(crate) struct Span<'a> {
 
 impl Block {
     pub(crate) fn new(stored: &RecordBatch, tokens: usize, inputs: &[Input]) -> Result<Self> {
+        let names = stored.schema_ref().fields().iter().map(|field| field.name());
+        let by_name: HashMap<&String, &ArrayRef> = names.zip(stored.columns()).rev().collect();
         let view = |input: &Input| {
-            let (name, rows) = (&input.name, stored.num_rows());
+            let name = &input.name;
+            let rows = stored.num_rows();
             let misfit = |cause: &dyn std::fmt::Display| {
                 Error::unreadable(format!("column `{name}` does not fit the manifest's schema: {cause}"))
                     .with_hint("write the manifest again with `shardfeed prefetch SOURCE -o FILE`")
             };
-            let array = conform(stored.column_by_name(name), &input.data_type, rows).map_err(|cause| misfit(&cause))?;
+            let array = conform(by_name.get(name).copied(), &input.data_type, rows).map_err(|cause| misfit(&cause))?;
             let Some(stride) = input.stride else { return Ok(View { array, memory: Buffer::default() }) };
             let (memory, nulls) = scalars(&array);
             match (input.tokens, nulls) {
@@ -73,7 +78,8 @@ pub(crate) fn has_nulls(name: &str) -> Error {
 
 /// The numbers at the bottom of nested lists, and whether any level has nulls.
 fn scalars(array: &ArrayRef) -> (Buffer, bool) {
-    let (mut level, mut nulls) = (array.clone(), array.null_count() > 0);
+    let mut level = array.clone();
+    let mut nulls = array.null_count() > 0;
     while let Some(items) = list_items(&level) {
         nulls |= items.null_count() > 0;
         level = items;

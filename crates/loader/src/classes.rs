@@ -7,9 +7,7 @@ use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use shardfeed_error::{Error, Result};
-use shardfeed_manifest::some_of;
-
-use crate::Source;
+use shardfeed_manifest::{Manifest, some_of};
 
 const LABEL: &str = "label";
 
@@ -21,8 +19,8 @@ pub(crate) struct SharedClasses(Vec<String>);
 pub(crate) struct Renumbering(Vec<i64>);
 
 impl SharedClasses {
-    pub(crate) fn of(sources: &[Source]) -> Option<Self> {
-        let lists = || sources.iter().map(|source| &source.manifest.classes).filter(|classes| !classes.is_empty());
+    pub(crate) fn of(sources: &[Arc<Manifest>]) -> Option<Self> {
+        let lists = || sources.iter().map(|source| &source.classes).filter(|classes| !classes.is_empty());
         let first = lists().next()?;
         let all = || lists().flatten().cloned().collect::<BTreeSet<_>>().into_iter().collect();
         lists().any(|classes| classes != first).then(|| Self(all()))
@@ -32,9 +30,9 @@ impl SharedClasses {
         &self.0
     }
 
-    pub(crate) fn renumbering(&self, source: &Source) -> Option<Renumbering> {
+    pub(crate) fn renumbering(&self, source: &Manifest) -> Option<Renumbering> {
         let number = |name: &String| self.0.partition_point(|other| other < name) as i64;
-        let numbers: Vec<i64> = source.manifest.classes.iter().map(number).collect();
+        let numbers: Vec<i64> = source.classes.iter().map(number).collect();
         numbers.iter().zip(0..).any(|(number, own)| *number != own).then_some(Renumbering(numbers))
     }
 

@@ -3,7 +3,7 @@
 use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
 use multiversion::multiversion;
 
-use crate::options::Float;
+use crate::config::Float;
 
 const CACHE_LINE: usize = 64;
 /// How far the reads run ahead of the writes.
@@ -14,7 +14,8 @@ const PAGE_WALKS: usize = 64;
 /// Calls `convert` on each source and the part of `out` that it fills, while fetching later sources into the cache.
 #[inline(always)]
 fn fill<S: bytemuck::Pod, D>(sources: &[&[u8]], mut out: &mut [D], mut convert: impl FnMut(&[S], &mut [D])) {
-    let (mut ahead, mut in_flight) = (sources.iter(), 0);
+    let mut ahead = sources.iter();
+    let mut in_flight = 0;
     for (at, source) in sources.iter().enumerate() {
         if at % PAGE_WALKS == 0 {
             sources[at..].iter().take(PAGE_WALKS).flat_map(|later| later.first()).for_each(prefetch);

@@ -1,7 +1,7 @@
 //! Gathers and transforms batches from mapped tables, ahead of the consumer.
 //!
 //! ```text
-//! Loader ─position→ Ring ─step→ Sampler ─picks→ Dataset ─spans→ ColumnOps ─→ Batch
+//! Loader ─position→ Ring ─step→ Order ─picks→ Supply ─tables→ Packing ─spans→ ColumnOps ─→ Batch
 //! ```
 //!
 //! The locks are the standard library's, which keep no process-wide state, so a forked child can start a Loader of its
@@ -11,38 +11,31 @@ mod batch;
 mod block;
 mod classes;
 mod columns;
+mod config;
 mod crew;
-mod dataset;
 mod gather;
-mod horizon;
 mod kernels;
+mod layout;
 mod loader;
-mod options;
 mod output;
+mod packing;
 mod picked;
-mod plan;
 mod pool;
 mod ring;
 mod sampler;
-mod source;
+mod selection;
 mod sources;
+mod split;
 mod staffing;
 mod stats;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
+mod supply;
+mod sync;
 
 pub use batch::{Batch, Dtype, Tensor, Values};
+pub use config::{Float, Form, LoaderConfig, Normalize, Transform};
 pub use loader::{Loader, PassId};
-pub use options::{Float, Form, Normalize, Options, Transform};
 pub use output::{Deferred, Output, TensorType};
 pub use pool::{Memory, Pooled};
-pub use sampler::Step;
-pub use source::{Cause, TableSource};
-pub use sources::Source;
-pub use staffing::Seat;
-pub use stats::{Notice, Stats};
-
-/// A panic is reported where it happens, and leaves nothing half-changed under these locks.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+pub use staffing::RankInfo;
+pub use stats::Notice;
+pub use sync::lock;

@@ -9,21 +9,28 @@ use std::time::Duration;
 
 use arrow_schema::SchemaRef;
 use shardfeed_error::{Error, Result};
-use shardfeed_order::{Cursor, Mixture, Position, State, Steps, Stream};
+use shardfeed_feed::{Feed, RankReport, WaitCause};
+use shardfeed_manifest::Manifest;
+use shardfeed_order::{Cursor, Order, Pick, Position, State, Step, Steps, Stream};
 
+use crate::batch::Batch;
 use crate::classes::SharedClasses;
+use crate::config::LoaderConfig;
 use crate::crew::Crew;
-use crate::dataset::Dataset;
 use crate::gather::{Gatherer, Patience};
-use crate::horizon::Horizon;
-use crate::picked::{Occasion, Pick};
-use crate::plan::Plan;
+use crate::layout::BatchLayout;
+use crate::output::Output;
+use crate::packing;
+use crate::picked::Occasion;
+use crate::pool::Memory;
 use crate::ring::Ring;
-use crate::sampler::{Order, Sampler, in_file_order};
-use crate::sources::{common_schema, fingerprint};
-use crate::staffing::{Seat, Staffing};
-use crate::stats::Meter;
-use crate::{Batch, Cause, Memory, Notice, Options, Output, Source, Stats, Step, lock};
+use crate::sampler::Sampler;
+use crate::sources::{common_schema, fingerprint, name_of};
+use crate::split::MappedSplit;
+use crate::staffing::{RankInfo, Staffing};
+use crate::stats::{Meter, Notice};
+use crate::supply::Supply;
+use crate::sync::lock;
 
 const MAX_BATCH_BYTES: u64 = 32 << 30;
 /// What choosing and locating a row takes while its batch is gathered.
@@ -52,12 +59,12 @@ struct Progress {
 }
 
 pub struct Loader {
-    options: Options,
-    datasets: Vec<Arc<Dataset>>,
-    mixture: Option<Mixture>,
-    plan: Arc<Plan>,
-    /// What the ring gathers: `plan`, unless the consumer keeps the samples.
-    ring_plan: Arc<Plan>,
+    config: LoaderConfig,
+    supply: Arc<Supply>,
+    order: Arc<dyn Order>,
+    layout: Arc<BatchLayout>,
+    /// What the ring gathers: `layout`, unless the consumer keeps the samples.
+    ring_layout: Arc<BatchLayout>,
     progress: Mutex<Progress>,
 }
 
@@ -72,68 +79,67 @@ impl Progress {
 
     fn end_pass(&mut self) {
         self.cursor.abandon_pass();
-        (self.pass, self.pass_begun) = (PassId(self.pass.0 + 1), false);
+        self.pass = PassId(self.pass.0 + 1);
+        self.pass_begun = false;
     }
 }
 
 impl Loader {
-    /// A mixture has several sources, and anything else one.
-    pub fn new(sources: &[Source], options: Options) -> Result<Self> {
-        let schema = common_schema(sources, &options)?;
-        let plan = Arc::new(Plan::new(&schema, &sources[0].manifest.recipe, &options)?);
-        let (mut datasets, mut notices) = (Vec::new(), Vec::new());
+    /// `sources` are the feed's manifests.
+    pub fn new(feed: Arc<dyn Feed>, sources: &[Arc<Manifest>], config: LoaderConfig) -> Result<Self> {
+        let recipe = &sources.first().ok_or_else(|| Error::usage("a Mix needs a source"))?.recipe;
+        let packing = packing::choose(recipe, &config)?;
+        let schema = common_schema(sources, &config, &*packing)?;
+        let layout = Arc::new(BatchLayout::new(&schema, recipe, &config, &*packing)?);
         let classes = SharedClasses::of(sources);
-        notices.extend(classes.as_ref().map(|classes| Notice::Warning(classes.describe())));
+        let mut notices: Vec<_> = classes.iter().map(|classes| Notice::Warning(classes.describe())).collect();
+        let mut splits = Vec::new();
         for source in sources {
-            let split = source.manifest.split(&options.split)?;
             let renumbering = classes.as_ref().and_then(|classes| classes.renumbering(source));
-            let dataset = Dataset::new(source.tables.clone(), split, plan.clone(), renumbering);
-            let named = |error: Error| if sources.len() > 1 { error.within(source.name()) } else { error };
-            notices.extend(check_packing(&dataset, &options).map_err(named)?);
-            datasets.push(Arc::new(dataset));
+            let split = MappedSplit::new(source.split(&config.split)?, layout.clone(), packing.clone(), renumbering);
+            let named = |error: Error| if sources.len() > 1 { error.within(name_of(source)) } else { error };
+            notices.extend(packing.check(&split.counts()).map_err(named)?);
+            splits.push(split);
         }
-        let sizes = || datasets.iter().map(|dataset| dataset.samples()).collect();
-        let mixture =
-            options.mix.as_ref().map(|mix| Mixture::new(&mix.weights, sizes(), mix.epoch_size)).transpose()?;
-        let samples = mixture.as_ref().map_or(datasets[0].samples(), Mixture::epoch_size);
-        check_batch(options.batch_size.min(samples), &plan)?;
-        let cursor = Cursor::new(Stream {
-            fingerprint: fingerprint(sources, &options)?,
-            samples,
-            shuffle: options.shuffle,
-            seed: options.seed,
-            seq_len: options.seq_len.unwrap_or(0),
-            window_shards: options.windowed.map_or(0, |windowing| windowing.shards),
-            lanes: options.windowed.map_or(0, |windowing| windowing.lanes),
-            weights: mixture.as_ref().map(Mixture::shares).unwrap_or_default(),
-        });
+        let order = config.order.choose(splits.iter().enumerate().map(|(at, split)| split.sizes(at)).collect())?;
+        check_batch(config.batch_size.min(order.samples()), &layout)?;
+        let mut stream = Stream {
+            fingerprint: fingerprint(sources, &config)?,
+            samples: order.samples(),
+            shuffle: config.order.shuffle,
+            seed: config.order.seed,
+            seq_len: packing.sequence_length().unwrap_or(0) as u64,
+            ..Stream::default()
+        };
+        order.describe(&mut stream);
         let progress = Mutex::new(Progress {
-            cursor,
+            cursor: Cursor::new(stream),
             meter: Meter::new(),
             pass: PassId(0),
             pass_begun: false,
             running: None,
             closed: false,
             valid_rows: 0,
-            warned_of_filler: options.index,
+            warned_of_filler: config.index,
             notices,
         });
-        let ring_plan = if options.resident { Arc::new(Plan::numbers_only(&options)) } else { plan.clone() };
-        Ok(Self { options, datasets, mixture, plan, ring_plan, progress })
+        let ring_layout = if config.resident { Arc::new(BatchLayout::numbers_only(&config)) } else { layout.clone() };
+        let supply = Arc::new(Supply::new(feed, splits, config.scope()));
+        Ok(Self { config, supply, order, layout, ring_layout, progress })
     }
 
     /// The columns of `read`.
     pub fn columns(&self) -> &[Output] {
-        &self.plan.outputs
+        &self.layout.outputs
     }
 
     /// The columns of a step's batch.
     pub fn outputs(&self) -> &[Output] {
-        &self.ring_plan.outputs
+        &self.ring_layout.outputs
     }
 
     pub fn schema(&self) -> SchemaRef {
-        self.ring_plan.schema()
+        self.ring_layout.schema()
     }
 
     pub fn stream(&self) -> Stream {
@@ -142,44 +148,32 @@ impl Loader {
 
     /// Fixes the rank and starts the threads. `lend` may give the memory that tensors are gathered into: it gets a
     /// number of buffers and their size.
-    pub fn start(&self, seat: &Seat, lend: impl FnMut(usize, usize) -> Result<Vec<Box<dyn Memory>>>) -> Result<()> {
-        let (Options { batch_size, drop_last, resident, .. }, samples) = (&self.options, self.stream().samples);
-        let steps = Steps::new(samples, *batch_size, seat.rank, seat.world_size, *drop_last)?;
-        let (datasets, order) = (self.datasets.clone(), self.order(steps, seat)?);
-        let sampler = Arc::new(Sampler { datasets: datasets.clone(), steps, order, resident: *resident });
-        let rows = samples.min(*batch_size) as usize;
-        let staffing = Staffing::new(seat, self.ring_plan.effort(), self.ring_plan.row_bytes(), rows);
-        let crew = Crew::start(staffing.crew, &seat.settle)?;
-        let gatherer = Gatherer::new(datasets, self.ring_plan.clone(), crew, rows, staffing.buffers, lend)?;
-        let ring = Ring::start(sampler.clone(), gatherer, staffing, &seat.settle)?;
+    pub fn start(
+        &self,
+        rank_info: &RankInfo,
+        lend: impl FnMut(usize, usize) -> Result<Vec<Box<dyn Memory>>>,
+    ) -> Result<()> {
+        let LoaderConfig { batch_size, drop_last, .. } = self.config;
+        let RankInfo { rank, world_size, .. } = *rank_info;
+        let steps = Steps::new(self.order.samples(), batch_size, rank, world_size, drop_last)?;
+        self.order.check(batch_size, world_size)?;
+        if let Some(tables) = self.order.tables_at_once(steps, rank_info.ranks_on_node()) {
+            self.supply.plan_for(tables);
+        }
+        let sampler = Arc::new(Sampler { supply: self.supply.clone(), steps, order: self.order.clone() });
+        let rows = self.order.samples().min(batch_size) as usize;
+        let staffing = Staffing::new(rank_info, self.ring_layout.effort(), self.ring_layout.row_bytes(), rows);
+        let crew = Crew::start(staffing.crew, &rank_info.settle)?;
+        let gatherer =
+            Gatherer::new(self.supply.clone(), self.ring_layout.clone(), crew, rows, staffing.buffers, lend)?;
+        let ring = Ring::start(sampler.clone(), gatherer, staffing, &rank_info.settle)?;
         let mut progress = lock(&self.progress);
         if !progress.closed {
-            (progress.meter.stats.rank, progress.meter.stats.world_size) = (seat.rank, seat.world_size);
+            progress.meter.stats.rank = rank;
+            progress.meter.stats.world_size = world_size;
             progress.running = Some(Arc::new(Running { sampler, ring }));
         }
         progress.running().map(drop)
-    }
-
-    fn order(&self, steps: Steps, seat: &Seat) -> Result<Order> {
-        let Options { batch_size, shuffle, seed, windowed, resident, .. } = self.options;
-        let dataset = &self.datasets[0];
-        let planned = |horizon: Horizon| {
-            let on_node = seat.neighbours.max(1) as u64;
-            let first = seat.rank / on_node * on_node;
-            if !resident {
-                dataset.plan_for(horizon.tables_needed(steps, first..seat.world_size.min(first + on_node)));
-            }
-            horizon
-        };
-        Ok(match (&self.mixture, windowed) {
-            (Some(mixture), _) => Order::Mixed(mixture.clone(), shuffle.then_some(seed)),
-            (None, Some(windowing)) => {
-                windowing.check(batch_size, seat.world_size)?;
-                Order::Windowed(planned(Horizon::new(dataset, windowing, Some(seed))))
-            }
-            (None, None) if shuffle => Order::Global(seed),
-            (None, None) => Order::File((!resident).then(|| planned(Horizon::in_file_order(dataset)))),
-        })
     }
 
     /// Steps in a whole epoch.
@@ -240,12 +234,12 @@ impl Loader {
     }
 
     /// Gathers a batch, or waits for at most `limit`, after `ready` had nothing. Returns what the time went on.
-    pub fn attend(&self, limit: Duration) -> Result<Cause> {
+    pub fn attend(&self, limit: Duration) -> Result<WaitCause> {
         Ok(self.running()?.ring.attend(limit))
     }
 
     /// `time` is what training lost by a wait: none of it, while a device had work left.
-    pub fn count_wait(&self, cause: Cause, time: Duration) {
+    pub fn count_wait(&self, cause: WaitCause, time: Duration) {
         let mut progress = lock(&self.progress);
         progress.meter.count_wait(cause, time);
         if progress.meter.tick() {
@@ -288,18 +282,20 @@ impl Loader {
         progress.notices.extend(stall);
         let stats = progress.meter.stats.clone();
         drop(progress);
-        self.datasets[0].source.report(&stats);
+        self.supply.feed.report(&stats);
     }
 
     pub fn take_notices(&self) -> Vec<Notice> {
         let mut notices = std::mem::take(&mut lock(&self.progress).notices);
-        notices.append(&mut lock(&self.plan.notices));
+        notices.append(&mut lock(&self.layout.notices));
         notices
     }
 
     /// Gathers samples in file order, waiting for their tables. It leaves the position alone.
     pub fn read(&self, samples: Range<u64>) -> Result<Batch> {
-        let picks = in_file_order(&self.datasets[0], samples.start..samples.end.min(self.datasets[0].samples()));
+        let sizes = self.supply.splits[0].sizes(0);
+        let picks: Vec<_> =
+            (samples.start..samples.end.min(sizes.samples())).map(|sample| sizes.pick(sample)).collect();
         self.gather_apart(&picks, Occasion::default())
     }
 
@@ -307,12 +303,14 @@ impl Loader {
     pub fn gather_again(&self, epoch: u64, offset: u64, on_cpu: &[usize]) -> Result<Batch> {
         let sampler = self.running()?.sampler.clone();
         let step = sampler.step(Position { epoch, offset }).ok_or_else(|| Error::panicked("finding a step again"))?;
-        self.gather_apart(&sampler.picks(&step), Occasion { on_cpu, ..step.occasion() })
+        self.gather_apart(&self.order.picks(&step), Occasion { on_cpu, ..Occasion::of(&step) })
     }
 
     fn gather_apart(&self, picks: &[Pick], occasion: Occasion) -> Result<Batch> {
-        let (datasets, plan) = (self.datasets.clone(), self.plan.clone());
-        let gatherer = Gatherer::new(datasets, plan, Crew::default(), picks.len(), 0, |_, _| Ok(vec![]))?;
+        let gatherer =
+            Gatherer::new(self.supply.clone(), self.layout.clone(), Crew::default(), picks.len(), 0, |_, _| {
+                Ok(vec![])
+            })?;
         gatherer.gather(picks, occasion, Patience::Wait)?.ok_or_else(|| Error::panicked("reading samples"))
     }
 
@@ -353,7 +351,7 @@ impl Loader {
         lock(&self.progress).valid_rows
     }
 
-    pub fn stats(&self) -> Stats {
+    pub fn stats(&self) -> RankReport {
         lock(&self.progress).meter.stats.clone()
     }
 
@@ -364,18 +362,25 @@ impl Loader {
             progress.closed = true;
             progress.running.take()
         };
-        running.iter().for_each(|running| running.ring.close());
-        self.datasets.iter().for_each(|dataset| dataset.source.close());
-        running.iter().for_each(|running| running.ring.join());
-        self.datasets.iter().for_each(|dataset| dataset.release());
+        if let Some(running) = &running {
+            running.ring.close();
+        }
+        self.supply.feed.close();
+        if let Some(running) = &running {
+            running.ring.join();
+        }
+        self.supply.join();
+        self.supply.release();
     }
 
     /// In a forked child: unmaps the tables, whose mappings hold leases. The Loader must then be leaked, not used.
-    pub fn forsake(&self) {
-        if let Ok(progress) = self.progress.try_lock() {
-            progress.running.iter().for_each(|running| running.ring.forsake());
+    pub fn release_after_fork(&self) {
+        if let Ok(progress) = self.progress.try_lock()
+            && let Some(running) = &progress.running
+        {
+            running.ring.release_after_fork();
         }
-        self.datasets.iter().for_each(|dataset| dataset.release());
+        self.supply.release();
     }
 }
 
@@ -385,27 +390,10 @@ impl Drop for Loader {
     }
 }
 
-fn check_batch(rows: u64, plan: &Plan) -> Result<()> {
-    if rows.saturating_mul((plan.row_bytes() as u64).saturating_add(BOOKKEEPING_BYTES)) > MAX_BATCH_BYTES {
+fn check_batch(rows: u64, layout: &BatchLayout) -> Result<()> {
+    if rows.saturating_mul((layout.row_bytes() as u64).saturating_add(BOOKKEEPING_BYTES)) > MAX_BATCH_BYTES {
         let message = format!("a batch of {rows} rows would take more than {} GiB", MAX_BATCH_BYTES >> 30);
         return Err(Error::usage(message).with_hint("lower batch_size"));
     }
     Ok(())
-}
-
-/// Refuses packing that leaves nothing, and warns if it leaves much out.
-fn check_packing(dataset: &Dataset, options: &Options) -> Result<Option<Notice>> {
-    let (Some(seq_len), tokens) = (options.seq_len, dataset.tokens()) else { return Ok(None) };
-    let lost = tokens - dataset.samples() * seq_len;
-    if tokens > 0 && lost == tokens {
-        return Err(Error::usage(format!("no shard has {seq_len} tokens, and a sequence never spans shards"))
-            .with_hint("lower seq_len, or join the shards into larger files"));
-    }
-    Ok((lost > tokens / 100).then(|| {
-        Notice::Warning(format!(
-            "packing leaves out {:.1}% of the tokens, in the tails of shards that are shorter than seq_len={seq_len}; \
-             larger shards or a smaller seq_len lose less",
-            100.0 * lost as f64 / tokens as f64
-        ))
-    }))
 }

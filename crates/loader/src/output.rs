@@ -5,7 +5,7 @@ use serde::Serialize;
 use shardfeed_table::tensor_metadata;
 
 use crate::batch::Dtype;
-use crate::options::Normalize;
+use crate::config::Normalize;
 
 #[derive(Debug, Clone)]
 pub struct TensorType {

@@ -1,19 +1,9 @@
 //! The samples of a batch, as a column's op sees them.
 
+use shardfeed_order::{Pick, Step};
+
 use crate::block::{Block, Span};
 use crate::crew::Crew;
-
-/// A sample of a batch.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Pick {
-    /// A place in the gatherer's datasets.
-    pub source: usize,
-    pub shard: usize,
-    /// The sample's number in its shard: a row, or a packed sequence.
-    pub row: u64,
-    /// The sample's number in its split.
-    pub sample: u64,
-}
 
 /// What decides a batch besides its samples. The default is for samples that are read apart from any epoch.
 #[derive(Debug, Clone, Copy, Default)]
@@ -22,6 +12,12 @@ pub(crate) struct Occasion<'a> {
     pub filler: bool,
     /// Rows that a device has refused to decode.
     pub on_cpu: &'a [usize],
+}
+
+impl Occasion<'_> {
+    pub(crate) fn of(step: &Step) -> Self {
+        Self { epoch: step.position.epoch, filler: step.share.filler, on_cpu: &[] }
+    }
 }
 
 pub(crate) struct Picked<'a> {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use arrow_buffer::MutableBuffer;
 
-use crate::lock;
+use crate::sync::lock;
 
 /// Bytes aligned to 64, for one holder at a time.
 pub trait Memory: Send + Sync {
@@ -38,7 +38,8 @@ pub(crate) struct Pool {
 
 impl Pool {
     pub(crate) fn new(buffer_bytes: usize, kept: usize, lent: Vec<Box<dyn Memory>>) -> Arc<Self> {
-        let (is_lent, process) = (!lent.is_empty(), std::process::id());
+        let is_lent = !lent.is_empty();
+        let process = std::process::id();
         Arc::new(Self { free: Mutex::new(lent), buffer_bytes, kept, lent: is_lent, process })
     }
 

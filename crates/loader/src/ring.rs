@@ -10,11 +10,15 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use shardfeed_error::{Error, Result, catch_panic};
+use shardfeed_feed::WaitCause;
+use shardfeed_order::{Step, tables_of};
 
+use crate::batch::Batch;
 use crate::gather::{Gatherer, Patience};
+use crate::picked::Occasion;
 use crate::sampler::Sampler;
 use crate::staffing::{Settle, Staffing};
-use crate::{Batch, Cause, Step, lock};
+use crate::sync::lock;
 
 /// A sleep and a wake-up cost about this much, so shorter waits spin.
 const SPIN: Duration = Duration::from_micros(30);
@@ -91,12 +95,14 @@ impl Shared {
 
     fn work(&self, number: u64, step: &Step, patience: Patience) -> MutexGuard<'_, Queue> {
         let outcome = catch_panic("gathering a batch", || {
-            let picks = self.sampler.picks(step);
-            let occasion = step.occasion();
+            let picks = self.sampler.order.picks(step);
+            let occasion = Occasion::of(step);
             match self.gatherer.gather(&picks, occasion, Patience::GiveUp)? {
                 None if patience == Patience::Wait => {
-                    self.sampler.announce(&picks);
-                    self.gatherer.gather(&picks, occasion, patience)
+                    self.sampler.supply.ask_for(tables_of(&picks))?;
+                    let batch = self.gatherer.gather(&picks, occasion, patience)?;
+                    self.sampler.supply.wait_for_leases_ahead();
+                    Ok(batch)
                 }
                 batch => Ok(batch),
             }
@@ -126,7 +132,7 @@ impl Shared {
             queue.clear();
             queue.slots.push_back((step.clone(), Work::Waiting));
             queue.depth = if self.is_slow { self.max_depth } else { FIRST_DEPTH };
-            self.sampler.reach(step, false);
+            self.sampler.start_at(step);
             self.top_up(queue);
             self.wake(queue);
         }
@@ -135,7 +141,7 @@ impl Shared {
     fn top_up(&self, queue: &mut Queue) {
         while queue.slots.len() < queue.depth
             && let Some(step) = queue.slots.back().and_then(|(last, _)| self.sampler.after(last))
-            && self.sampler.may_look_ahead(&queue.slots[0].0, &step)
+            && self.sampler.may_look_ahead(&step)
         {
             queue.slots.push_back((step, Work::Waiting));
         }
@@ -155,7 +161,7 @@ impl Shared {
         if queue.slots.is_empty() {
             queue.slots.extend(self.sampler.after(&step).map(|next| (next, Work::Waiting)));
         }
-        queue.slots.front().inspect(|(next, _)| self.sampler.reach(next, true));
+        queue.slots.front().inspect(|(next, _)| self.sampler.move_on_to(next));
         self.top_up(queue);
         let unclaimed = || queue.slots.iter().rev().take_while(|(_, work)| matches!(work, Work::Waiting)).count();
         if queue.idle_threads > 0 && (self.is_slow || unclaimed() * 2 >= queue.slots.len()) {
@@ -186,7 +192,8 @@ impl Ring {
         let ring = Self { shared, threads: Mutex::default() };
         let name = if ring.shared.is_slow { "sf-lead" } else { "sf-gather" };
         for _ in 0..staffing.threads {
-            let (shared, settle) = (ring.shared.clone(), settle.clone());
+            let shared = ring.shared.clone();
+            let settle = settle.clone();
             let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
                 settle();
                 shared.serve();
@@ -214,11 +221,11 @@ impl Ring {
     }
 
     /// Helps, or waits for at most `limit`, to have the first batch finished. Returns what the time went on.
-    pub(crate) fn attend(&self, limit: Duration) -> Cause {
+    pub(crate) fn attend(&self, limit: Duration) -> WaitCause {
         let shared = &*self.shared;
         let mut queue = lock(&shared.queue);
         if queue.is_ready() || queue.slots.is_empty() {
-            return Cause::Gather;
+            return WaitCause::Gather;
         }
         if !shared.is_slow
             && let Some((number, step)) = queue.claim(Patience::GiveUp)
@@ -226,17 +233,18 @@ impl Ring {
             shared.wake(&mut queue);
             drop(queue);
             drop(shared.work(number, &step, Patience::GiveUp));
-            return shared.gatherer.cause();
+            return shared.sampler.supply.cause();
         }
-        let (seen, since) = (shared.finished.load(Ordering::Relaxed), Instant::now());
+        let seen = shared.finished.load(Ordering::Relaxed);
+        let since = Instant::now();
         drop(queue);
         while since.elapsed() < SPIN {
             if shared.finished.load(Ordering::Relaxed) != seen {
-                return Cause::Gather;
+                return WaitCause::Gather;
             }
             std::hint::spin_loop();
         }
-        let before = shared.gatherer.cause();
+        let before = shared.sampler.supply.cause();
         let mut queue = lock(&shared.queue);
         if queue.is_ready() || queue.slots.is_empty() {
             return before;
@@ -246,7 +254,7 @@ impl Ring {
             shared.wake_consumers.wait_timeout(queue, limit).unwrap_or_else(PoisonError::into_inner);
         queue.sleeping_consumers -= 1;
         drop(queue);
-        if slept.timed_out() { shared.gatherer.cause() } else { before }
+        if slept.timed_out() { shared.sampler.supply.cause() } else { before }
     }
 
     /// Tells the threads to stop. One that waits for a table stops when its source closes.
@@ -266,7 +274,7 @@ impl Ring {
     }
 
     /// In a forked child: drops the batches, which may be views of tables.
-    pub(crate) fn forsake(&self) {
+    pub(crate) fn release_after_fork(&self) {
         drop(self.shared.queue.try_lock().map(|mut queue| queue.clear()));
     }
 }

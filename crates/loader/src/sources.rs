@@ -1,75 +1,76 @@
 //! What a Loader's sources have in common: one schema, one tokenizer and one fingerprint.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use shardfeed_error::{Error, Result};
 use shardfeed_manifest::{Column, Digest, Manifest, merge_schemas};
 
 use crate::classes::SharedClasses;
-use crate::options::Options;
-use crate::plan::select;
-use crate::source::TableSource;
+use crate::config::LoaderConfig;
+use crate::packing::Packing;
+use crate::selection::select;
 
-pub struct Source {
-    pub tables: Arc<dyn TableSource>,
-    pub manifest: Arc<Manifest>,
+pub(crate) fn name_of(source: &Manifest) -> String {
+    format!("`{}`", source.source.lines().next().unwrap_or_default())
 }
 
-impl Source {
-    pub(crate) fn name(&self) -> String {
-        format!("`{}`", self.manifest.source.lines().next().unwrap_or_default())
+/// The columns that the options ask for.
+fn columns(source: &Manifest, config: &LoaderConfig, packing: &dyn Packing) -> Result<Vec<Column>> {
+    let split = source.split(&config.split)?;
+    let schema = split.schema.as_deref().filter(|_| split.is_counted(&source.recipe));
+    let schema = schema.ok_or_else(|| Error::other(format!("split `{}` has not been counted", config.split)))?;
+    if config.order.mix.is_some() && split.rows == Some(0) {
+        return Err(Error::usage("a source of a Mix must have samples"));
     }
+    Ok(select(schema, config, packing)?.into_iter().cloned().collect())
+}
 
-    /// The columns that the options ask for.
-    fn columns(&self, options: &Options) -> Result<Vec<Column>> {
-        let split = self.manifest.split(&options.split)?;
-        let schema = split.schema.as_deref().filter(|_| split.is_counted(&self.manifest.recipe));
-        let schema = schema.ok_or_else(|| Error::other(format!("split `{}` has not been counted", options.split)))?;
-        if options.mix.is_some() && split.rows == Some(0) {
-            return Err(Error::usage("a source of a Mix must have samples"));
-        }
-        Ok(select(schema, options)?.into_iter().cloned().collect())
-    }
+fn tokenizer(source: &Manifest) -> String {
+    let Some(tokenizer) = &source.recipe.tokenizer else { return "no tokenizer".into() };
+    let digest = tokenizer.file("tokenizer.json").map(|file| file.sha256.to_string()).unwrap_or_default();
+    format!("the tokenizer sha256:{digest} with EOS {}", tokenizer.eos_id.map_or("none".into(), |id| id.to_string()))
+}
 
-    fn tokenizer(&self) -> String {
-        let Some(tokenizer) = &self.manifest.recipe.tokenizer else { return "no tokenizer".into() };
-        let digest = tokenizer.file("tokenizer.json").map(|file| file.sha256.to_string()).unwrap_or_default();
-        format!(
-            "the tokenizer sha256:{digest} with EOS {}",
-            tokenizer.eos_id.map_or("none".into(), |id| id.to_string())
-        )
-    }
+fn by_name(columns: &[Column]) -> HashMap<&String, &Column> {
+    columns.iter().map(|column| (&column.name, column)).collect()
 }
 
 /// The columns that are read, which all sources must have alike.
-pub(crate) fn common_schema(sources: &[Source], options: &Options) -> Result<Vec<Column>> {
+pub(crate) fn common_schema(
+    sources: &[Arc<Manifest>],
+    config: &LoaderConfig,
+    packing: &dyn Packing,
+) -> Result<Vec<Column>> {
     let [first, others @ ..] = sources else { return Err(Error::usage("a Mix needs a source")) };
-    let columns_of = |source: &Source| {
-        source.columns(options).map_err(|error| if others.is_empty() { error } else { error.within(source.name()) })
+    let columns_of = |source: &Manifest| {
+        columns(source, config, packing)
+            .map_err(|error| if others.is_empty() { error } else { error.within(name_of(source)) })
     };
-    let differ = |ours: String, theirs: String, other: &Source| {
+    let differ = |ours: String, theirs: String, other: &Manifest| {
         Error::usage(format!(
             "the sources of a Mix must match: {} has {ours}, and {} has {theirs}",
-            first.name(),
-            other.name()
+            name_of(first),
+            name_of(other)
         ))
     };
     let mut schema = columns_of(first)?;
     for other in others {
-        if first.tokenizer() != other.tokenizer() {
-            return Err(differ(first.tokenizer(), other.tokenizer(), other).with_hint("pass one tokenizer= for all"));
+        if tokenizer(first) != tokenizer(other) {
+            return Err(differ(tokenizer(first), tokenizer(other), other).with_hint("pass one tokenizer= for all"));
         }
         let theirs = columns_of(other)?;
         for name in schema.iter().map(|column| &column.name) {
-            let [ours, theirs] = [first, other].map(|source| source.manifest.recipe.image_size.contains_key(name));
+            let [ours, theirs] = [first, other].map(|source| source.recipe.image_size.contains_key(name));
             if ours != theirs {
                 let describe = |is_stored| format!("{} image_size for `{name}`", if is_stored { "an" } else { "no" });
                 return Err(differ(describe(ours), describe(theirs), other).with_hint("prefetch all with --image-size"));
             }
         }
+        let both = [by_name(&schema), by_name(&theirs)];
         for name in schema.iter().chain(&theirs).map(|column| &column.name) {
-            let [ours, theirs] = [&schema, &theirs].map(|columns| {
-                let found = columns.iter().find(|column| column.name == *name);
+            let [ours, theirs] = both.each_ref().map(|columns| {
+                let found = columns.get(name);
                 found.map_or(format!("no column `{name}`"), |column| format!("`{name}` as {}", column.describe_type()))
             });
             if ours != theirs {
@@ -81,11 +82,10 @@ pub(crate) fn common_schema(sources: &[Source], options: &Options) -> Result<Vec
     Ok(schema)
 }
 
-pub(crate) fn fingerprint(sources: &[Source], options: &Options) -> Result<String> {
-    let each =
-        sources.iter().map(|source| source.manifest.fingerprint(&options.split).map(|digest| digest.to_string()));
+pub(crate) fn fingerprint(sources: &[Arc<Manifest>], config: &LoaderConfig) -> Result<String> {
+    let each = sources.iter().map(|source| source.fingerprint(&config.split).map(|digest| digest.to_string()));
     let mut each = each.collect::<Result<Vec<_>>>()?;
     let changes_labels = |classes: &SharedClasses| sources.iter().any(|source| classes.renumbering(source).is_some());
     each.extend(SharedClasses::of(sources).filter(changes_labels).iter().flat_map(SharedClasses::names).cloned());
-    Ok(if options.mix.is_some() { Digest::of_parts(each).to_string() } else { each.swap_remove(0) })
+    Ok(if config.order.mix.is_some() { Digest::of_parts(each).to_string() } else { each.swap_remove(0) })
 }

@@ -1,5 +1,6 @@
 //! How many threads gather, and how many batches they keep ready.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 /// The ring's tensors should stay in the processor's last cache.
@@ -26,7 +27,7 @@ const BATCHES_IN_USE: usize = 4;
 pub(crate) type Settle = Arc<dyn Fn() + Send + Sync>;
 
 /// A rank's place in the job and on its node.
-pub struct Seat {
+pub struct RankInfo {
     pub rank: u64,
     pub world_size: u64,
     /// Ranks on this node.
@@ -37,6 +38,14 @@ pub struct Seat {
     /// The most batches that the consumer takes at once.
     pub group: usize,
     pub settle: Settle,
+}
+
+impl RankInfo {
+    pub(crate) fn ranks_on_node(&self) -> Range<u64> {
+        let on_node = self.neighbours.max(1) as u64;
+        let first = self.rank / on_node * on_node;
+        first..self.world_size.min(first + on_node)
+    }
 }
 
 /// What making a row takes.
@@ -68,12 +77,12 @@ pub(crate) struct Staffing {
 }
 
 impl Staffing {
-    pub(crate) fn new(seat: &Seat, effort: Effort, row_bytes: usize, rows: usize) -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from) / seat.sharing_cpus.max(1);
+    pub(crate) fn new(rank_info: &RankInfo, effort: Effort, row_bytes: usize, rows: usize) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from) / rank_info.sharing_cpus.max(1);
         let rows = rows.max(1);
         let batch_bytes = (rows * row_bytes).max(1);
         let slow = |wanted: usize| {
-            let crew = seat.threads.unwrap_or(wanted.min(cores)).max(1);
+            let crew = rank_info.threads.unwrap_or(wanted.min(cores)).max(1);
             let leaders = crew.div_ceil(rows) + 1;
             let affordable = (SLOW_BUDGET_BYTES / batch_bytes).saturating_sub(BATCHES_IN_USE);
             let depth = affordable.clamp(MIN_SLOW_DEPTH, leaders + SLACK);
@@ -86,12 +95,12 @@ impl Staffing {
                 work => {
                     // One core is the consumer's.
                     let wanted = work.div_ceil(BYTES_A_THREAD).min(cores.saturating_sub(1)).min(MAX_THREADS);
-                    let threads = seat.threads.unwrap_or(wanted).max(1);
+                    let threads = rank_info.threads.unwrap_or(wanted).max(1);
                     (threads, 0, (RING_BYTES / batch_bytes).min(MAX_DEPTH).max(2 * threads + 2))
                 }
             },
         };
-        let depth = depth.max(seat.group + 2);
-        Self { threads, crew, depth, buffers: depth + BATCHES_IN_USE.max(seat.group) }
+        let depth = depth.max(rank_info.group + 2);
+        Self { threads, crew, depth, buffers: depth + BATCHES_IN_USE.max(rank_info.group) }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use crate::Cause;
+use shardfeed_feed::{RankReport, WaitCause};
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 const WARN_SHARE: f64 = 0.1;
@@ -11,20 +11,6 @@ const WARN_SHARE: f64 = 0.1;
 const WARN_SECONDS: f64 = 1.0;
 /// A loop that spends less than this on most batches does nothing but read, and so is bound to wait.
 const IDLE_STEP: Duration = Duration::from_micros(200);
-
-#[derive(Debug, Clone, Default)]
-pub struct Stats {
-    pub rank: u64,
-    pub world_size: u64,
-    pub epoch: u64,
-    pub batches: u64,
-    /// Filler is not counted.
-    pub samples: u64,
-    /// Time spent in passes.
-    pub seconds: f64,
-    /// Seconds, in the order of [`Cause::ALL`].
-    pub waited: [f64; 4],
-}
 
 /// Something to tell the user, once.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -40,9 +26,9 @@ pub(crate) type Notices = Arc<Mutex<Vec<Notice>>>;
 
 #[derive(Debug)]
 pub(crate) struct Meter {
-    pub stats: Stats,
+    pub stats: RankReport,
     /// The figures when the first batch was delivered.
-    at_first_batch: Option<Stats>,
+    at_first_batch: Option<RankReport>,
     ticked: Instant,
     reported: Instant,
     /// Batches that the consumer did some work on.
@@ -63,7 +49,7 @@ impl Meter {
     pub(crate) fn new() -> Self {
         let now = Instant::now();
         Self {
-            stats: Stats::default(),
+            stats: RankReport::default(),
             at_first_batch: None,
             ticked: now,
             reported: now,
@@ -75,7 +61,8 @@ impl Meter {
     }
 
     pub(crate) fn begin_pass(&mut self, epoch: u64) {
-        (self.stats.epoch, self.ticked) = (epoch, Instant::now());
+        self.stats.epoch = epoch;
+        self.ticked = Instant::now();
     }
 
     /// Counts the time since the last call, and returns whether a report is due.
@@ -85,8 +72,10 @@ impl Meter {
         self.ticked = now;
         let due = now - self.reported >= REPORT_EVERY;
         if due {
-            let (before, batches) = (self.faults, self.stats.batches);
-            (self.reported, self.faults) = (now, major_faults().map(|faults| (faults, batches)));
+            let before = self.faults;
+            let batches = self.stats.batches;
+            self.reported = now;
+            self.faults = major_faults().map(|faults| (faults, batches));
             self.paging =
                 before.zip(self.faults).is_some_and(|(before, after)| after.0 - before.0 > after.1 - before.1);
         }
@@ -98,8 +87,8 @@ impl Meter {
         self.used_batches += u64::from(self.ticked.elapsed() > IDLE_STEP);
     }
 
-    pub(crate) fn count_wait(&mut self, cause: Cause, time: Duration) {
-        let cause = if cause == Cause::Gather && self.paging { Cause::Disk } else { cause };
+    pub(crate) fn count_wait(&mut self, cause: WaitCause, time: Duration) {
+        let cause = if cause == WaitCause::Gather && self.paging { WaitCause::Disk } else { cause };
         self.stats.waited[cause as usize] += time.as_secs_f64();
     }
 
@@ -111,25 +100,28 @@ impl Meter {
 
     /// The one warning, if it is due. The wait for the first batch counts only against a whole pass.
     pub(crate) fn stall(&mut self, pass_ended: bool) -> Option<Notice> {
-        let (now, zero) = (&self.stats, Stats::default());
+        let now = &self.stats;
+        let zero = RankReport::default();
         let since = if pass_ended { &zero } else { self.at_first_batch.as_ref()? };
         let seconds = now.seconds - since.seconds;
-        let waits = Cause::ALL.map(|cause| (cause, now.waited[cause as usize] - since.waited[cause as usize]));
+        let waits = WaitCause::ALL.map(|cause| (cause, now.waited[cause as usize] - since.waited[cause as usize]));
         let waited: f64 = waits.iter().map(|(_, seconds)| seconds).sum();
         let (cause, _) = waits.into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
         let only_reads = self.used_batches * 2 < now.batches;
-        let expected = only_reads && matches!(cause, Cause::Disk | Cause::Gather);
+        let expected = only_reads && matches!(cause, WaitCause::Disk | WaitCause::Gather);
         if self.warned || expected || waited < WARN_SECONDS || waited <= WARN_SHARE * seconds {
             return None;
         }
         self.warned = true;
         let remedy = match cause {
-            Cause::Download => "run `shardfeed prefetch` before the job, or use a nearer mirror",
-            Cause::Decode => "run `shardfeed prefetch` before the job, or give the daemon more CPUs",
-            Cause::Disk => "keep the tables on a faster disk, or give the node enough memory to hold them",
-            Cause::Gather => "give the rank more CPUs, or raise num_threads",
+            WaitCause::Download => "run `shardfeed prefetch` before the job, or use a nearer mirror",
+            WaitCause::Decode => "run `shardfeed prefetch` before the job, or give the daemon more CPUs",
+            WaitCause::Disk => "keep the tables on a faster disk, or give the node enough memory to hold them",
+            WaitCause::Gather => "give the rank more CPUs, or raise num_threads",
         };
-        let (rank, percent, cause) = (now.rank, 100.0 * waited / seconds, cause.name());
+        let rank = now.rank;
+        let percent = 100.0 * waited / seconds;
+        let cause = cause.name();
         Some(Notice::Stall(format!(
             "rank {rank} waited for data {percent:.0}% of the time, mostly on {cause}; {remedy}"
         )))

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde::{Deserialize, Serialize};
 use shardfeed_error::{Error, Result};
 
+use crate::entry::FileEntry;
 use crate::{Column, Digest, Recipe, Rules, ShardFiles, check_name, group_shards, partitions};
 
 const KIND: &str = "shardfeed-manifest";
@@ -41,31 +42,6 @@ pub struct Split {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schema: Option<Vec<Column>>,
     pub files: Vec<FileEntry>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FileEntry {
-    pub name: String,
-    pub size: u64,
-    pub sha256: Digest,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub rows: Option<u64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub tokens: Option<u64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub skipped_rows: Option<u64>,
-    /// A URL or absolute path, where the source and the name do not already say it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub url: Option<String>,
-    /// Release 1 would give other rows for this file.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub revised: bool,
-}
-
-impl FileEntry {
-    pub fn new(name: String, size: u64, sha256: Digest) -> Self {
-        Self { name, size, sha256, rows: None, tokens: None, skipped_rows: None, url: None, revised: false }
-    }
 }
 
 /// What decoding one shard found.

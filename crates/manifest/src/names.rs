@@ -1,6 +1,4 @@
-//! What a file's name says: whether it is safe, and which files make one shard.
-
-use std::collections::{HashMap, HashSet};
+//! What a file's name says: whether it is safe, and whether it is compressed.
 
 use shardfeed_error::{Error, Result};
 
@@ -33,36 +31,6 @@ pub fn partitions(name: &str) -> impl Iterator<Item = (&str, &str)> {
     folders.filter_map(|folder| folder.split_once('=')).filter(|(key, _)| !key.is_empty())
 }
 
-/// The files of one shard, as positions in its split's list.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct ShardFiles {
-    pub data: usize,
-    /// IDX keeps labels in a file of their own.
-    pub labels: Option<usize>,
-}
-
-impl ShardFiles {
-    pub fn all(self) -> impl Iterator<Item = usize> {
-        std::iter::once(self.data).chain(self.labels)
-    }
-}
-
-/// Each file is a shard, except that `X-labels-idx1-ubyte` joins `X-images-idx3-ubyte`.
-pub fn group_shards<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<ShardFiles> {
-    let names: Vec<String> = names.into_iter().map(|name| without_compression(name).replace(".idx", "-idx")).collect();
-    let mut unpaired: HashMap<&str, usize> =
-        names.iter().enumerate().filter_map(|(at, name)| Some((name.strip_suffix("labels-idx1-ubyte")?, at))).collect();
-    let mut shards: Vec<ShardFiles> = (names.iter().enumerate())
-        .map(|(data, name)| ShardFiles {
-            data,
-            labels: name.strip_suffix("images-idx3-ubyte").and_then(|stem| unpaired.remove(stem)),
-        })
-        .collect();
-    let paired: HashSet<usize> = shards.iter().filter_map(|shard| shard.labels).collect();
-    shards.retain(|shard| !paired.contains(&shard.data));
-    shards
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -73,12 +41,5 @@ mod tests {
             assert!(check_name(name).is_err(), "{name:?}");
         }
         check_name("en/c4 train..00.json.gz").unwrap();
-    }
-
-    #[test]
-    fn idx_labels_join_their_images() {
-        let names = ["a-images-idx3-ubyte.gz", "a-labels.idx1-ubyte", "b-labels-idx1-ubyte.gz", "c.jsonl"];
-        let shards: Vec<_> = group_shards(names).iter().map(|shard| (shard.data, shard.labels)).collect();
-        assert_eq!(shards, [(0, Some(1)), (2, None), (3, None)]);
     }
 }

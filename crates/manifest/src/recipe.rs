@@ -2,78 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU16;
-use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use shardfeed_error::{Error, Result};
 
-use crate::names::without_compression;
-use crate::{Digest, FileEntry, IMAGE_PACK_EXTENSION, Reading};
+use crate::formats::FileFormat;
+use crate::{Digest, FileEntry, Reading};
 
 /// Raise this when the same blob would decode to another table; older tables are then rebuilt.
 const DECODER_VERSION: u32 = 1;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum FileFormat {
-    Json,
-    Idx,
-    Parquet,
-    Arrow,
-    Csv,
-    Tsv,
-    Text,
-    Tar,
-    /// An image folder's pack.
-    Images,
-}
-
-impl FileFormat {
-    /// What the extension suggests. Content has the last word wherever it can tell.
-    pub fn from_name(name: &str) -> Option<Self> {
-        let name = without_compression(name);
-        if name.ends_with("-ubyte") {
-            return Some(Self::Idx);
-        }
-        name.rsplit_once('.')?.1.parse().ok()
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Json => "json",
-            Self::Idx => "idx",
-            Self::Parquet => "parquet",
-            Self::Arrow => "arrow",
-            Self::Csv => "csv",
-            Self::Tsv => "tsv",
-            Self::Text => "text",
-            Self::Tar => "tar",
-            Self::Images => IMAGE_PACK_EXTENSION,
-        }
-    }
-}
-
-impl FromStr for FileFormat {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        Ok(match text.to_ascii_lowercase().as_str() {
-            "json" | "jsonl" | "ndjson" => Self::Json,
-            "idx" => Self::Idx,
-            "parquet" | "parq" | "pq" => Self::Parquet,
-            "arrow" | "arrows" | "feather" | "ipc" => Self::Arrow,
-            "csv" => Self::Csv,
-            "tsv" => Self::Tsv,
-            "text" | "txt" => Self::Text,
-            "tar" | "tgz" | "webdataset" => Self::Tar,
-            IMAGE_PACK_EXTENSION => Self::Images,
-            _ => {
-                return Err(Error::usage(format!("`{text}` is not a file format"))
-                    .with_hint("use json, parquet, arrow, csv, tsv, text, tar, images or idx"));
-            }
-        })
-    }
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

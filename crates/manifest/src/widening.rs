@@ -12,7 +12,8 @@ pub(crate) fn common_kind(a: &Column, b: &Column) -> Option<String> {
         return Some(a.kind.clone());
     }
     let is_list = a.is_list() && b.is_list();
-    let (a, b) = (a.values(), b.values());
+    let a = a.values();
+    let b = b.values();
     let both = |holds: fn(&Column) -> bool| holds(a) && holds(b);
     let kind = match (a.integer(), b.integer()) {
         _ if a.kind == b.kind && a.fields.is_empty() && b.fields.is_empty() => &a.kind,
@@ -54,7 +55,8 @@ fn common_unit(columns: [(&Column, &str); 2]) -> Option<&'static str> {
 
 fn common_timestamp(a: &Column, b: &Column) -> Option<String> {
     let parts = |column| arguments(column, "timestamp").map(|text| text.split_once(", ").unwrap_or((text, "")));
-    let ((a_unit, a_zone), (b_unit, b_zone)) = (parts(a)?, parts(b)?);
+    let (a_unit, a_zone) = parts(a)?;
+    let (b_unit, b_zone) = parts(b)?;
     let unit = common_unit([(a, a_unit), (b, b_unit)])?;
     match (a_zone, b_zone) {
         ("", "") => Some(format!("timestamp({unit})")),
@@ -80,7 +82,8 @@ fn common_decimal(a: &Column, b: &Column) -> Option<String> {
         let scale: i32 = scale.parse().ok()?;
         Some((precision.parse::<i32>().ok()?.checked_sub(scale)?, scale))
     };
-    let ((a_whole, a_scale), (b_whole, b_scale)) = (digits(a)?, digits(b)?);
+    let (a_whole, a_scale) = digits(a)?;
+    let (b_whole, b_scale) = digits(b)?;
     let scale = a_scale.max(b_scale);
     let precision = a_whole.max(b_whole).checked_add(scale)?;
     (precision <= MAX_DIGITS).then(|| format!("decimal128({precision}, {scale})"))

@@ -111,7 +111,9 @@ impl Cursor {
     }
 
     pub fn begin_pass(&mut self) {
-        (self.position, self.next, self.in_pass) = (self.upcoming(), Next::Afresh, true);
+        self.position = self.upcoming();
+        self.next = Next::Afresh;
+        self.in_pass = true;
     }
 
     pub fn abandon_pass(&mut self) {
@@ -123,7 +125,8 @@ impl Cursor {
     }
 
     pub fn finish_pass(&mut self) {
-        (self.position.offset, self.in_pass) = (self.stream.samples, false);
+        self.position.offset = self.stream.samples;
+        self.in_pass = false;
     }
 
     /// A running pass goes on undisturbed; the epoch applies to the next one.
@@ -140,7 +143,9 @@ impl Cursor {
     pub fn seek(&mut self, offset: u64) {
         let epoch = self.current().unwrap_or(self.upcoming()).epoch;
         let position = Position { epoch, offset: offset.min(self.stream.samples) };
-        (self.position, self.next, self.in_pass) = (position, Next::Exactly(position), false);
+        self.position = position;
+        self.next = Next::Exactly(position);
+        self.in_pass = false;
     }
 
     pub fn state(&self) -> State {
@@ -163,14 +168,17 @@ impl Cursor {
                     "resume with the data and options that it was saved with; batch size and world size may change",
                 ));
         }
-        let (offset, Stream { samples, lanes, .. }) = (state.position.offset, &self.stream);
+        let offset = state.position.offset;
+        let Stream { samples, lanes, .. } = &self.stream;
         if offset > *samples {
             return Err(Error::usage(format!("the state's offset {offset} is past the epoch's end")));
         }
         if offset < *samples && !offset.is_multiple_of(*lanes.max(&1)) {
             return Err(Error::usage(format!("the state's offset {offset} is not a multiple of its {lanes} lanes")));
         }
-        (self.position, self.next, self.in_pass) = (state.position, Next::Restored, false);
+        self.position = state.position;
+        self.next = Next::Restored;
+        self.in_pass = false;
         Ok(())
     }
 }

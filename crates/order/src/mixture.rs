@@ -73,7 +73,8 @@ impl Mixture {
         let middle = start.midpoint(end);
         let [left, all] = [middle, end].map(|to| u128::from(self.weights[to] - self.weights[start]));
         let owed = first * left + all / 2;
-        let (went_left, mut rest) = (owed / all, owed % all);
+        let went_left = owed / all;
+        let mut rest = owed % all;
         let (to_left, to_right) = places.into_iter().partition(|_| {
             let is_due = rest + left >= all;
             rest = rest + left - if is_due { all } else { 0 };
@@ -86,7 +87,8 @@ impl Mixture {
     /// A source's k-th draw is from its pass `k div n`.
     fn samples(&self, seed: Option<u64>, source: usize, first: u128, count: usize) -> Vec<u64> {
         let size = self.sizes[source];
-        let (mut pass, mut from) = ((first / u128::from(size)) as u64, (first % u128::from(size)) as u64);
+        let mut pass = (first / u128::from(size)) as u64;
+        let mut from = (first % u128::from(size)) as u64;
         let mut samples = Vec::with_capacity(count);
         while samples.len() < count {
             let places = from..size.min(from + (count - samples.len()) as u64);
@@ -94,7 +96,8 @@ impl Mixture {
                 Some(order) => samples.extend(order.get_all(places)),
                 None => samples.extend(places),
             }
-            (pass, from) = (pass.wrapping_add(1), 0);
+            pass = pass.wrapping_add(1);
+            from = 0;
         }
         samples
     }

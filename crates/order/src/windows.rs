@@ -36,7 +36,8 @@ impl Windowing {
     /// A rank's share of the step at `offset`, as places within lanes.
     pub fn parts(self, offset: u64, share: &Share) -> Vec<(u64, Range<u64>)> {
         let rows = share.next_offset - offset;
-        let (first, last) = (share.positions.start - offset, share.positions.end - offset);
+        let first = share.positions.start - offset;
+        let last = share.positions.end - offset;
         // The first lanes may be one row longer, so this lane is not past the first one that is wanted.
         let from = first / rows.div_ceil(self.lanes);
         let lanes = (from..self.lanes).map(|lane| (lane, spread(rows, self.lanes, lane)));
@@ -71,7 +72,8 @@ impl Layout {
             shards = order.into_iter().map(|at| shards[at as usize]).collect();
         }
         let shard_starts = running_totals(shards.iter().map(|shard| sizes[*shard]));
-        let (samples, lanes) = (shard_starts[shards.len()], windowing.lanes);
+        let samples = shard_starts[shards.len()];
+        let lanes = windowing.lanes;
         let mut window_starts = Vec::new();
         for lane in (0..lanes.min(samples)).map(|lane| spread(samples, lanes, lane)) {
             let later = shard_starts[locate(&shard_starts, lane.start).0..].iter().step_by(windowing.shards as usize);
@@ -108,10 +110,12 @@ impl Layout {
 
     /// The samples at these places of a lane, each as a shard and a number within it.
     pub fn samples(&self, lane: u64, places: &Range<u64>) -> Vec<(usize, u64)> {
-        let (lane_start, first_window) = (self.lane(lane).start, self.windows(lane, &(0..1)).start);
+        let lane_start = self.lane(lane).start;
+        let first_window = self.windows(lane, &(0..1)).start;
         let mut samples = Vec::with_capacity((places.end - places.start) as usize);
         for window in self.windows(lane, places) {
-            let (start, end) = (self.window_starts[window], self.window_starts[window + 1]);
+            let start = self.window_starts[window];
+            let end = self.window_starts[window + 1];
             let [from, to] = [places.start, places.end].map(|place| (lane_start + place).clamp(start, end) - start);
             let key = [lane, (window - first_window) as u64];
             let mixed = match self.seed {

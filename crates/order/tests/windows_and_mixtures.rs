@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use shardfeed_order::{Dice, Layout, Mixture, Steps, Windowing};
+use shardfeed_order::{Layout, Mixture, SampleRng, Steps, Windowing};
 
 /// Each step's samples, with the ranks side by side.
 fn windowed_steps(sizes: &[u64], windowing: Windowing, epoch: u64, batch: u64, world: u64) -> Vec<Vec<(usize, u64)>> {
@@ -23,8 +23,8 @@ fn windowed_steps(sizes: &[u64], windowing: Windowing, epoch: u64, batch: u64, w
 fn windows_mixtures_and_dice_are_pinned() {
     let windowed = windowed_steps(&[5, 0, 3, 4, 6], Windowing { shards: 2, lanes: 2 }, 1, 3, 2);
     let mixed = Mixture::new(&[0.5, 0.3, 0.2], vec![4, 100, 7], Some(50)).unwrap().draw(Some(7), 1, 0..10);
-    let mut dice = Dice::new(7, 1, 2, 3);
-    let rolls = [(); 3].map(|()| (dice.roll() * 1e6) as u32);
+    let mut rng = SampleRng::new(7, 1, 2, 3);
+    let rolls = [(); 3].map(|()| (rng.roll() * 1e6) as u32);
     assert_eq!(
         windowed,
         [

@@ -4,22 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use shardfeed_feed::WaitCause;
 use shardfeed_fetch::{Progress, Transfer};
-
-/// What a rank that waits for a table is waiting on.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Stage {
-    Download,
-    Decode,
-    Disk,
-}
 
 #[derive(Debug, Default)]
 pub(crate) struct Activity {
     pub fetch: Arc<Progress>,
     pub decoded_bytes: AtomicU64,
-    pub shards_wanted: AtomicU64,
-    pub shards_done: AtomicU64,
     pub tables_built: AtomicU64,
     /// Listing a source, or waiting while another process downloads.
     pub asking: Gauge,
@@ -49,6 +40,13 @@ impl Drop for Raised<'_> {
     }
 }
 
+/// A dataset's shards.
+#[derive(Debug, Default, Clone, Copy)]
+pub(crate) struct Tally {
+    pub wanted: u64,
+    pub done: u64,
+}
+
 pub struct Snapshot {
     pub origin_bytes: u64,
     pub peer_bytes: u64,
@@ -72,29 +70,29 @@ impl Activity {
         self.fetch.repairs.fetch_add(1, Relaxed);
     }
 
-    pub(crate) fn stage(&self) -> Stage {
+    pub(crate) fn cause(&self) -> WaitCause {
         let arriving = |transfer: &Transfer| Some(transfer.done) != transfer.size;
         if self.asking.is_raised() || self.fetch.transfers().iter().any(arriving) {
-            Stage::Download
+            WaitCause::Download
         } else if self.decoding.is_raised() {
-            Stage::Decode
+            WaitCause::Decode
         } else {
-            Stage::Disk
+            WaitCause::Disk
         }
     }
 
-    pub(crate) fn snapshot(&self) -> Snapshot {
-        let (decoded_bytes, shards_done) = (self.decoded_bytes.load(Relaxed), self.shards_done.load(Relaxed));
+    pub(crate) fn snapshot(&self, shards: Tally) -> Snapshot {
+        let decoded_bytes = self.decoded_bytes.load(Relaxed);
         Snapshot {
             origin_bytes: self.fetch.origin_bytes.load(Relaxed),
             peer_bytes: self.fetch.peer_bytes.load(Relaxed),
             decoded_bytes,
             retries: self.fetch.retries.load(Relaxed),
             repairs: self.fetch.repairs.load(Relaxed),
-            shards_wanted: self.shards_wanted.load(Relaxed),
-            shards_done,
+            shards_wanted: shards.wanted,
+            shards_done: shards.done,
             tables_built: self.tables_built.load(Relaxed),
-            ticks: self.fetch.ticks.load(Relaxed) + decoded_bytes + shards_done,
+            ticks: self.fetch.ticks.load(Relaxed) + decoded_bytes,
             transfers: self.fetch.transfers(),
         }
     }

@@ -1,43 +1,24 @@
 //! Drives resolve, fetch and decode for a dataset, overlapped, once for all who ask. It knows no sockets and no Python.
 //!
-//! An [`Engine`] owns a cache. A [`Dataset`] is one source with one recipe. A [`Feed`] is what a Loader sees of one split.
+//! An [`Engine`] owns a cache. A [`Dataset`] is one source with one recipe. A [`LocalFeed`] is what a Loader sees.
+//!
+//! Each folder imports only those before it: `request`, `shard`, `residency`, `engine`, `commands`.
 
 mod activity;
-mod background;
-mod catalog;
-mod choose;
-mod context;
-mod count;
-mod dataset;
+mod commands;
 mod engine;
-mod export;
-mod feed;
-mod image_size;
-mod opening;
-mod options;
 mod parallel;
-mod plan;
-mod preview;
-mod reading;
+mod request;
+mod residency;
 mod shard;
-mod space;
-mod spec;
-mod tables;
-mod tokenizer;
-mod verify;
-mod vetting;
 
-pub use activity::{Snapshot, Stage};
-pub use catalog::{Catalog, Item};
-pub use dataset::{Dataset, Part};
-pub use engine::Engine;
-pub use export::Outputs;
-pub use feed::{Feed, Lease, LocalFeed, RankReport};
-pub use opening::{Opening, Request};
-pub use options::{CACHE_OPTIONS, DATASET_OPTIONS, OptionInfo, Options, environment_sources, keywords};
-pub use preview::{Inspection, Preview};
+pub use activity::Snapshot;
+pub use commands::{Catalog, Finding, Inspection, Item, Outputs, Part, Preview, Verdict};
+pub use engine::{Access, Dataset, Engine, LocalFeed};
+pub use request::{
+    CACHE_OPTIONS, DATASET_OPTIONS, DatasetSpec, OptionInfo, Options, Request, Settings, TokenizerFiles,
+    environment_sources, keywords,
+};
 pub use shard::Goal;
 pub use shardfeed_fetch::{absolute_source, redact};
 pub use shardfeed_store::Blob;
-pub use spec::{Settings, Spec};
-pub use verify::{Finding, Verdict};

@@ -17,7 +17,9 @@ pub(crate) fn map_all<I: Sync, T: Send + Sync>(
     cancel: &Cancel,
     work: impl Fn(&I, &Cancel) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
-    let (next, failure, stop) = (AtomicUsize::new(0), OnceLock::new(), cancel.child());
+    let next = AtomicUsize::new(0);
+    let failure = OnceLock::new();
+    let stop = cancel.child();
     let results: Vec<OnceLock<T>> = items.iter().map(|_| OnceLock::new()).collect();
     let worker = || {
         while !stop.is_cancelled()

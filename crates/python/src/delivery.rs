@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 use pyo3::intern;
 use pyo3::prelude::*;
-use shardfeed_loader::{Batch, Cause, Loader, Step, lock};
+use shardfeed_feed::WaitCause;
+use shardfeed_loader::{Batch, Loader, lock};
+use shardfeed_order::Step;
 
 use crate::errors::{OrRaise, tell};
 use crate::export::Exporter;
@@ -62,7 +64,7 @@ impl Delivery {
                 return Ok(batch);
             }
             self.pause(py, loader, |limit| {
-                uploader.call_method1(intern!(py, "wait"), (&ticket, limit.as_secs_f64())).map(|_| Cause::Gather)
+                uploader.call_method1(intern!(py, "wait"), (&ticket, limit.as_secs_f64())).map(|_| WaitCause::Gather)
             })?;
         }
     }
@@ -95,7 +97,12 @@ impl Delivery {
     }
 
     /// Lets `wait` take some time. That time is lost only if the device has nothing to do meanwhile.
-    fn pause(&self, py: Python<'_>, loader: &Loader, wait: impl FnOnce(Duration) -> PyResult<Cause>) -> PyResult<()> {
+    fn pause(
+        &self,
+        py: Python<'_>,
+        loader: &Loader,
+        wait: impl FnOnce(Duration) -> PyResult<WaitCause>,
+    ) -> PyResult<()> {
         py.check_signals()?;
         tell(py, loader.take_notices())?;
         let is_busy = match &self.uploader {

@@ -9,7 +9,7 @@ mod arrow;
 mod delivery;
 mod errors;
 mod export;
-mod feed;
+mod fork;
 mod lists;
 mod pass;
 mod session;

@@ -8,12 +8,19 @@ use crate::session::Session;
 
 #[pyclass(frozen, module = "shardfeed._native")]
 pub(crate) struct Pass {
-    pub session: Py<Session>,
-    pub id: PassId,
+    session: Py<Session>,
+    id: PassId,
 }
 
 #[pymethods]
 impl Pass {
+    /// Ends the session's pass before.
+    #[new]
+    fn new(py: Python<'_>, session: Py<Session>) -> PyResult<Self> {
+        let id = session.get().loader(py)?.new_pass().or_raise(py)?;
+        Ok(Self { session, id })
+    }
+
     fn __iter__(this: Py<Self>) -> Py<Self> {
         this
     }

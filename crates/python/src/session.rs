@@ -9,31 +9,29 @@ use std::time::Instant;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use shardfeed_error::{Error, Result};
-use shardfeed_loader::{Batch, Cause, Form, Loader, Options, Output, Seat, Source, TableSource, lock};
-use shardfeed_prepare::Opening;
+use shardfeed_feed::{Feed, WaitCause};
+use shardfeed_loader::{Batch, Form, Loader, LoaderConfig, Output, RankInfo, lock};
+use shardfeed_prepare::{Options, Request, TokenizerFiles};
 use shardfeed_table::Placement;
 
 use crate::delivery::Delivery;
 use crate::errors::{OrRaise, tell};
 use crate::export::Exporter;
-use crate::feed::FeedSource;
-use crate::pass::Pass;
-use crate::staging;
 use crate::wait::interruptibly;
+use crate::{fork, staging};
 
 #[pyclass(frozen, weakref, module = "shardfeed._native")]
 pub(crate) struct Session {
-    /// One, or those of a mixture.
-    sources: Vec<Arc<FeedSource>>,
-    options: Options,
+    feed: Arc<dyn Feed>,
+    config: LoaderConfig,
     loader: OnceLock<Arc<Loader>>,
     delivery: Mutex<Option<Arc<Delivery>>>,
-    forsaken: AtomicBool,
+    is_forked: AtomicBool,
 }
 
 impl Session {
     pub(crate) fn usable(&self) -> Result<&Arc<Loader>> {
-        if self.forsaken.load(Relaxed) {
+        if self.is_forked.load(Relaxed) {
             return Err(Error::usage("a Loader cannot be used in a forked child or a DataLoader worker").with_hint(
                 "iterate over it in the process that made it; it has threads of its own and needs no workers",
             ));
@@ -61,15 +59,16 @@ impl Session {
     }
 
     fn stop(&self) {
-        self.loader
-            .get()
-            .map_or_else(|| self.sources.iter().for_each(|source| source.close()), |loader| loader.close());
+        match self.loader.get() {
+            Some(loader) => loader.close(),
+            None => self.feed.close(),
+        }
     }
 }
 
 #[pymethods]
 impl Session {
-    /// Does not wait. `options` is the loader's, as JSON.
+    /// Does not wait. `config` is a `LoaderConfig`.
     #[new]
     fn new(
         py: Python<'_>,
@@ -77,34 +76,35 @@ impl Session {
         keywords: Vec<(String, String)>,
         tokenizer_files: Vec<(String, Vec<u8>)>,
         socket: Option<PathBuf>,
-        options: &str,
+        config: &Bound<'_, PyAny>,
     ) -> PyResult<Self> {
         shardfeed_cli::warn_of_unknown_variables();
-        let options: Options =
-            serde_json::from_str(options).map_err(|cause| Error::usage(cause.to_string())).or_raise(py)?;
-        let columns = options.stored_columns().filter(|columns| !columns.is_empty());
-        let (split, lazy) = (options.split.clone(), options.windowed.is_some() && !options.resident);
-        let opening = Opening { sources: Vec::new(), options: keywords, tokenizer_files, split, columns, lazy };
-        let open = |sources| shardfeed_daemon::open(Opening { sources, ..opening.clone() }, socket.clone());
-        let sources = sources.into_iter().map(|sources| open(sources).map(|feed| Arc::new(FeedSource(feed))));
+        let config: LoaderConfig =
+            pythonize::depythonize(config).map_err(|cause| Error::usage(cause.to_string())).or_raise(py)?;
+        let common = Request {
+            options: Options::from_keywords(keywords).or_raise(py)?,
+            tokenizer_files: TokenizerFiles::new(tokenizer_files),
+            split: config.split.clone(),
+            columns: config.stored_columns().filter(|columns| !columns.is_empty()),
+            ..Request::default()
+        };
+        let requests = sources.into_iter().map(|sources| Request { sources, ..common.clone() }).collect();
         Ok(Self {
-            sources: sources.collect::<Result<_>>().or_raise(py)?,
-            options,
+            feed: shardfeed_daemon::open(requests, config.scope(), socket).or_raise(py)?,
+            config,
             loader: OnceLock::new(),
             delivery: Mutex::default(),
-            forsaken: AtomicBool::new(false),
+            is_forked: AtomicBool::new(false),
         })
     }
 
     /// Waits until the split is counted, and calls `waiting(seconds, cause)` now and then meanwhile.
     fn prepare(&self, py: Python<'_>, waiting: &Bound<'_, PyAny>) -> PyResult<()> {
         let since = Instant::now();
-        let counted = self.sources.iter().map(|source| {
-            let feed = source.0.clone();
-            let meanwhile = || waiting.call1((since.elapsed().as_secs_f64(), source.cause().name())).map(drop);
-            Ok(Source { tables: source.clone(), manifest: interruptibly(py, move || feed.manifest(), meanwhile)? })
-        });
-        let loader = Loader::new(&counted.collect::<PyResult<Vec<_>>>()?, self.options.clone()).or_raise(py)?;
+        let feed = self.feed.clone();
+        let meanwhile = || waiting.call1((since.elapsed().as_secs_f64(), self.feed.cause().name())).map(drop);
+        let manifests = interruptibly(py, move || feed.manifests(), meanwhile)?;
+        let loader = Loader::new(self.feed.clone(), &manifests, self.config.clone()).or_raise(py)?;
         tell(py, self.loader.get_or_init(|| Arc::new(loader)).take_notices())
     }
 
@@ -117,7 +117,7 @@ impl Session {
         uploader: Option<Bound<'_, PyAny>>,
     ) -> PyResult<()> {
         let loader = self.loader(py)?;
-        let exporter = match self.options.form {
+        let exporter = match self.config.form {
             Form::Arrow => Exporter::record_batches(py, &loader.schema())?,
             Form::Tensors | Form::Narrow => Exporter::dicts(py, loader.outputs(), &wraps)?,
         };
@@ -126,28 +126,30 @@ impl Session {
         Ok(())
     }
 
-    /// `seat` is the rank, the world size, the ranks on this node and those that share these CPUs. The threads lower
+    /// `rank_info` is the rank, the world size, the ranks on this node and those that share these CPUs. The threads lower
     /// their priority by `niceness`. `allocate` gives staging memory.
     fn start(
         &self,
         py: Python<'_>,
-        seat: (u64, u64, usize, usize),
+        rank_info: (u64, u64, usize, usize),
         threads: Option<usize>,
         placement: Option<(usize, Vec<usize>)>,
         niceness: i32,
         allocate: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<()> {
-        let (rank, world_size, neighbours, sharing_cpus) = seat;
+        let (rank, world_size, neighbours, sharing_cpus) = rank_info;
         let placement = placement.map(|(node, cpus)| Placement { node, cpus });
         let settle = Arc::new(move || {
-            placement.iter().for_each(Placement::settle);
+            if let Some(placement) = &placement {
+                placement.settle();
+            }
             // On Linux it applies to this thread alone. It affects only speed, so a sandbox may refuse.
             let _ = rustix::process::nice(niceness);
         });
-        let seat =
-            Seat { rank, world_size, neighbours, sharing_cpus, threads, group: self.delivery(py)?.group(), settle };
+        let rank_info =
+            RankInfo { rank, world_size, neighbours, sharing_cpus, threads, group: self.delivery(py)?.group(), settle };
         let mut raised = None;
-        let started = self.loader(py)?.start(&seat, |count, len| {
+        let started = self.loader(py)?.start(&rank_info, |count, len| {
             allocate.map_or(Ok(Vec::new()), |allocate| staging::borrow(allocate, count, len)).map_err(|exception| {
                 raised = Some(exception);
                 Error::other("cannot allocate staging memory")
@@ -179,11 +181,6 @@ impl Session {
         on_cpu: Vec<usize>,
     ) -> PyResult<Bound<'py, PyAny>> {
         self.gather_apart(py, move |loader| loader.gather_again(position.0, position.1, &on_cpu))
-    }
-
-    fn new_pass(this: Py<Self>, py: Python<'_>) -> PyResult<Pass> {
-        let id = this.get().loader(py)?.new_pass().or_raise(py)?;
-        Ok(Pass { session: this, id })
     }
 
     fn steps(&self, py: Python<'_>) -> PyResult<u64> {
@@ -231,10 +228,15 @@ impl Session {
     }
 
     fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let (stats, dict, waits) = (self.loader(py)?.stats(), PyDict::new(py), PyDict::new(py));
+        let stats = self.loader(py)?.stats();
+        let dict = PyDict::new(py);
+        let waits = PyDict::new(py);
         let per_second = |amount: f64| if stats.seconds > 0.0 { amount / stats.seconds } else { 0.0 };
-        Cause::ALL.iter().zip(stats.waited).try_for_each(|(cause, seconds)| waits.set_item(cause.name(), seconds))?;
-        dict.set_item("mode", self.sources[0].0.mode())?;
+        WaitCause::ALL
+            .iter()
+            .zip(stats.waited)
+            .try_for_each(|(cause, seconds)| waits.set_item(cause.name(), seconds))?;
+        dict.set_item("mode", self.feed.mode().name())?;
         dict.set_item("batches", stats.batches)?;
         dict.set_item("samples", stats.samples)?;
         dict.set_item("seconds", stats.seconds)?;
@@ -245,17 +247,19 @@ impl Session {
     }
 
     fn close(&self, py: Python<'_>) {
-        if !self.forsaken.load(Relaxed) {
+        if !self.is_forked.load(Relaxed) {
             py.detach(|| self.stop());
             let _delivery = lock(&self.delivery).take();
         }
     }
 
     /// In a forked child, where the Loader's threads do not exist: lets go of its sockets, locks and tables.
-    fn forsake(&self) {
-        if !self.forsaken.swap(true, Relaxed) {
-            self.sources.iter().for_each(|source| source.forsake());
-            self.loader.get().iter().for_each(|loader| loader.forsake());
+    fn release_after_fork(&self) {
+        if !self.is_forked.swap(true, Relaxed) {
+            fork::release_descriptors(&*self.feed);
+            if let Some(loader) = self.loader.get() {
+                loader.release_after_fork();
+            }
         }
     }
 }
@@ -276,8 +280,8 @@ fn describe(outputs: &[Output]) -> String {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        if *self.forsaken.get_mut() {
-            std::mem::forget((self.sources.clone(), self.loader.take(), std::mem::take(&mut self.delivery)));
+        if *self.is_forked.get_mut() {
+            std::mem::forget((self.feed.clone(), self.loader.take(), std::mem::take(&mut self.delivery)));
         } else {
             self.stop();
         }

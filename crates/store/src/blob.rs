@@ -13,7 +13,7 @@ use shardfeed_manifest::{Checksum, Digest, Hasher, Hashes};
 
 use crate::layout::is_same_file;
 use crate::record::STAMP;
-use crate::{Shelf, Store, Temp};
+use crate::{EntryKind, Store, Temp};
 
 const LOCAL: &str = "local";
 const HASH_BUFFER: usize = 256 << 10;
@@ -32,6 +32,14 @@ pub struct Blob {
     identity: Identity,
     /// Its content was hashed since it was opened.
     proved: bool,
+}
+
+/// How much a file that seems unchanged is trusted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verify {
+    /// It is read only if its size or time has changed.
+    IfChanged,
+    Rehash,
 }
 
 #[derive(Debug)]
@@ -53,7 +61,8 @@ struct Identity {
 
 impl From<Metadata> for Identity {
     fn from(meta: Metadata) -> Self {
-        let (modified, changed) = ((meta.mtime(), meta.mtime_nsec()), (meta.ctime(), meta.ctime_nsec()));
+        let modified = (meta.mtime(), meta.mtime_nsec());
+        let changed = (meta.ctime(), meta.ctime_nsec());
         Self { size: meta.len(), inode: meta.ino(), modified, changed }
     }
 }
@@ -105,17 +114,16 @@ impl Blob {
 }
 
 impl Store {
-    /// Finds a blob. It is rehashed if `prove` is set or if its size or time has changed.
-    pub fn blob(&self, digest: Digest, prove: bool, cancel: &Cancel) -> Result<Lookup> {
-        let Some(file) = self.lease(Shelf::Blobs, digest)? else { return Ok(Lookup::Missing) };
-        let mut blob = Blob::new(file, self.path(Shelf::Blobs, digest), digest, true)?;
+    pub fn blob(&self, digest: Digest, verify: Verify, cancel: &Cancel) -> Result<Lookup> {
+        let Some(file) = self.lease(EntryKind::Blobs, digest)? else { return Ok(Lookup::Missing) };
+        let mut blob = Blob::new(file, self.path(EntryKind::Blobs, digest), digest, true)?;
         let stamped = self.is_stamped(digest, &blob.file);
-        if stamped && !prove {
+        if stamped && verify == Verify::IfChanged {
             return Ok(Lookup::Found(blob));
         }
         let found = blob.hashes(None, cancel)?.sha256;
         if found != digest {
-            self.discard(Shelf::Blobs, digest, &blob.file);
+            self.discard(EntryKind::Blobs, digest, &blob.file);
             let path = blob.path.display();
             let message =
                 format!("the cached blob `{path}` is damaged: expected sha256:{digest}, found sha256:{found}");
@@ -130,13 +138,13 @@ impl Store {
 
     /// Admits a file whose content the caller has hashed to `digest`.
     pub fn publish_blob(&self, temp: &Temp, digest: Digest) -> Result<Blob> {
-        let file = self.publish(temp, Shelf::Blobs, digest)?;
-        let path = self.path(Shelf::Blobs, digest);
+        let file = self.publish(temp, EntryKind::Blobs, digest)?;
+        let path = self.path(EntryKind::Blobs, digest);
         if !is_same_file(temp.file(), &path) {
             // The file that had the name already may be the damaged one that we came to replace.
-            match self.blob(digest, true, &Cancel::default())? {
+            match self.blob(digest, Verify::Rehash, &Cancel::default())? {
                 Lookup::Found(blob) => return Ok(blob),
-                _ => return Blob::new(self.publish(temp, Shelf::Blobs, digest)?, path, digest, true),
+                _ => return Blob::new(self.publish(temp, EntryKind::Blobs, digest)?, path, digest, true),
             }
         }
         Ok(Blob { proved: true, ..Blob::new(file, path, digest, true)? })
@@ -144,7 +152,7 @@ impl Store {
 
     pub fn put_blob(&self, bytes: &[u8]) -> Result<Blob> {
         let digest = Digest::of(bytes);
-        if let Lookup::Found(blob) = self.blob(digest, true, &Cancel::default())? {
+        if let Lookup::Found(blob) = self.blob(digest, Verify::Rehash, &Cancel::default())? {
             return Ok(blob);
         }
         let temp = self.temp("blob")?;
@@ -153,19 +161,19 @@ impl Store {
     }
 
     /// Removes a damaged file, unless a repaired one has taken its name meanwhile.
-    pub fn discard(&self, shelf: Shelf, name: Digest, damaged: &File) {
-        let path = self.path(shelf, name);
+    pub fn discard(&self, kind: EntryKind, name: Digest, damaged: &File) {
+        let path = self.path(kind, name);
         if is_same_file(damaged, &path) && fs::remove_file(&path).is_ok() {
             self.remove_record(STAMP, name);
         }
     }
 
-    /// Opens a user's file and hashes it in place, unless `prove` is off and it has not changed since it was last hashed.
+    /// Opens a user's file and hashes it in place.
     pub fn local_blob(
         &self,
         path: &Path,
         expected: Option<&Checksum>,
-        prove: bool,
+        verify: Verify,
         cancel: &Cancel,
     ) -> Result<(Blob, Hashes)> {
         let file = File::open(path).map_err(|cause| {
@@ -175,7 +183,9 @@ impl Store {
         let mut blob = Blob::new(file, path.to_owned(), Digest([0; 32]), false)?;
         let key = Digest::of(path.as_os_str().as_bytes());
         let known = self.record::<(Identity, Hashes)>(LOCAL, key).filter(|(identity, hashes)| {
-            !prove && *identity == blob.identity && expected.is_none_or(|expected| hashes.satisfy(expected))
+            verify == Verify::IfChanged
+                && *identity == blob.identity
+                && expected.is_none_or(|expected| hashes.satisfy(expected))
         });
         let hashes = match known {
             Some((_, hashes)) => hashes,
@@ -203,8 +213,8 @@ impl Store {
             return Ok(Lookup::Found(blob));
         }
         if blob.in_cache {
-            return self.blob(blob.digest, true, cancel);
+            return self.blob(blob.digest, Verify::Rehash, cancel);
         }
-        Ok(Lookup::Found(self.local_blob(&blob.path, None, true, cancel)?.0))
+        Ok(Lookup::Found(self.local_blob(&blob.path, None, Verify::Rehash, cancel)?.0))
     }
 }

@@ -1,25 +1,23 @@
 //! Listing and removing what the cache holds, safely while jobs run.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use rustix::fs::FlockOperation;
-use rustix::io::Errno;
 use shardfeed_error::{IoContext, Result};
 use shardfeed_manifest::Digest;
 
-use crate::layout::{LOCKS, RECORDS, TMP, is_same_file};
-use crate::partial::JOURNAL_SUFFIX;
+use crate::claim::{WithoutLocks, claim};
+use crate::layout::{JOURNAL_SUFFIX, LOCKS, RECORDS, TMP, is_same_file};
 use crate::record::STAMP;
-use crate::{Shelf, Store};
+use crate::{EntryKind, Store};
 
 /// Where there are no locks, a temporary file counts as abandoned once nothing has written to it for this long.
 const ABANDONED_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Clone)]
 pub struct Entry {
-    pub shelf: Shelf,
+    pub kind: EntryKind,
     pub name: Digest,
     pub size: u64,
     pub used: SystemTime,
@@ -33,56 +31,53 @@ pub struct Sweep {
     pub in_use: u64,
 }
 
-/// Opens `path` if nobody holds a lease or lock on it. Where locks do not work, `if_unknown` decides.
-pub(crate) fn claim(path: &Path, if_unknown: bool) -> Option<File> {
-    // NFS grants an exclusive lock only on a file that is open for writing.
-    let is_read_only = fs::metadata(path).ok()?.permissions().readonly();
-    let file = File::options().read(true).write(!is_read_only).open(path).or_else(|_| File::open(path)).ok()?;
-    match rustix::fs::flock(&file, FlockOperation::NonBlockingLockExclusive) {
-        Ok(()) => Some(file),
-        Err(Errno::WOULDBLOCK) => None,
-        Err(_) => if_unknown.then_some(file),
-    }
-}
-
 impl Store {
     /// Blobs and tables, least recently used first.
     pub fn entries(&self) -> Vec<Entry> {
-        let on_shelf = |shelf: Shelf| {
-            self.names_in(shelf.folder()).filter_map(move |(name, path)| {
-                let (name, meta) = (name.parse().ok()?, fs::metadata(path).ok()?);
+        let of_kind = |kind: EntryKind| {
+            self.names_in(kind.folder()).filter_map(move |(name, path)| {
+                let name = name.parse().ok()?;
+                let meta = fs::metadata(path).ok()?;
                 Some(Entry {
-                    shelf,
+                    kind,
                     name,
                     size: meta.len(),
                     used: self.record_time(STAMP, name).or(meta.modified().ok())?,
                 })
             })
         };
-        let mut entries: Vec<Entry> = on_shelf(Shelf::Tables).chain(on_shelf(Shelf::Blobs)).collect();
+        let mut entries: Vec<Entry> = of_kind(EntryKind::Tables).chain(of_kind(EntryKind::Blobs)).collect();
         entries.sort_by_key(|entry| entry.used);
         entries
     }
 
     pub fn is_leased(&self, entry: &Entry) -> bool {
-        claim(&self.path(entry.shelf, entry.name), true).is_none()
+        let path = self.path(entry.kind, entry.name);
+        claim(&path, WithoutLocks::Free).is_none() && path.exists()
+    }
+
+    /// The bytes in blobs and tables.
+    pub fn used(&self) -> u64 {
+        self.entries().iter().map(|entry| entry.size).sum()
     }
 
     /// Removes a file unless it is leased, and says whether it is gone.
     pub fn remove(&self, entry: &Entry, sweep: &mut Sweep) -> Result<bool> {
         self.require_writable()?;
-        let path = self.path(entry.shelf, entry.name);
+        let path = self.path(entry.kind, entry.name);
         // With no locks a lease cannot be seen. Removing is still harmless: a file that is open or mapped stays whole.
-        let Some(_claimed) = claim(&path, true) else {
+        let Some(_claimed) = claim(&path, WithoutLocks::Free) else {
             sweep.in_use += u64::from(path.exists());
             return Ok(!path.exists());
         };
-        match fs::remove_file(&path) {
-            Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => return Ok(true),
-            outcome => outcome.doing("remove", &path)?,
+        self.book_loss(entry.size);
+        if let Err(cause) = fs::remove_file(&path) {
+            self.book_gain(entry.size);
+            return if path.exists() { Err(cause).doing("remove", &path) } else { Ok(true) };
         }
         self.remove_record(STAMP, entry.name);
-        (sweep.files, sweep.bytes) = (sweep.files + 1, sweep.bytes + entry.size);
+        sweep.files += 1;
+        sweep.bytes += entry.size;
         Ok(true)
     }
 
@@ -104,14 +99,16 @@ impl Store {
         let mut remove = |path: &Path| {
             let size = fs::metadata(path).map_or(0, |meta| meta.len());
             if fs::remove_file(path).is_ok() {
-                (sweep.files, sweep.bytes) = (sweep.files + 1, sweep.bytes + size);
+                sweep.files += 1;
+                sweep.bytes += size;
             }
         };
         let (journals, owned): (Vec<_>, Vec<_>) =
             self.names_in(TMP).chain(self.names_in(LOCKS)).partition(|(name, _)| name.ends_with(JOURNAL_SUFFIX));
         for (_, path) in owned {
             let idle = fs::metadata(&path).ok().and_then(|meta| meta.modified().ok()?.elapsed().ok());
-            if let Some(claimed) = claim(&path, idle > Some(ABANDONED_AFTER))
+            let without_locks = if idle > Some(ABANDONED_AFTER) { WithoutLocks::Free } else { WithoutLocks::InUse };
+            if let Some(claimed) = claim(&path, without_locks)
                 && is_same_file(&claimed, &path)
             {
                 remove(&path);
@@ -122,9 +119,9 @@ impl Store {
         }
         for (name, path) in self.names_in(RECORDS) {
             let stamped = name.strip_suffix(STAMP).and_then(|stem| stem.trim_end_matches('.').parse().ok());
-            if stamped
-                .is_some_and(|name| [Shelf::Blobs, Shelf::Tables].iter().all(|shelf| !self.path(*shelf, name).exists()))
-            {
+            if stamped.is_some_and(|name| {
+                [EntryKind::Blobs, EntryKind::Tables].iter().all(|kind| !self.path(*kind, name).exists())
+            }) {
                 remove(&path);
             }
         }

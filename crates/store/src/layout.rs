@@ -4,17 +4,22 @@ use std::fs::{self, File, Permissions};
 use std::io::ErrorKind;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use rustix::fs::{Access, FlockOperation};
+use rustix::io::Errno;
 use shardfeed_error::{Error, IoContext, Result};
 use shardfeed_manifest::Digest;
 
 pub(crate) const TMP: &str = "tmp-v1";
 pub(crate) const LOCKS: &str = "locks-v1";
 pub(crate) const RECORDS: &str = "records-v1";
+pub(crate) const JOURNAL_SUFFIX: &str = ".journal";
 /// All that a cache has of its own.
-pub const FOLDERS: [&str; 5] = [Shelf::Blobs.folder(), Shelf::Tables.folder(), RECORDS, LOCKS, TMP];
+pub const FOLDERS: [&str; 5] = [EntryKind::Blobs.folder(), EntryKind::Tables.folder(), RECORDS, LOCKS, TMP];
+/// A millisecond apart.
+const LEASE_TRIES: usize = 50;
 const CACHEDIR_TAG: &str = "Signature: 8a477f597d28d172789f06886806bc55\n# This folder is a shardfeed cache.\n";
 
 /// `statfs` types on which a mapped file can vanish under the reader: NFS, Lustre, GPFS, CIFS, SMB2, Ceph, FUSE,
@@ -35,12 +40,12 @@ const NETWORK_TYPES: [u32; 12] = [
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Shelf {
+pub enum EntryKind {
     Blobs,
     Tables,
 }
 
-impl Shelf {
+impl EntryKind {
     pub(crate) const fn folder(self) -> &'static str {
         match self {
             Self::Blobs => "blobs-v1",
@@ -103,8 +108,8 @@ impl Store {
         &self.root
     }
 
-    pub fn path(&self, shelf: Shelf, name: Digest) -> PathBuf {
-        self.root.join(shelf.folder()).join(name.to_string())
+    pub fn path(&self, kind: EntryKind, name: Digest) -> PathBuf {
+        self.root.join(kind.folder()).join(name.to_string())
     }
 
     pub fn is_writable(&self) -> bool {
@@ -129,27 +134,47 @@ impl Store {
         if bytes <= free || stat.f_blocks == 0 {
             return Ok(());
         }
-        let (root, bytes, free) = (self.root.display(), ByteSize(bytes), ByteSize(free));
+        let root = self.root.display();
+        let bytes = ByteSize(bytes);
+        let free = ByteSize(free);
         Err(Error::no_space(format!("not enough space in the cache `{root}`: {bytes} needed, {free} free")))
     }
 
     /// Opens a published file and leases it. The kernel holds the lease until the last descriptor or mapping of this
     /// very opening is gone, in whichever process that is.
-    pub fn lease(&self, shelf: Shelf, name: Digest) -> Result<Option<File>> {
-        let path = self.path(shelf, name);
+    pub fn lease(&self, kind: EntryKind, name: Digest) -> Result<Option<File>> {
+        let path = self.path(kind, name);
         let file = match File::open(&path) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
             opened => opened.doing("open", &path)?,
         };
-        // Refused only while it is being evicted, or where there are no locks. The open file is whole either way.
-        let _ = rustix::fs::flock(&file, FlockOperation::NonBlockingLockShared);
+        // Whoever looks for a file to evict locks it for a moment. With no lock at all, the open file is still whole.
+        for _ in 0..LEASE_TRIES {
+            if rustix::fs::flock(&file, FlockOperation::NonBlockingLockShared) != Err(Errno::WOULDBLOCK) {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
         self.mark_used(name);
         Ok(Some(file))
     }
 
+    /// Runs `work` again if a folder was missing, for cleaners of scratch disks remove empty ones.
+    pub(crate) fn with_folders<T>(&self, work: impl Fn() -> std::io::Result<T>) -> std::io::Result<T> {
+        match work() {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => {
+                fs::create_dir_all(&self.root)?;
+                self.create_folders()?;
+                work()
+            }
+            outcome => outcome,
+        }
+    }
+
     /// Creates a file that must not exist yet, with the cache's permissions.
     pub(crate) fn create_new(&self, path: &Path) -> std::io::Result<File> {
-        let file = File::options().read(true).write(true).create_new(true).mode(0o666).open(path)?;
+        let file =
+            self.with_folders(|| File::options().read(true).write(true).create_new(true).mode(0o666).open(path))?;
         if self.shared {
             file.set_permissions(Permissions::from_mode(file.metadata()?.mode() | 0o060))?;
         }
@@ -161,6 +186,12 @@ impl Store {
         let entries = fs::read_dir(self.root.join(folder)).into_iter().flatten().flatten();
         entries.filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry.path())))
     }
+}
+
+pub(crate) fn journal_path(data: &Path) -> PathBuf {
+    let mut path = data.as_os_str().to_owned();
+    path.push(JOURNAL_SUFFIX);
+    path.into()
 }
 
 /// Whether `path` still names the file that `file` has open.

@@ -4,8 +4,11 @@
 //! Locks only save work: with none at all, every writer still owns its temporary file and publishes without replacing.
 
 mod blob;
+mod census;
+mod claim;
 mod evict;
 mod layout;
+mod ledger;
 mod lock;
 mod output;
 mod partial;
@@ -13,11 +16,12 @@ mod record;
 mod room;
 mod temp;
 
-pub use blob::{Blob, Lookup, hash_reader};
+pub use blob::{Blob, Lookup, Verify, hash_reader};
 pub use evict::{Entry, Sweep};
-pub use layout::{FOLDERS, Shelf, Store};
+pub use layout::{EntryKind, FOLDERS, Store};
 pub use lock::Lock;
 pub use output::{Output, link_or_copy, write_atomically};
 pub use partial::{Journal, Partial};
-pub use room::{Crowd, Reservation};
+pub use record::RECORD_BYTES;
+pub use room::{Ask, Budget, Eviction, Reservation, Shortfall};
 pub use temp::Temp;

@@ -35,7 +35,9 @@ impl Store {
     /// Waits for the lock named `key`, calling `on_heartbeat` whenever its holder shows signs of life.
     pub fn lock(&self, key: Digest, cancel: &Cancel, on_heartbeat: &dyn Fn()) -> Result<Lock> {
         let path = self.root().join(LOCKS).join(key.to_string());
-        let (mut last_beat, mut heard_at, mut poll) = ([0; 8], Instant::now(), Duration::from_millis(1));
+        let mut last_beat = [0; 8];
+        let mut heard_at = Instant::now();
+        let mut poll = Duration::from_millis(1);
         while self.is_writable() && heard_at.elapsed() < PATIENCE {
             cancel.check()?;
             let opened = self.create_new(&path).or_else(|cause| match cause.kind() {
@@ -56,7 +58,8 @@ impl Store {
                 Err(Errno::WOULDBLOCK | Errno::INTR) => {
                     let mut beat = [0; 8];
                     if file.read_exact_at(&mut beat, 0).is_ok() && beat != last_beat {
-                        (last_beat, heard_at) = (beat, Instant::now());
+                        last_beat = beat;
+                        heard_at = Instant::now();
                         on_heartbeat();
                     }
                     std::thread::sleep(poll);

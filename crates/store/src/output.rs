@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use shardfeed_error::{Error, IoContext, Result};
 
 use crate::Blob;
-use crate::evict::claim;
+use crate::claim::{WithoutLocks, claim};
 use crate::temp::{sync_parent, unique_suffix};
 
 const TEMP_PREFIX: &str = ".shardfeed-tmp.";
@@ -40,7 +40,7 @@ impl Output {
             };
             if entry.file_name().to_string_lossy().starts_with(TEMP_PREFIX)
                 && settled()
-                && claim(&entry.path(), false).is_some()
+                && claim(&entry.path(), WithoutLocks::InUse).is_some()
             {
                 let _ = fs::remove_file(entry.path());
             }

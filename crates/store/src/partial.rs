@@ -13,11 +13,9 @@ use serde::{Deserialize, Serialize};
 use shardfeed_error::{IoContext, Result};
 use shardfeed_manifest::Digest;
 
-use crate::evict::claim;
-use crate::layout::TMP;
+use crate::claim::{WithoutLocks, claim};
+use crate::layout::{JOURNAL_SUFFIX, TMP, journal_path};
 use crate::{Store, Temp, record};
-
-pub(crate) const JOURNAL_SUFFIX: &str = ".journal";
 
 /// Which bytes of which version of a file have arrived.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -72,12 +70,6 @@ fn boot_id() -> String {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
 }
 
-fn journal_path(data: &Path) -> PathBuf {
-    let mut path = data.as_os_str().to_owned();
-    path.push(JOURNAL_SUFFIX);
-    path.into()
-}
-
 /// Removed when dropped, unless [`Partial::keep`] was called.
 #[derive(Debug)]
 pub struct Partial {
@@ -86,23 +78,28 @@ pub struct Partial {
 }
 
 impl Store {
-    /// Starts the download named `key`. Without `resumable` it keeps no journal.
-    pub fn partial(&self, key: Digest, resumable: bool) -> Result<Partial> {
+    /// Starts the download named `key`.
+    pub fn partial(&self, key: Digest) -> Result<Partial> {
         let data = self.temp(&key.to_string())?;
         let path = journal_path(data.path());
-        let journal = resumable.then(|| self.create_new(&path).doing("create", &path)).transpose()?;
-        Ok(Partial { data, journal })
+        let journal = self.create_new(&path).doing("create", &path)?;
+        Ok(Partial { data, journal: Some(journal) })
+    }
+
+    /// Starts a download that nobody can resume.
+    pub fn partial_without_journal(&self, key: Digest) -> Result<Partial> {
+        Ok(Partial { data: self.temp(&key.to_string())?, journal: None })
     }
 
     /// Takes over the furthest abandoned download of `key` that `usable` accepts, and removes all abandoned ones.
     pub fn resume(&self, key: Digest, usable: impl Fn(&Journal) -> bool) -> Result<Option<(Partial, Journal)>> {
         let mut found = self.saved_downloads(key);
-        found.retain(|(_, path)| claim(path, true).is_some());
+        found.retain(|(_, path)| claim(path, WithoutLocks::Free).is_some());
         found.sort_by_key(|(journal, _)| std::cmp::Reverse(journal.bytes_done()));
         let mut resumed = None;
         for (journal, path) in found {
             if resumed.is_none() && journal.bytes_done() > 0 && usable(&journal) {
-                let partial = self.partial(key, true)?;
+                let partial = self.partial(key)?;
                 if copy_ranges(&path, partial.data.file(), &journal).is_ok() {
                     partial.save(&journal)?;
                     resumed = Some((partial, journal));
@@ -168,7 +165,8 @@ mod tests {
     fn the_journal_agrees_with_a_bitmap() {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..500 {
-            let (mut journal, mut bitmap) = (Journal::new(Some(64), None), [false; 64]);
+            let mut journal = Journal::new(Some(64), None);
+            let mut bitmap = [false; 64];
             for _ in 0..rng.usize(0..12) {
                 let start = rng.usize(0..63);
                 let end = (start + rng.usize(1..12)).min(64);

@@ -5,7 +5,7 @@
 use std::fs::{self, File, Metadata};
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
@@ -19,6 +19,16 @@ use crate::Store;
 use crate::layout::RECORDS;
 
 pub(crate) const STAMP: &str = "stamp";
+/// What a small record takes on disk.
+pub const RECORD_BYTES: u64 = 4 << 10;
+
+pub(crate) fn size_on_disk(len: u64) -> u64 {
+    len.next_multiple_of(RECORD_BYTES)
+}
+
+fn size_at(path: &Path) -> u64 {
+    fs::metadata(path).map_or(0, |meta| size_on_disk(meta.len()))
+}
 
 /// A published file's size and time when its content was last proved. The record's own time is its last use.
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -54,13 +64,7 @@ impl Store {
         decode(&fs::read(self.record_path(kind, key)).ok()?)
     }
 
-    pub fn records<T: DeserializeOwned>(&self, kind: &str) -> Vec<T> {
-        let suffix = format!(".{kind}");
-        let paths = self.names_in(RECORDS).filter(|(name, _)| name.ends_with(&suffix));
-        paths.filter_map(|(_, path)| decode(&fs::read(path).ok()?)).collect()
-    }
-
-    pub fn record_time(&self, kind: &str, key: Digest) -> Option<SystemTime> {
+    pub(crate) fn record_time(&self, kind: &str, key: Digest) -> Option<SystemTime> {
         fs::metadata(self.record_path(kind, key)).ok()?.modified().ok()
     }
 
@@ -70,15 +74,27 @@ impl Store {
             return Ok(());
         }
         let temp = self.temp("record")?;
-        temp.file().write_all(&encode(value)).doing("write", temp.path())?;
-        if let Err(cause) = fs::rename(temp.path(), self.record_path(kind, key)) {
-            tracing::debug!("the {kind} record {key} was not kept: {cause}");
+        let bytes = encode(value);
+        temp.file().write_all(&bytes).doing("write", temp.path())?;
+        let path = self.record_path(kind, key);
+        let replaced = size_at(&path);
+        match self.with_folders(|| fs::rename(temp.path(), &path)) {
+            Ok(()) => self.book_gain(size_on_disk(bytes.len() as u64).saturating_sub(replaced)),
+            Err(cause) => tracing::debug!("the {kind} record {key} was not kept: {cause}"),
         }
         Ok(())
     }
 
     pub fn remove_record(&self, kind: &str, key: Digest) {
-        let _ = fs::remove_file(self.record_path(kind, key));
+        self.remove_record_at(&self.record_path(kind, key));
+    }
+
+    pub(crate) fn remove_record_at(&self, path: &Path) {
+        let size = size_at(path);
+        self.book_loss(size);
+        if fs::remove_file(path).is_err() {
+            self.book_gain(size);
+        }
     }
 
     /// Notes that the content of a published file has just been proved.

@@ -2,59 +2,138 @@
 //!
 //! A promise is an empty temporary file with the size in its name, so the kernel ends it with its process.
 
+use std::collections::HashSet;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use shardfeed_error::{Cancel, Result};
 use shardfeed_manifest::Digest;
 
-use crate::evict::claim;
-use crate::layout::{RECORDS, TMP};
-use crate::{Store, Sweep, Temp};
+use crate::census::{Census, Freshness};
+use crate::claim::{WithoutLocks, claim};
+use crate::layout::{Store, TMP};
+use crate::record::RECORD_BYTES;
+use crate::temp::{Temp, unique_suffix};
 
 const PREFIX: &str = "room-";
+/// A lease may end at any time, and nothing says so.
+const PINNED_STANDS: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
 pub struct Reservation(#[expect(dead_code, reason = "held for its drop")] Temp);
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Eviction {
+    Allowed,
+    Forbidden,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Ask {
+    pub bytes: u64,
+    /// So much more must still be within reach afterwards. Nothing is evicted for it.
+    pub headroom: u64,
+    pub eviction: Eviction,
+}
+
 /// What stood in the way of a reservation.
 #[derive(Debug, Clone, Copy)]
-pub struct Crowd {
-    /// Leased files, and records.
+pub struct Shortfall {
+    /// What may not be evicted.
     pub pinned: u64,
     /// Promised to writers, who will be done before long.
     pub reserved: u64,
 }
 
-impl Store {
-    /// Evicts until `bytes` more fit under `limit`, and keeps that room for the caller's temporary files.
-    pub fn reserve(&self, bytes: u64, limit: u64, cancel: &Cancel) -> Result<Result<Reservation, Crowd>> {
-        let _turn = self.lock(Digest::of(PREFIX.as_bytes()), cancel, &|| ())?;
-        let (mut reserved, mut abandoned) = (0u64, 0);
-        for (name, path) in self.names_in(TMP) {
-            let promised = name.strip_prefix(PREFIX).and_then(|rest| rest.split('.').next()?.parse().ok());
-            match claim(&path, false) {
-                None => reserved = reserved.saturating_add(promised.unwrap_or(0)),
-                Some(file) => abandoned += file.metadata().map_or(0, |meta| meta.len()),
-            }
-        }
-        let sizes = self.names_in(RECORDS).filter_map(|(_, path)| fs::metadata(path).ok());
-        let records: u64 = sizes.map(|meta| meta.len().max(meta.blocks() * 512)).sum();
-        let Some(room) = limit.checked_sub(bytes.saturating_add(reserved).saturating_add(records)) else {
-            return Ok(Err(Crowd { pinned: records, reserved }));
-        };
-        let kept = self.evict_to(room.saturating_sub(abandoned), &mut Sweep::default())?;
-        if kept > room {
-            return Ok(Err(Crowd { pinned: kept + records, reserved }));
-        }
-        if kept + abandoned > room {
-            self.sweep_litter(&mut Sweep::default())?;
-        }
-        Ok(Ok(Reservation(self.temp(&format!("{PREFIX}{bytes}"))?)))
+/// A folder and its limit.
+pub struct Budget {
+    store: Store,
+    limit: u64,
+    /// In the names of our own promises, which are known to be alive.
+    tag: String,
+    books: Mutex<Books>,
+}
+
+#[derive(Default)]
+struct Books {
+    census: Option<Census>,
+    /// What was pinned when all files were last tried.
+    pinned: Option<(u64, Freshness)>,
+}
+
+impl Budget {
+    pub fn new(store: Store, limit: u64) -> Self {
+        Self { store, limit, tag: unique_suffix(), books: Mutex::default() }
     }
 
-    /// The bytes in blobs and tables.
-    pub fn used(&self) -> u64 {
-        self.entries().iter().map(|entry| entry.size).sum()
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// Keeps room for the caller's temporary files. It evicts only if that makes enough.
+    pub fn reserve(&self, ask: Ask, cancel: &Cancel) -> Result<Result<Reservation, Shortfall>> {
+        let mut books = self.books.lock();
+        let _turn = self.store.lock(Digest::of(PREFIX.as_bytes()), cancel, &|| ())?;
+        // Promises are read before the ledger, for a writer books its files before it gives up its promise.
+        let reserved = self.promised(&mut books);
+        if let Some(pinned) = self.make_room(&mut books, ask, reserved)? {
+            return Ok(Err(Shortfall { pinned, reserved }));
+        }
+        Ok(Ok(Reservation(self.store.temp(&format!("{PREFIX}{}.{}", ask.bytes, self.tag))?)))
+    }
+
+    fn promised(&self, books: &mut Books) -> u64 {
+        let mut reserved = 0u64;
+        for (name, path) in self.store.names_in(TMP) {
+            let Some((bytes, rest)) = name.strip_prefix(PREFIX).and_then(|rest| rest.split_once('.')) else { continue };
+            if rest.starts_with(&self.tag) || claim(&path, WithoutLocks::InUse).is_none() {
+                reserved = reserved.saturating_add(bytes.parse().unwrap_or(0));
+            } else {
+                // What its dead writer left is in no ledger.
+                let _ = fs::remove_file(path);
+                books.census = None;
+            }
+        }
+        reserved
+    }
+
+    /// Returns what is pinned, if that leaves too little.
+    fn make_room(&self, books: &mut Books, ask: Ask, reserved: u64) -> Result<Option<u64>> {
+        let needed = ask.bytes.saturating_add(reserved);
+        let over = |kept: u64, more: u64| kept.saturating_add(needed).saturating_add(more).saturating_sub(self.limit);
+        let lately_pinned = books.pinned.as_ref().filter(|(_, freshness)| freshness.holds(PINNED_STANDS));
+        let at_least = lately_pinned.map_or(0, |(pinned, _)| *pinned);
+        if over(at_least, ask.headroom) > 0 {
+            return Ok(Some(at_least));
+        }
+        loop {
+            let known = books.census.take().and_then(|census| census.updated(&self.store));
+            let is_new = known.is_none();
+            let census = books.census.insert(known.unwrap_or_else(|| Census::take(&self.store, self.limit)));
+            let deficit = over(census.used, 0);
+            if deficit > 0 && ask.eviction == Eviction::Forbidden {
+                return Ok(Some(census.used));
+            }
+            let started = Instant::now();
+            let wanted = over(census.used, ask.headroom);
+            let evictable = census.evictable(&self.store, wanted);
+            if evictable >= wanted {
+                if census.evict(&self.store, deficit)? {
+                    return Ok(None);
+                }
+            } else if is_new || !census.has_newcomers {
+                let pinned = census.used.saturating_sub(evictable);
+                books.pinned = Some((pinned, Freshness::since(started)));
+                return Ok(Some(pinned));
+            }
+            books.census = None;
+        }
+    }
+
+    /// The bytes that running jobs hold, other than those of the files named.
+    pub fn leased_except(&self, names: &HashSet<Digest>) -> u64 {
+        let others = self.store.entries().into_iter().filter(|entry| !names.contains(&entry.name));
+        others.filter(|entry| self.store.is_leased(entry)).map(|entry| entry.size + RECORD_BYTES).sum()
     }
 }

@@ -11,7 +11,7 @@ use shardfeed_error::{IoContext, Result};
 use shardfeed_manifest::Digest;
 
 use crate::layout::{TMP, is_same_file};
-use crate::{Shelf, Store};
+use crate::{EntryKind, Store};
 
 /// Removed when dropped. Its shared lock tells `gc` that the writer is alive.
 #[derive(Debug)]
@@ -33,9 +33,9 @@ impl Store {
     /// Gives `temp` its name, unless another writer got there first, and returns a lease on whichever file has it.
     ///
     /// Blobs are synced. Tables are not: every block is checked when read, and a bad one is rebuilt from its blob.
-    pub fn publish(&self, temp: &Temp, shelf: Shelf, name: Digest) -> Result<File> {
-        let path = self.path(shelf, name);
-        match self.publish_as(temp, shelf, &path) {
+    pub fn publish(&self, temp: &Temp, kind: EntryKind, name: Digest) -> Result<File> {
+        let path = self.path(kind, name);
+        match self.publish_as(temp, kind, &path) {
             // Where locks do not work, `gc` or a resuming writer may have unlinked it. The open file is still ours alone.
             Err(cause) if cause.kind() == ErrorKind::NotFound => {
                 let copy = self.temp("copy")?;
@@ -43,27 +43,28 @@ impl Store {
                     .rewind()
                     .and_then(|()| io::copy(&mut temp.file(), &mut copy.file()))
                     .doing("write", &copy.path)?;
-                self.publish_as(&copy, shelf, &path).doing("publish", &path)?;
+                self.publish_as(&copy, kind, &path).doing("publish", &path)?;
             }
             outcome => outcome.doing("publish", &path)?,
         }
-        let lease = self.lease(shelf, name)?.map_or_else(|| temp.file.try_clone().doing("open", &path), Ok)?;
+        let lease = self.lease(kind, name)?.map_or_else(|| temp.file.try_clone().doing("open", &path), Ok)?;
         if is_same_file(&temp.file, &path) {
             self.stamp(name, &lease);
         }
         Ok(lease)
     }
 
-    fn publish_as(&self, temp: &Temp, shelf: Shelf, path: &Path) -> io::Result<()> {
+    fn publish_as(&self, temp: &Temp, kind: EntryKind, path: &Path) -> io::Result<()> {
         temp.file.set_permissions(Permissions::from_mode(temp.file.metadata()?.mode() & 0o444))?;
-        if shelf == Shelf::Blobs {
+        if kind == EntryKind::Blobs {
             temp.file.sync_all()?;
         }
-        match rename_without_replacing(&temp.path, path) {
-            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => Ok(()),
-            Ok(()) if shelf == Shelf::Blobs => sync_parent(path),
-            outcome => outcome,
+        match self.with_folders(|| rename_without_replacing(&temp.path, path)) {
+            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => return Ok(()),
+            outcome => outcome?,
         }
+        self.book_gain(temp.file.metadata()?.len());
+        if kind == EntryKind::Blobs { sync_parent(path) } else { Ok(()) }
     }
 }
 

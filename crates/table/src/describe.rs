@@ -69,7 +69,8 @@ fn weigh_times(column: &mut Column, array: &ArrayRef, unit: TimeUnit) {
 fn items(array: &ArrayRef) -> Option<(ArrayRef, Option<usize>)> {
     fn of_list<O: OffsetSizeTrait>(array: &ArrayRef) -> (ArrayRef, Option<usize>) {
         let list = array.as_list::<O>();
-        let (start, end) = (list.offsets()[0].as_usize(), list.offsets()[list.len()].as_usize());
+        let start = list.offsets()[0].as_usize();
+        let end = list.offsets()[list.len()].as_usize();
         let first = list.offsets().lengths().next().filter(|len| *len > 0 && list.null_count() == 0);
         let len = first.filter(|first| list.offsets().lengths().all(|len| len == *first));
         (list.values().slice(start, end - start), len)
@@ -87,7 +88,9 @@ pub fn measure(column: &mut Column, array: &ArrayRef) {
     if !column.leaf().is_numeric() {
         return;
     }
-    let (mut level, mut shape, mut nulls) = (array.clone(), Vec::new(), array.null_count() > 0);
+    let mut level = array.clone();
+    let mut shape = Vec::new();
+    let mut nulls = array.null_count() > 0;
     while let Some((items, len)) = items(&level) {
         let Some(len) = len else { return };
         shape.push(len);

@@ -27,7 +27,7 @@ impl Mapping {
         let mapped = unsafe { Mmap::map(file) };
         mapped.map(|map| Self(Arc::new(map))).map_err(|cause| {
             Error::io("map a table", cause)
-                .with_hint("each shard takes two mappings; raise vm.max_map_count if there are tens of thousands")
+                .with_hint("each shard takes a mapping; raise vm.max_map_count if there are tens of thousands")
         })
     }
 

@@ -22,7 +22,8 @@ impl Placement {
     /// Applies to the calling thread. It affects only speed, so a kernel or a sandbox may refuse.
     #[allow(unsafe_code)]
     pub fn settle(&self) {
-        let (cpus, nodes) = (mask(&self.cpus), mask(&[self.node]));
+        let cpus = mask(&self.cpus);
+        let nodes = mask(&[self.node]);
         if !self.cpus.is_empty() {
             // SAFETY: the kernel reads the stated number of bytes from `cpus`, which has them.
             unsafe { libc::syscall(libc::SYS_sched_setaffinity, 0, size_of_val(&cpus[..]), cpus.as_ptr()) };

@@ -84,7 +84,8 @@ impl Table {
     /// Checks a block and returns a view of it. Callers keep the view, so that each block is checked once.
     pub fn block(&self, at: usize) -> Result<RecordBatch> {
         let entry = self.footer.blocks.get(at).ok_or_else(|| bad_block(at))?;
-        let (offset, len) = (entry.offset as usize, entry.len as usize);
+        let offset = entry.offset as usize;
+        let len = entry.len as usize;
         if offset + len > self.bytes.len() || !self.mapping.populate(offset, len) {
             return Err(Error::integrity(format!("block {at} cannot be read")));
         }

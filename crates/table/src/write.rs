@@ -28,7 +28,8 @@ pub struct Block(BlockEntry);
 type Allowance = Box<dyn Fn(u64) -> Result<()> + Send + Sync>;
 
 pub struct TableWriter {
-    file: File,
+    /// With none, the table is only measured.
+    file: Option<File>,
     /// For messages.
     path: PathBuf,
     end: AtomicU64,
@@ -38,8 +39,13 @@ pub struct TableWriter {
 impl TableWriter {
     pub fn new(file: &File, path: impl Into<PathBuf>) -> Result<Self> {
         let path = path.into();
-        let file = file.try_clone().doing("open", &path)?;
-        Ok(Self { file, path, end: AtomicU64::new(0), allowance: Box::new(|_| Ok(())) })
+        let file = Some(file.try_clone().doing("open", &path)?);
+        Ok(Self { file, path, ..Self::measuring() })
+    }
+
+    /// Writes nothing, and still finds the table's size.
+    pub fn measuring() -> Self {
+        Self { file: None, path: PathBuf::new(), end: AtomicU64::new(0), allowance: Box::new(|_| Ok(())) }
     }
 
     #[must_use]
@@ -49,7 +55,8 @@ impl TableWriter {
 
     fn put(&self, bytes: &[u8], offset: u64) -> Result<()> {
         (self.allowance)(offset + bytes.len() as u64)?;
-        self.file.write_all_at(bytes, offset).doing("write", &self.path)
+        let Some(file) = &self.file else { return Ok(()) };
+        file.write_all_at(bytes, offset).doing("write", &self.path)
     }
 
     pub fn write(&self, batch: &RecordBatch, tokens: u64) -> Result<Block> {
@@ -60,7 +67,8 @@ impl TableWriter {
             StreamWriter::try_new(&mut *bytes, batch.schema_ref())
                 .and_then(|mut stream| stream.write(batch).and_then(|()| stream.finish()))
                 .map_err(|cause| Error::unreadable(format!("cannot store these rows as Arrow: {cause}")))?;
-            let (len, checksum) = (bytes.len() as u64, xxh3_64(bytes));
+            let len = bytes.len() as u64;
+            let checksum = xxh3_64(bytes);
             bytes.resize(bytes.len().next_multiple_of(ALIGNMENT), 0);
             let offset = self.end.fetch_add(bytes.len() as u64, Ordering::Relaxed);
             self.put(bytes, offset)?;
@@ -68,14 +76,16 @@ impl TableWriter {
         })
     }
 
-    /// `blocks` are in row order.
-    pub fn finish(&self, key: Digest, blocks: &[Block], counts: &Counts) -> Result<()> {
+    /// `blocks` are in row order. Returns the table's size.
+    pub fn finish(&self, key: Digest, blocks: &[Block], counts: &Counts) -> Result<u64> {
         let mut bytes = Vec::new();
         blocks.iter().for_each(|block| block.0.encode(&mut bytes));
         let index_len = bytes.len();
         serde_json::to_writer(&mut bytes, &Summary { key, counts: counts.clone() }).doing("write", &self.path)?;
         let trailer = [index_len as u64, (bytes.len() - index_len) as u64, xxh3_64(&bytes), MAGIC];
         put_words(&mut bytes, &trailer);
-        self.put(&bytes, self.end.load(Ordering::Relaxed))
+        let offset = self.end.load(Ordering::Relaxed);
+        self.put(&bytes, offset)?;
+        Ok(offset + bytes.len() as u64)
     }
 }

@@ -29,7 +29,8 @@ fn key() -> Digest {
 fn written() -> Result<File> {
     let file = memory_file()?;
     let writer = TableWriter::new(&file, "table")?;
-    let (second, first) = (writer.write(&batch(3..10), 70)?, writer.write(&batch(0..3), 30)?);
+    let second = writer.write(&batch(3..10), 70)?;
+    let first = writer.write(&batch(0..3), 30)?;
     writer.finish(key(), &[first, second], &Counts { rows: 10, ..Counts::default() })?;
     Ok(file)
 }
@@ -55,7 +56,8 @@ fn blocks_come_back_in_row_order_as_aligned_views() {
 
 #[test]
 fn no_flipped_byte_changes_a_row() {
-    let (file, mut caught) = (written().unwrap(), 0);
+    let file = written().unwrap();
+    let mut caught = 0;
     let len = file.metadata().unwrap().len();
     for at in 0..len {
         let mut byte = [0];

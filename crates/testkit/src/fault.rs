@@ -10,7 +10,6 @@ use flate2::write::GzEncoder;
 use serde::Deserialize;
 
 use crate::http::{Body, Reply, Request};
-use crate::transmit::Delivery;
 
 const LOGIN_PAGE: &str =
     "<!DOCTYPE html>\n<html><head><title>Sign in</title></head><body>Please sign in.</body></html>\n";
@@ -115,7 +114,8 @@ impl From<Rule> for ActiveRule {
 
 impl ActiveRule {
     pub(crate) fn hit(&mut self, request: &Request) -> Option<Hit> {
-        let (rule, path) = (&self.rule, request.path());
+        let rule = &self.rule;
+        let path = request.path();
         if !path.contains(&rule.path) || rule.method.as_ref().is_some_and(|method| *method != request.method) {
             return None;
         }
@@ -138,7 +138,8 @@ impl Hit {
     }
 
     pub(crate) fn apply(self, mut reply: Reply, delivery: &mut Delivery) -> io::Result<Reply> {
-        let (span, half) = (reply.body.span(), reply.body.len() / 2);
+        let span = reply.body.span();
+        let half = reply.body.len() / 2;
         match self.fault {
             Fault::Flip { at } => delivery.flip = at.map_or(Some(half), |at| at.checked_sub(span.start)),
             Fault::Cut { after } => delivery.stop_after = Some(after.unwrap_or(half)),
@@ -172,4 +173,17 @@ impl Hit {
         }
         Ok(reply)
     }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Delivery {
+    /// An offset in the body.
+    pub flip: Option<u64>,
+    pub stop_after: Option<u64>,
+    pub no_head: bool,
+    /// Having stopped, leave the closing to the client.
+    pub linger: bool,
+    pub budget: Option<Arc<AtomicU64>>,
+    pub chunked: bool,
+    pub close_delimited: bool,
 }

@@ -55,7 +55,8 @@ fn document(rng: &mut Rng, words: &[String]) -> String {
 
 /// Writes gzipped JSON Lines with C4's fields: `text`, `timestamp` and `url`.
 pub fn c4_shard(path: &Path, rows: usize, seed: u64) -> io::Result<()> {
-    let (mut rng, words) = (Rng::with_seed(seed), vocabulary());
+    let mut rng = Rng::with_seed(seed);
+    let words = vocabulary();
     write_gzip(path, |out| {
         (0..rows).try_for_each(|row| {
             let timestamp = format!("2019-04-{}T{:02}:{:02}:{:02}Z", 18 + row % 9, row % 24, row % 60, row * 7 % 60);
@@ -92,7 +93,9 @@ pub fn idx_pair(folder: &Path, stem: &str, rows: u32, seed: u64) -> io::Result<[
 
 /// Writes bytes that do not compress.
 pub fn random_file(path: &Path, size: u64, seed: u64) -> io::Result<()> {
-    let (mut rng, mut out, mut buffer) = (Rng::with_seed(seed), create(path)?, vec![0; 1 << 20]);
+    let mut rng = Rng::with_seed(seed);
+    let mut out = create(path)?;
+    let mut buffer = vec![0; 1 << 20];
     for done in (0..size).step_by(buffer.len()) {
         rng.fill(&mut buffer);
         out.write_all(&buffer[..buffer.len().min((size - done) as usize)])?;

@@ -49,7 +49,8 @@ impl Hub {
     pub fn start() -> io::Result<Self> {
         let (repos, signed) = Default::default();
         let state = Arc::new(Mutex::new(State { repos, page_size: 1000, cdn_url: String::new(), signed, calls: 0 }));
-        let (for_api, for_cdn) = (state.clone(), state.clone());
+        let for_api = state.clone();
+        let for_cdn = state.clone();
         let cdn = Server::start(move |request| for_cdn.lock().download(request))?;
         state.lock().cdn_url = cdn.url();
         Ok(Self { api: Server::start(move |request| for_api.lock().answer(request))?, cdn, state })
@@ -200,6 +201,8 @@ fn page(request: &Request, entries: &[Value], recursive: bool, size: usize) -> R
     if start + size >= entries.len() {
         return reply;
     }
-    let (host, path, next) = (request.header("host").unwrap_or_default(), request.encoded_path(), start + size);
+    let host = request.header("host").unwrap_or_default();
+    let path = request.encoded_path();
+    let next = start + size;
     reply.with("Link", format!("<http://{host}{path}?recursive={recursive}&limit={size}&cursor={next}>; rel=\"next\""))
 }

@@ -10,10 +10,12 @@ mod hub;
 mod origin;
 mod repo;
 mod server;
+mod state;
 mod transmit;
 
 pub use fault::{Fault, Rule};
 pub use hub::Hub;
 pub use origin::Origin;
 pub use repo::{Access, Upload};
-pub use server::{Logged, Server};
+pub use server::Server;
+pub use state::Logged;

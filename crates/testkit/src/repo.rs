@@ -74,7 +74,8 @@ impl Repo {
 fn add_folder(folder: &Path, prefix: &str, files: &mut Commit) -> io::Result<()> {
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
-        let (path, name) = (entry.path(), format!("{prefix}{}", entry.file_name().to_string_lossy()));
+        let path = entry.path();
+        let name = format!("{prefix}{}", entry.file_name().to_string_lossy());
         if path.is_dir() {
             add_folder(&path, &format!("{name}/"), files)?;
             continue;

@@ -1,6 +1,5 @@
 //! A loopback server with a thread for each connection, a request log and scripted faults.
 
-use std::collections::{BTreeMap, HashMap};
 use std::io::{self, BufReader};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
@@ -8,52 +7,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime};
 
-use parking_lot::{Condvar, Mutex};
-use serde::Serialize;
+use parking_lot::Mutex;
 
+use crate::fault::Delivery;
 use crate::fault::{ActiveRule, Hit, Rule};
 use crate::http::{Reply, Request};
-use crate::transmit::Delivery;
+use crate::state::{Logged, Shared};
 
 type Handler = dyn Fn(&Request) -> Reply + Send + Sync;
-
-#[derive(Debug, Clone, Serialize)]
-pub struct Logged {
-    pub method: String,
-    /// Decoded, without the query.
-    pub path: String,
-    /// As it was sent.
-    pub target: String,
-    /// Names are in lower case.
-    pub headers: BTreeMap<String, String>,
-    pub status: u16,
-    /// Bytes of the body so far.
-    pub sent: u64,
-    /// When it arrived, in seconds since 1970.
-    pub time: f64,
-    pub connection: u64,
-    /// Whether any rule hit it.
-    pub faulted: bool,
-}
-
-#[derive(Debug, Default)]
-struct State {
-    rules: Vec<ActiveRule>,
-    log: Vec<Logged>,
-    /// How many entries [`Server::clear_log`] has hidden. They stay, for their replies may still be counting.
-    cleared: usize,
-    open: HashMap<u64, TcpStream>,
-    connections: u64,
-    held: usize,
-    stopped: bool,
-}
-
-#[derive(Debug, Default)]
-pub(crate) struct Shared {
-    state: Mutex<State>,
-    changed: Condvar,
-    pub rate: AtomicU64,
-}
 
 /// Stops when dropped.
 #[derive(Debug)]
@@ -66,7 +27,8 @@ pub struct Server {
 impl Server {
     pub(crate) fn start(handler: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        let (address, shared) = (listener.local_addr()?, Arc::new(Shared::default()));
+        let address = listener.local_addr()?;
+        let shared = Arc::new(Shared::default());
         let accepting = shared.clone();
         let acceptor = std::thread::spawn(move || accepting.accept(&listener, &(Arc::new(handler) as Arc<Handler>)));
         Ok(Self { address, shared, acceptor: Mutex::new(Some(acceptor)) })
@@ -121,7 +83,8 @@ impl Server {
     /// Forgets the requests and connections so far.
     pub fn clear_log(&self) {
         let mut state = self.shared.state.lock();
-        (state.cleared, state.connections) = (state.log.len(), 0);
+        state.cleared = state.log.len();
+        state.connections = 0;
     }
 
     /// Cuts every open connection.
@@ -159,7 +122,8 @@ impl Shared {
             }
             state.connections += 1;
             state.open.extend(stream.try_clone().map(|copy| (connection, copy)));
-            let (shared, handler) = (self.clone(), handler.clone());
+            let shared = self.clone();
+            let handler = handler.clone();
             std::thread::spawn(move || {
                 // A client may go away at any point.
                 let _ = shared.converse(&stream, connection, &*handler);
@@ -174,15 +138,19 @@ impl Shared {
         while let Some(mut request) = Request::read(&mut reader)? {
             let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
             let hits: Vec<Hit> = self.state.lock().rules.iter_mut().filter_map(|rule| rule.hit(&request)).collect();
-            let (headers, faulted) = (request.headers.clone(), !hits.is_empty());
+            let headers = request.headers.clone();
+            let faulted = !hits.is_empty();
             if hits.iter().any(Hit::needs_whole_file) {
                 request.headers.remove("range");
             }
             let mut delivery = Delivery::default();
             let reply = hits.into_iter().try_fold(handler(&request), |reply, hit| hit.apply(reply, &mut delivery))?;
-            let (head_only, last) = (request.method == "HEAD", request.header("connection") == Some("close"));
+            let head_only = request.method == "HEAD";
+            let last = request.header("connection") == Some("close");
             let entry = {
-                let (path, Request { method, target, .. }, status) = (request.path(), request, reply.status);
+                let path = request.path();
+                let Request { method, target, .. } = request;
+                let status = reply.status;
                 let log = &mut self.state.lock().log;
                 log.push(Logged { method, path, target, headers, status, sent: 0, time, connection, faulted });
                 log.len() - 1

@@ -2,29 +2,16 @@
 
 use std::io::{self, Write};
 use std::net::TcpStream;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use crate::fault::Delivery;
 use crate::http::Reply;
-use crate::server::Shared;
+use crate::state::Shared;
 
 const CHUNK: u64 = 256 << 10;
 /// A limited connection sends this many pieces a second.
 const TICKS: u64 = 100;
-
-#[derive(Debug, Default)]
-pub(crate) struct Delivery {
-    /// An offset in the body.
-    pub flip: Option<u64>,
-    pub stop_after: Option<u64>,
-    pub no_head: bool,
-    /// Having stopped, leave the closing to the client.
-    pub linger: bool,
-    pub budget: Option<Arc<AtomicU64>>,
-    pub chunked: bool,
-    pub close_delimited: bool,
-}
 
 impl Delivery {
     /// Returns whether the connection can take another request. `entry` is the request's place in the log.
@@ -71,7 +58,8 @@ impl Delivery {
         entry: usize,
     ) -> io::Result<()> {
         let mut buffer = vec![0; end.min(CHUNK) as usize];
-        let (mut sent, mut due) = (0, Instant::now());
+        let mut sent = 0;
+        let mut due = Instant::now();
         while sent < end {
             let rate = shared.rate.load(Ordering::Relaxed);
             let mut len = (end - sent).min(if rate == 0 { CHUNK } else { (rate / TICKS).clamp(1, CHUNK) });

@@ -27,7 +27,8 @@ class Decode:
     """Fills the `views` of one stored column. Each crosses with only the rows that the CPU decoded."""
 
     def __init__(self, device: Device, views: list[Column], session: _native.Session) -> None:
-        self._device, self._views = device, views
+        self._device = device
+        self._views = views
         self._files, self._windows = (views[0].deferred[0][key] for key in ("files", "windows"))
         self._channels = views[0].shape[0]
         self._mode = torchvision.io.ImageReadMode.RGB if self._channels == 3 else torchvision.io.ImageReadMode.GRAY

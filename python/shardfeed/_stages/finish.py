@@ -11,7 +11,8 @@ class Retype:
     """Gives back the type of a column that crossed as another with the same bits."""
 
     def __init__(self, column: Column) -> None:
-        self._name, self._dtype = column.name, getattr(torch, str(column.dtype))
+        self._name = column.name
+        self._dtype = getattr(torch, str(column.dtype))
 
     def __call__(self, batch: Group, info: BatchInfo) -> Group:
         return batch | {self._name: batch[self._name].view(self._dtype)}
@@ -36,8 +37,11 @@ class Normalize:
             tensor = torch.tensor(values, dtype=torch.float32, device=device.device)
             return tensor.view(-1, *[1] * (len(column.shape) - 1))
 
-        self._name, self._dtype, self._fuses = column.name, getattr(torch, dtype), device.fuses
-        self._mean, self._std = by_channel(mean), by_channel(std)
+        self._name = column.name
+        self._dtype = getattr(torch, dtype)
+        self._fuses = device.fuses
+        self._mean = by_channel(mean)
+        self._std = by_channel(std)
         self._scale = by_channel([1 / (255 * spread) for spread in std])
         self._shift = by_channel([-middle / spread for middle, spread in zip(mean, std, strict=True)])
 
@@ -55,7 +59,8 @@ class Erase:
     """Fills the boxes that the native threads drew."""
 
     def __init__(self, device: Device, column: Column, boxes: str, values: list[list[float]]) -> None:
-        self._name, self._boxes = column.name, boxes
+        self._name = column.name
+        self._boxes = boxes
         by_channel = torch.tensor(values, dtype=torch.float32, device=device.device)
         self._values = by_channel[:, : column.shape[0], None, None]
 
@@ -64,6 +69,7 @@ class Erase:
         down, across = (torch.arange(side, device=images.device) for side in images.shape[-2:])
         for box, value in zip(batch[self._boxes].unbind(2), self._values.to(images.dtype), strict=True):
             top, left, bottom, right = box[..., None].unbind(2)
-            rows, columns = (down >= top) & (down < bottom), (across >= left) & (across < right)
+            rows = (down >= top) & (down < bottom)
+            columns = (across >= left) & (across < right)
             torch.where(rows[:, :, None, :, None] & columns[:, :, None, None, :], value, images, out=images)
         return batch

@@ -36,7 +36,8 @@ class Resident:
     def __call__(self, batch: Group, info: BatchInfo) -> Group:
         samples = batch.pop("sample")
         batches, rows = samples.shape
-        numbers, gathered = samples.reshape(-1), {}
+        numbers = samples.reshape(-1)
+        gathered = {}
         for column, data in self._data:
             strides = (rows * column.row_items, *column.strides)
             group = data.index_select(0, numbers).as_strided((batches, rows, *column.shape), strides)

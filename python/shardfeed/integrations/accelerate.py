@@ -22,7 +22,9 @@ class PreparedLoader:
     def __init__(
         self, accelerator: Accelerator, loader: Loader, prepare_batch: Callable[[Any], Any] | None = None
     ) -> None:
-        self.loader, self._accelerator, self._prepare_batch = loader, accelerator, prepare_batch
+        self.loader = loader
+        self._accelerator = accelerator
+        self._prepare_batch = prepare_batch
 
     def __len__(self) -> int:
         return len(self.loader)
@@ -56,7 +58,7 @@ class PreparedLoader:
         """
 
         def gather_one(tensor: torch.Tensor) -> Any:
-            tensor = torch.atleast_1d(tensor)
+            tensor = tensor if tensor.dim() else tensor[None]
             rows = len(tensor) if self.loader.valid_rows else 0
             counts = self._accelerator.gather(torch.tensor([rows], device=self._accelerator.device)).tolist()
             padded = tensor.new_zeros((max(*counts, 1), *tensor.shape[1:]))

@@ -31,7 +31,9 @@ class DataIter(xgboost.DataIter):  # type: ignore[misc]
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        self._loader, self._epoch, self._features = loader, loader.epoch, features
+        self._loader = loader
+        self._epoch = loader.epoch
+        self._features = features
         self._roles = {role: name for role, name in {"label": label, "weight": weight}.items() if name is not None}
         self._batches: Iterator[Any] | None = None
 

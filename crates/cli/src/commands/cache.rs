@@ -4,20 +4,24 @@ use bytesize::ByteSize;
 use serde_json::json;
 use shardfeed_error::{Error, Result};
 use shardfeed_prepare::Item;
-use shardfeed_store::{Shelf, Sweep};
+use shardfeed_store::{EntryKind, Sweep};
 
 use crate::arguments::Arguments;
 use crate::console::{Console, counted};
 
 pub(super) fn list(arguments: &Arguments, console: &Console) -> Result<u8> {
     let engine = arguments.engine()?;
-    let (items, folder) = (engine.catalog().items(), engine.settings().cache_dir.to_string_lossy());
-    let (mut entries, mut text) = (Vec::new(), String::new());
+    let items = engine.catalog().items();
+    let folder = engine.settings().cache_dir.to_string_lossy();
+    let mut entries = Vec::new();
+    let mut text = String::new();
     for Item { entry, source, name, in_use, .. } in &items {
-        let (kind, used) = (if entry.shelf == Shelf::Blobs { "blob" } else { "table" }, timestamp(entry.used));
+        let kind = if entry.kind == EntryKind::Blobs { "blob" } else { "table" };
+        let used = timestamp(entry.used);
         let label = name.as_ref().zip(source.as_ref().and_then(|source| source.lines().next()));
         let label = label.map(|(name, source)| format!("{name} ({source})")).unwrap_or_default();
-        let (size, state) = (ByteSize(entry.size).to_string(), if *in_use { "in use" } else { "" });
+        let size = ByteSize(entry.size).to_string();
+        let state = if *in_use { "in use" } else { "" };
         text += &format!("{kind:5}  {:.12}  {size:>10}  {used}  {state:6}  {label}\n", entry.name);
         entries.push(json!({
             "kind": kind, "digest": entry.name, "size": entry.size, "used": used, "in_use": in_use, "name": name, "source": source,
@@ -30,7 +34,8 @@ pub(super) fn list(arguments: &Arguments, console: &Console) -> Result<u8> {
 
 /// A file's time can be anything, and the formatter takes only the years 1970 to 9999.
 fn timestamp(time: std::time::SystemTime) -> String {
-    let (epoch, span) = (std::time::UNIX_EPOCH, std::time::Duration::from_secs(250_000_000_000));
+    let epoch = std::time::UNIX_EPOCH;
+    let span = std::time::Duration::from_secs(250_000_000_000);
     humantime::format_rfc3339_seconds(time.clamp(epoch, epoch + span)).to_string()
 }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use shardfeed_error::{Error, Result};
-use shardfeed_prepare::{DATASET_OPTIONS, Engine, Goal, Outputs, Settings, Spec};
+use shardfeed_prepare::{DATASET_OPTIONS, DatasetSpec, Engine, Goal, Outputs, Settings};
 
 use super::prefetch;
 use crate::arguments::Arguments;
@@ -29,7 +29,7 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
         // On the same volume, the files are links to the blobs, and a restarted Job goes on where it stopped.
         options.push("cache_dir", folder.with_file_name(".shardfeed").to_string_lossy().into_owned());
     }
-    let spec = Spec::parse(vec![uri], &options)?.revalidated();
+    let spec = DatasetSpec::parse(vec![uri], &options)?.revalidated();
     // A config or a split asks for data files alone.
     let spec = if options.has("config") || options.has("splits") { spec } else { spec.with_every_file() };
     let outputs = Outputs { files: Some(folder), ..Outputs::default() };

@@ -4,7 +4,7 @@ use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use bytesize::ByteSize;
 use serde_json::{Map, Value, json};
 use shardfeed_error::Result;
-use shardfeed_prepare::{Inspection, Preview, Spec};
+use shardfeed_prepare::{DatasetSpec, Inspection, Preview};
 
 use super::prefetch::describe_counts;
 use crate::arguments::Arguments;
@@ -16,8 +16,9 @@ const CHARACTERS_SHOWN: usize = 100;
 
 pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
     let (sources, options) = arguments.required_dataset()?;
-    let spec = Spec::parse(sources, &options)?;
-    let (signals, engine) = (Signals::catch(&[])?, arguments.engine()?);
+    let spec = DatasetSpec::parse(sources, &options)?;
+    let signals = Signals::catch(&[])?;
+    let engine = arguments.engine()?;
     let dataset = engine.dataset(spec);
     let Inspection { manifest, previews, decisions } =
         match signals.supervise(&engine, console, move || dataset.preview()) {
@@ -25,9 +26,11 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
             Err(signal) => return Ok(signal.exit_code()),
         };
     let revision = manifest.revision.as_ref().map(|revision| format!(" at {revision}")).unwrap_or_default();
-    let (mut splits, mut text) = (Map::new(), format!("{}{revision}\n", manifest.source));
+    let mut splits = Map::new();
+    let mut text = format!("{}{revision}\n", manifest.source);
     for preview in &previews {
-        let (rows, seen) = (first_rows(preview)?, &preview.seen);
+        let rows = first_rows(preview)?;
+        let seen = &preview.seen;
         text += &describe(preview, &rows);
         let whole = |count: Option<u64>| count.filter(|_| seen.shards().len() == preview.shards);
         let value = json!({

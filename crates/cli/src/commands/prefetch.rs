@@ -6,14 +6,15 @@ use bytesize::ByteSize;
 use serde_json::{Map, Value, json};
 use shardfeed_error::{Error, Result};
 use shardfeed_manifest::{Column, Manifest, Split};
-use shardfeed_prepare::{Dataset, Engine, Goal, Outputs, Spec};
+use shardfeed_prepare::{Dataset, DatasetSpec, Engine, Goal, Outputs};
 
 use crate::arguments::Arguments;
 use crate::console::{Console, counted};
 use crate::signals::Signals;
 
 pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
-    let ((sources, options), outputs) = (arguments.required_dataset()?, arguments.outputs());
+    let (sources, options) = arguments.required_dataset()?;
+    let outputs = arguments.outputs();
     let goal = match (options.switch("download_only")?, options.switch("count_only")?) {
         (true, true) => return Err(Error::usage("--download-only and --count-only exclude each other")),
         (true, false) => Goal::Blobs,
@@ -28,7 +29,7 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
         return Err(Error::usage("one --part has only some of the files, so it writes no outputs")
             .with_hint("when all parts are done, run the same prefetch without --part to write them"));
     }
-    let spec = Spec::parse(sources, &options)?.revalidated();
+    let spec = DatasetSpec::parse(sources, &options)?.revalidated();
     supervise(&arguments.engine()?, console, spec, move |dataset| match part {
         None => prepare(dataset, goal, &outputs).map(|manifest| describe(&manifest)),
         Some(part) => dataset.prepare_part(goal, part).map(|(done, all)| {
@@ -42,10 +43,12 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
 pub(super) fn supervise(
     engine: &Engine,
     console: &Console,
-    spec: Spec,
+    spec: DatasetSpec,
     work: impl FnOnce(&Dataset) -> Result<(Value, String)> + Send + 'static,
 ) -> Result<u8> {
-    let (signals, dataset, started) = (Signals::catch(&[])?, engine.dataset(spec), Instant::now());
+    let signals = Signals::catch(&[])?;
+    let dataset = engine.dataset(spec);
+    let started = Instant::now();
     match signals.supervise(engine, console, move || work(&dataset)) {
         Ok(outcome) => report(engine, console, outcome?, started).map(|()| 0),
         Err(signal) => {
@@ -77,9 +80,11 @@ pub(super) fn describe_counts(split: &Split) -> Vec<String> {
 }
 
 pub(super) fn describe(manifest: &Manifest) -> (Value, String) {
-    let (mut splits, mut text) = (Map::new(), String::new());
+    let mut splits = Map::new();
+    let mut text = String::new();
     for (name, split) in &manifest.splits {
-        let (files, bytes) = (split.files.len() as u64, split.files.iter().map(|file| file.size).sum());
+        let files = split.files.len() as u64;
+        let bytes = split.files.iter().map(|file| file.size).sum();
         let facts = [describe_counts(split), vec![counted(files, "file"), ByteSize(bytes).to_string()]].concat();
         text += &format!("{name}: {}\n", facts.join(", "));
         let value = json!({ "rows": split.rows, "tokens": split.tokens, "skipped_rows": split.skipped_rows, "files": files, "bytes": bytes });
@@ -89,7 +94,8 @@ pub(super) fn describe(manifest: &Manifest) -> (Value, String) {
 }
 
 fn report(engine: &Engine, console: &Console, (mut value, text): (Value, String), started: Instant) -> Result<()> {
-    let (work, seconds) = (engine.snapshot(), started.elapsed().as_secs_f64());
+    let work = engine.snapshot();
+    let seconds = started.elapsed().as_secs_f64();
     let fetched = work.origin_bytes + work.peer_bytes;
     for (name, count) in [
         ("fetched_bytes", fetched),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use shardfeed_daemon::{BoundSocket, Daemon};
 use shardfeed_error::{Error, Result};
-use shardfeed_prepare::{Engine, Goal, Options, Outputs, Settings, Spec, redact};
+use shardfeed_prepare::{DatasetSpec, Engine, Goal, Options, Outputs, Settings, redact};
 
 use super::prefetch;
 use crate::arguments::{Arguments, no_source};
@@ -17,14 +17,15 @@ use crate::signals::{Signal, Signals, wind_down};
 /// A failure to prepare does not end it, for a sidecar that exits is restarted for ever while its pod holds the GPUs.
 pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
     // A typo on the command line is the exception: someone is there to read about it.
-    Spec::parse(Vec::new(), &arguments.given)?;
+    DatasetSpec::parse(Vec::new(), &arguments.given)?;
     if let Err(error) = Settings::parse(&arguments.given)
         && Settings::parse(&arguments.options).is_err()
     {
         return Err(error);
     }
     check_peers(&arguments.given, &arguments.options)?;
-    let (signals, (sources, options)) = (Signals::catch(&[])?, arguments.dataset());
+    let signals = Signals::catch(&[])?;
+    let (sources, options) = arguments.dataset();
     raise_descriptor_limit();
     let service = Service::start(&sources, &options, &arguments.socket()?)?;
     if let Ok(outcome) = service.prepare(&signals, console, arguments.outputs()) {

@@ -15,9 +15,10 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
-    let (watch, mut monitor) = (arguments.options.switch("watch")?, Monitor::new(arguments.socket()?, PATIENCE));
+    let watch = arguments.options.switch("watch")?;
+    let mut monitor = Monitor::new(arguments.socket()?, PATIENCE);
     loop {
-        let mut status = monitor.ask(false)??;
+        let mut status = monitor.status()??;
         status.clients.sort_by_key(|client| (client.report.map(|report| report.rank), client.id));
         if watch && !console.json && std::io::stdout().is_terminal() {
             let _ = std::io::stdout().write_all(b"\x1b[2J\x1b[H");
@@ -81,7 +82,8 @@ fn to_text(status: &Status) -> String {
     let Status { shards_done, shards_wanted, retries, repairs, cache_dir, .. } = status;
     let source = status.source.as_deref().unwrap_or("what ranks ask for");
     let limit = status.cache_limit.map(|limit| format!(" of {}", ByteSize(limit))).unwrap_or_default();
-    let (origin, peers) = (ByteSize(status.origin_bytes), ByteSize(status.peer_bytes));
+    let origin = ByteSize(status.origin_bytes);
+    let peers = ByteSize(status.peer_bytes);
     let mut lines = vec![
         format!("{}: {source}, {shards_done}/{shards_wanted} shards", state(status)),
         format!("fetched {origin} from the origin and {peers} from peers; retries: {retries}, repairs: {repairs}"),
@@ -103,8 +105,10 @@ fn to_text(status: &Status) -> String {
         let report @ Report { epoch, samples, .. } = client.report.unwrap_or_default();
         let waits = report.waits().into_iter().filter(|(_, seconds)| *seconds > 0.0);
         let cause = waits.max_by(|a, b| a.1.total_cmp(&b.1)).map_or("", |(cause, _)| cause);
-        let (pid, split, rate, waited) =
-            (client.pid, &client.split, report.samples_per_second(), report.wait_share() * 100.0);
+        let pid = client.pid;
+        let split = &client.split;
+        let rate = report.samples_per_second();
+        let waited = report.wait_share() * 100.0;
         lines.push(format!(
             "{rank:>5} {pid:>8} {split:<12} {epoch:>5} {samples:>12} {rate:>12.0} {waited:>6.1}%  {cause}"
         ));

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use shardfeed_error::{Error, Result};
-use shardfeed_prepare::{Finding, Spec, Verdict};
+use shardfeed_prepare::{DatasetSpec, Finding, Verdict};
 
 use crate::arguments::Arguments;
 use crate::console::{Console, counted};
@@ -10,8 +10,10 @@ use crate::signals::Signals;
 
 pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
     let (sources, options) = arguments.required_dataset()?;
-    let (repair, spec) = (options.switch("repair")?, Spec::parse(sources, &options)?);
-    let (signals, engine) = (Signals::catch(&[])?, arguments.engine()?);
+    let repair = options.switch("repair")?;
+    let spec = DatasetSpec::parse(sources, &options)?;
+    let signals = Signals::catch(&[])?;
+    let engine = arguments.engine()?;
     let dataset = engine.dataset(spec);
     let work = move || {
         let found = dataset.verify()?;
@@ -27,7 +29,9 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
     };
 
     let count = |what| found.iter().filter(|finding| finding.what == what).count() as u64;
-    let (sound, mut text, mut problems) = (faults(&left).next().is_none(), String::new(), Vec::new());
+    let sound = faults(&left).next().is_none();
+    let mut text = String::new();
+    let mut problems = Vec::new();
     for Finding { name, what, verdict } in faults(&found) {
         let (problem, detail) =
             if let Verdict::Damaged(detail) = verdict { ("damaged", detail.as_str()) } else { ("missing", "") };

@@ -17,9 +17,11 @@ const LINE_INTERVAL: Duration = Duration::from_secs(5);
 pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
     let timeout = arguments.options.duration("timeout")?.unwrap_or(DEFAULT_TIMEOUT);
     let mut monitor = Monitor::new(arguments.socket()?, timeout.max(Duration::from_secs(1)));
-    let (mut ticks, mut moved, mut logged) = (None, Instant::now(), Instant::now());
+    let mut ticks = None;
+    let mut moved = Instant::now();
+    let mut logged = Instant::now();
     loop {
-        let state = match monitor.ask(true)? {
+        let state = match monitor.readiness()? {
             Ok(Status { failure: Some(failure), .. }) => return Err(failure.into()),
             Ok(status) if status.ready => return console.summary(&json!({ "ready": true }), "ready\n").map(|()| 0),
             Ok(status) => {

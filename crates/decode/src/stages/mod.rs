@@ -1,9 +1,32 @@
-//! What is done to parsed rows before they are stored. A stage knows no format.
+//! From parsed rows to stored rows. A stage knows no format.
 
 mod json_text;
+mod measure;
 mod partitions;
 mod pixels;
+mod stage;
+mod tokens;
 
-pub(crate) use self::json_text::mark_json_text;
-pub(crate) use self::partitions::add_partitions;
-pub(crate) use self::pixels::Pixels;
+use shardfeed_error::{Error, Result};
+use shardfeed_manifest::Recipe;
+
+use self::json_text::JsonText;
+use self::measure::Measure;
+use self::partitions::Partitions;
+use self::pixels::Pixels;
+pub(crate) use self::stage::{StageContext, TableStage};
+use self::tokens::Tokens;
+pub use self::tokens::eos_id;
+
+/// The recipe's stages, in their order.
+pub(crate) fn of(recipe: &Recipe, tokenizer_json: Option<&[u8]>, threads: usize) -> Result<Vec<Box<dyn TableStage>>> {
+    let mut stages: Vec<Box<dyn TableStage>> = vec![Box::new(JsonText), Box::new(Partitions), Box::new(Measure)];
+    if !recipe.image_size.is_empty() {
+        stages.push(Box::new(Pixels::new(recipe)));
+    }
+    if let Some(tokenizer) = &recipe.tokenizer {
+        let json = tokenizer_json.ok_or_else(|| Error::usage("the tokenizer has no tokenizer.json"))?;
+        stages.push(Box::new(Tokens::new(tokenizer, json, threads)?));
+    }
+    Ok(stages)
+}

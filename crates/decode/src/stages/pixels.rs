@@ -6,12 +6,14 @@ use arrow_array::builder::LargeBinaryBuilder;
 use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, RecordBatch, StructArray};
 use arrow_schema::ArrowError;
-use shardfeed_error::{Cancel, Error, Result};
+use shardfeed_error::{Error, Result};
 use shardfeed_image::Renderers;
 use shardfeed_manifest::{ImageSizes, Recipe};
 use shardfeed_table::{BYTES, cell, holds_files};
 
+use super::stage::{Onward, StageContext, TableStage};
 use crate::limits::BLOCK_BYTES;
+use crate::rows::Rows;
 
 pub(crate) struct Pixels {
     sizes: ImageSizes,
@@ -25,25 +27,19 @@ struct ImageColumn {
     cells: LargeBinaryBuilder,
 }
 
-impl Pixels {
-    pub(crate) fn new(recipe: &Recipe) -> Option<Self> {
-        (!recipe.image_size.is_empty())
-            .then(|| Self { sizes: recipe.image_size.clone(), renderers: Renderers::default() })
-    }
-
-    /// Pixels are far larger than their files, so the rows go to `store` a block at a time.
-    pub(crate) fn decode(
-        &self,
-        shard: &str,
-        batch: &RecordBatch,
-        cancel: &Cancel,
-        mut store: impl FnMut(RecordBatch) -> Result<()>,
-    ) -> Result<()> {
+impl TableStage for Pixels {
+    /// Pixels are far larger than their files, so the rows go on a block at a time.
+    fn apply(&self, cx: &StageContext, rows: Rows, onward: Onward) -> Result<()> {
+        if !cx.is_stored {
+            return onward(rows);
+        }
+        let shard = cx.name;
+        let batch = &rows.batch;
         let mut columns = self.columns_of(shard, batch)?;
         let mut pixels = Vec::new();
         let mut first = 0;
         for row in 0..batch.num_rows() {
-            cancel.check()?;
+            cx.cancel.check()?;
             for ImageColumn { at, shorter_side, cells } in &mut columns {
                 pixels.clear();
                 let encoded = cell(batch.column(*at), BYTES, row);
@@ -53,14 +49,19 @@ impl Pixels {
             let bytes: usize = columns.iter().map(|column| column.cells.values_slice().len()).sum();
             if bytes >= BLOCK_BYTES || row + 1 == batch.num_rows() {
                 let block = with_pixels(&batch.slice(first, row + 1 - first), &mut columns);
-                store(
-                    block
-                        .map_err(|cause| Error::unreadable(format!("cannot store the pixels of `{shard}`: {cause}")))?,
-                )?;
+                let batch = block
+                    .map_err(|cause| Error::unreadable(format!("cannot store the pixels of `{shard}`: {cause}")))?;
+                onward(Rows { batch, schema: rows.schema.clone(), ..rows })?;
                 first = row + 1;
             }
         }
         Ok(())
+    }
+}
+
+impl Pixels {
+    pub(super) fn new(recipe: &Recipe) -> Self {
+        Self { sizes: recipe.image_size.clone(), renderers: Renderers::default() }
     }
 
     fn columns_of(&self, shard: &str, batch: &RecordBatch) -> Result<Vec<ImageColumn>> {

@@ -63,7 +63,8 @@ fn an_error_of_the_download_comes_back_unchanged() {
 
 #[test]
 fn cancelling_stops_a_file_that_never_ends() {
-    let (cancel, mut given) = (Cancel::default(), 0);
+    let cancel = Cancel::default();
+    let mut given = 0;
     let then = |out: &mut [u8]| {
         given += out.len();
         if given > 5 << 20 {

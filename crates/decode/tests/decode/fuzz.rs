@@ -55,7 +55,8 @@ fn mutate(bytes: &mut Vec<u8>, random: &mut Rng) {
 fn a_mutated_file_gives_a_sound_table_or_is_refused_by_name() {
     for (name, original) in samples::all(5) {
         for seed in 0..rounds() {
-            let (mut random, mut bytes) = (Rng::with_seed(seed), original.clone());
+            let mut random = Rng::with_seed(seed);
+            let mut bytes = original.clone();
             (0..random.usize(1..4)).for_each(|_| mutate(&mut bytes, &mut random));
             if name == "a.tar" {
                 // Otherwise the checksum would shield the rest of the parser.
@@ -154,11 +155,14 @@ fn random_json_reads_back_in_every_layout() {
 fn random_csv_reads_back_with_every_delimiter() {
     for seed in 0..rounds() {
         let mut random = Rng::with_seed(seed);
-        let (delimiter, end) = ([',', ';', '\t'][random.usize(..3)], ["\n", "\r\n"][random.usize(..2)]);
-        let (mut text, mut rows) = (format!("a{delimiter}n{delimiter}b{end}"), Vec::new());
+        let delimiter = [',', ';', '\t'][random.usize(..3)];
+        let end = ["\n", "\r\n"][random.usize(..2)];
+        let mut text = format!("a{delimiter}n{delimiter}b{end}");
+        let mut rows = Vec::new();
         for _ in 0..random_len(seed, &mut random) {
-            let (a, n, b) =
-                (random_text(&mut random) + "x", random.i64(..), "y".to_owned() + &random_text(&mut random));
+            let a = random_text(&mut random) + "x";
+            let n = random.i64(..);
+            let b = "y".to_owned() + &random_text(&mut random);
             let cell = |cell: &str| match cell.contains([delimiter, '"', '\n', '\r']) {
                 true => format!("\"{}\"", cell.replace('"', "\"\"")),
                 false => cell.to_owned(),

@@ -42,14 +42,17 @@ fn download(bytes: &[u8]) -> Download<'_> {
 
 fn count(name: &str, data: &mut dyn Input, progress: &AtomicU64, cancel: &Cancel) -> Result<Counts> {
     let decoder = Decoder::new(&Recipe::default(), None, POOL.clone())?;
-    Ok(decoder.decode(Shard { name, data, labels: None, recipe: &Default::default() }, None, progress, cancel)?.counts)
+    Ok(decoder
+        .decode(Shard { name, data, companions: Vec::new(), recipe: &Default::default() }, None, progress, cancel)?
+        .counts)
 }
 
 /// Decodes into a table and reads it back as a Loader would, in the shard's own schema, less any clashes.
 fn decode(name: &str, bytes: &[u8], recipe: &Recipe) -> Result<(Counts, Vec<RecordBatch>)> {
-    let (file, key) = (memory_file()?, Digest::of(b""));
+    let file = memory_file()?;
+    let key = Digest::of(b"");
     let writer = TableWriter::new(&file, "table")?;
-    let shard = Shard { name, data: &mut download(bytes), labels: None, recipe: &Default::default() };
+    let shard = Shard { name, data: &mut download(bytes), companions: Vec::new(), recipe: &Default::default() };
     let decoded = Decoder::new(recipe, None, POOL.clone())?.decode(
         shard,
         Some(&writer),

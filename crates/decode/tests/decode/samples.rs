@@ -7,7 +7,8 @@ use arrow_array::types::Int32Type;
 use arrow_array::{ArrayRef, DictionaryArray, Int64Array, ListArray, RecordBatch, StringArray};
 
 pub(crate) fn json_row(row: usize) -> String {
-    let (tags, score) = (vec!["\"é\\n\\\"]\""; row % 3].join(","), row as f64 / 4.0);
+    let tags = vec!["\"é\\n\\\"]\""; row % 3].join(",");
+    let score = row as f64 / 4.0;
     format!(
         r#"{{"id":{row},"text":"row \ud83d\ude00 {row}","meta":{{"score":{score},"tags":[{tags}],"ok":true,"no":null}}}}"#
     )

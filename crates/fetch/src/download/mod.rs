@@ -3,12 +3,13 @@
 //! A *try* asks one place for what is missing. An *attempt* is one temporary file, filled by as many tries as it takes
 //! while one thread hashes it and another checks it. Nothing is published until the digest, or else the check, agrees.
 
+mod mirrors;
+mod pack;
 mod peer;
-mod rota;
 mod sink;
+mod state;
 mod transfer;
 
-use std::sync::Arc;
 use std::thread::{Builder, Scope, ScopedJoinHandle};
 
 use parking_lot::Mutex;
@@ -16,58 +17,21 @@ use shardfeed_error::{Cancel, Error, IoContext, Kind, Result, catch_panic};
 use shardfeed_manifest::{Checksum, Digest, Hasher, Hashes, is_compressed_name};
 use shardfeed_store::{Blob, Journal, hash_reader};
 
-use self::rota::Rota;
+use self::mirrors::Mirrors;
 pub use self::sink::Arriving;
 use self::sink::{End, Sink};
+pub use self::state::Check;
+use self::state::{Attempt, Download, Filled};
 use self::transfer::Try;
 use crate::net::{Class, Fault};
-use crate::pins::Validator;
 use crate::place::Place;
-use crate::{Fetcher, SourceFile, Transfer};
+use crate::validator::Validator;
+use crate::{Fetcher, SourceFile};
 
 /// A body of the wrong size is fetched all the same, so that its digest can be shown, unless it is this much too long.
 const SURPLUS: u64 = 64 << 20;
 /// A file this large is not fetched a third time to see the same unreadable bytes.
 const LARGE: u64 = 32 << 20;
-
-/// Reads a file while it arrives. [`Kind::Unreadable`] means that the bytes are at fault.
-pub type Check<'a, T> = &'a (dyn Fn(Arriving) -> Result<T> + Sync);
-
-/// What a download is after.
-pub(crate) struct Goal<'a> {
-    fetcher: &'a Fetcher,
-    file: &'a SourceFile,
-    cancel: &'a Cancel,
-    /// Published, or pinned by an earlier fetch.
-    expected: Option<Checksum>,
-    size: Option<u64>,
-    checked: bool,
-    /// The last bytes that did not fit an ETag.
-    doubted: Mutex<Option<Digest>>,
-    shown: Arc<Mutex<Transfer>>,
-}
-
-/// How an attempt ended, short of a fault that leaves nothing to try.
-enum Attempt<T> {
-    Done(Blob, Option<T>),
-    /// Start afresh. If anyone is to blame, that has been noted.
-    Again,
-    /// All of the file came from one spot, and is wrong.
-    Rejected {
-        spot: usize,
-        fault: Fault,
-        hashes: Hashes,
-    },
-}
-
-/// Where a file's bytes came from.
-struct Filled {
-    /// Absent if some are from an earlier run or another mirror.
-    spot: Option<usize>,
-    validator: Option<Validator>,
-    /// The digest that a peer gave for them.
-    vouched: Option<Digest>,
-}
 
 impl Fetcher {
     /// Fetches a file that is not in the cache. Hold the lock for [`SourceFile::key`] to do it once for all processes.
@@ -94,7 +58,7 @@ impl Fetcher {
         let expected = file.checksum.clone().or(pin.as_ref().map(|pin| Checksum::Sha256(pin.sha256)));
         let size = pin.map(|pin| pin.size).or(file.size);
         let shown = self.net.progress.begin(&file.name, size);
-        let goal = Goal {
+        let download = Download {
             fetcher: self,
             file,
             cancel,
@@ -104,14 +68,15 @@ impl Fetcher {
             doubted: Mutex::default(),
             shown,
         };
-        match peers.map(|peers| goal.ask_peers(peers, check)).transpose()?.flatten() {
+        match peers.map(|peers| download.ask_peers(peers, check)).transpose()?.flatten() {
             Some(fetched) => Ok(fetched),
-            None => goal.pursue(places?, check),
+            None => download.pursue(places?, check),
         }
     }
 
     fn allowed_places(&self, file: &SourceFile) -> Result<Vec<Place>> {
-        let (name, mut places) = (&file.name, file.places());
+        let name = &file.name;
+        let mut places = file.places();
         let setting = places.iter().find_map(|place| self.forbidden_by(place));
         let setting = setting.or(self.net.settings.offline.then_some("--offline"));
         let is_absent = |place: &Place| matches!(place, Place::Path(path) if setting.is_some() && !path.exists());
@@ -149,29 +114,30 @@ impl Drop for AbandonOnDrop<'_> {
     }
 }
 
-impl Goal<'_> {
+impl Download<'_> {
     fn pursue<T: Send>(&self, places: Vec<Place>, check: Option<Check<'_, T>>) -> Result<(Blob, Option<T>)> {
-        let (store, key) = (&self.fetcher.store, self.file.key());
-        let mut rota = Rota::new(&self.fetcher.net, places);
+        let store = &self.fetcher.store;
+        let key = self.file.key();
+        let mut mirrors = Mirrors::new(&self.fetcher.net, places);
         let mut resumed = store.resume(key, |journal| {
             let trusted = self.expected.is_some() || journal.is_from_this_boot();
             trusted && self.can_join(journal.validator.as_ref())
         })?;
         let mut last_unreadable: Option<Digest> = None;
-        while rota.next().is_some() {
+        while mirrors.next().is_some() {
             let (partial, journal) = match resumed.take() {
                 Some(resumed) => resumed,
-                None => (store.partial(key, true)?, Journal::new(None, None)),
+                None => (store.partial(key)?, Journal::new(None, None)),
             };
             let sink = Sink::new(partial, journal, self.shown.clone())?;
-            match self.attempt(&sink, self.fill(&sink, &mut rota), check) {
+            match self.attempt(&sink, self.fill(&sink, &mut mirrors), check) {
                 Ok(Attempt::Done(blob, made)) => return Ok((blob, made)),
                 Ok(Attempt::Again) => {}
-                Ok(Attempt::Rejected { spot, fault, hashes }) => {
+                Ok(Attempt::Rejected { mirror, fault, hashes }) => {
                     let is_unreadable = fault.error.kind == Kind::Unreadable;
-                    rota.blame(spot, fault, hashes.size);
+                    mirrors.blame(mirror, fault, hashes.size);
                     if is_unreadable && last_unreadable.replace(hashes.sha256) == Some(hashes.sha256) {
-                        rota.lose_hope(spot, hashes.size > LARGE);
+                        mirrors.lose_hope(mirror, hashes.size > LARGE);
                     }
                 }
                 Err(Fault { error, .. }) => {
@@ -183,7 +149,7 @@ impl Goal<'_> {
                 }
             }
         }
-        Err(rota.verdict())
+        Err(mirrors.verdict())
     }
 
     fn attempt<T: Send>(
@@ -194,7 +160,8 @@ impl Goal<'_> {
     ) -> Result<Attempt<T>, Fault> {
         std::thread::scope(|scope| {
             let _abandon = AbandonOnDrop(sink);
-            let (to_hash, to_check) = (sink.follower(), sink.follower());
+            let to_hash = sink.follower();
+            let to_check = sink.follower();
             let hasher = Hasher::new(self.expected.as_ref(), self.size.unwrap_or_default());
             let hashing = spawn(scope, "sf-hash", move || {
                 hash_reader(to_hash, hasher, self.cancel).map_err(|cause| Error::io("hash the download", cause))
@@ -213,8 +180,9 @@ impl Goal<'_> {
             }
             let hashes = join(hashing)?;
             let reject = |error: Error| {
-                let (fault, hashes) = (Fault::of(Class::Corrupt, error), hashes.clone());
-                Ok(filled.spot.map_or(Attempt::Again, |spot| Attempt::Rejected { spot, fault, hashes }))
+                let fault = Fault::of(Class::Corrupt, error);
+                let hashes = hashes.clone();
+                Ok(filled.mirror.map_or(Attempt::Again, |mirror| Attempt::Rejected { mirror, fault, hashes }))
             };
             let publish = || {
                 let blob = self.fetcher.store.publish_blob(data, hashes.sha256)?;
@@ -251,35 +219,36 @@ impl Goal<'_> {
     }
 
     /// Tries until the sink is full. `None` means that what it holds is of no use.
-    async fn fill(&self, sink: &Sink, rota: &mut Rota<'_>) -> Result<Option<Filled>, Fault> {
+    async fn fill(&self, sink: &Sink, mirrors: &mut Mirrors<'_>) -> Result<Option<Filled>, Fault> {
         let mut first_source = None;
         loop {
-            let at = rota.next().ok_or_else(|| rota.verdict())?;
+            let at = mirrors.next().ok_or_else(|| mirrors.verdict())?;
             let known = sink.journal().clone();
             let can_go_on = known.size.is_some() && self.can_join(known.validator.as_ref());
             if known.bytes_done() == 0 {
                 first_source = Some(at);
-            } else if !(can_go_on && rota.spots[at].serves_ranges) {
+            } else if !(can_go_on && mirrors.all[at].serves_ranges) {
                 return Ok(None);
             }
             first_source = first_source.filter(|first| *first == at);
-            rota.back_off(at).await;
-            let fault = match (Try { goal: self, spot: &rota.spots[at], sink }).run().await {
+            mirrors.back_off(at).await;
+            let fault = match (Try { download: self, mirror: &mirrors.all[at], sink }).run().await {
                 Ok(()) => {
                     let validator = sink
                         .journal()
                         .validator
                         .clone()
-                        .map(|value| Validator::new(&rota.spots[at].visit.place, value));
-                    return Ok(Some(Filled { spot: first_source, validator, vouched: None }));
+                        .map(|value| Validator::new(&mirrors.all[at].visit.place, value));
+                    return Ok(Some(Filled { mirror: first_source, validator, vouched: None }));
                 }
                 Err(fault) if fault.class == Class::Fatal => return Err(fault),
                 // The part that we had was of another version or mirror, which is no fault of this place.
                 Err(fault) if fault.class == Class::Changed && first_source.is_none() => return Ok(None),
                 Err(fault) => fault,
             };
-            let (class, done) = (fault.class, sink.journal().bytes_done());
-            rota.blame(at, fault, done);
+            let class = fault.class;
+            let done = sink.journal().bytes_done();
+            mirrors.blame(at, fault, done);
             if matches!(class, Class::Changed | Class::Corrupt | Class::NoRanges) {
                 return Ok(None);
             }

@@ -11,10 +11,10 @@ use tokio::time::{Instant, sleep};
 use url::Url;
 
 use crate::download::sink::Sink;
-use crate::download::{Attempt, Check, Filled, Goal};
-use crate::net::{Class, Fault, Reply, header};
+use crate::download::state::{Attempt, Check, Download, Filled};
+use crate::net::{Class, Fault, Reply, Route, header};
 use crate::peers::{DIGEST_HEADER, POLL, Peers, Standing, TICKS_HEADER, VALIDATOR_HEADER};
-use crate::pins::Validator;
+use crate::validator::Validator;
 
 /// How many peers may fail for one file before the origin is asked.
 const MOST_PEERS_TRIED: usize = 3;
@@ -23,20 +23,22 @@ const SLOWEST: u64 = 64 << 10;
 /// However busy an owner seems, it is waited for this long at most, and a second more for each MiB of the file.
 const LONGEST_WAIT: Duration = Duration::from_secs(30 * 60);
 
-impl Goal<'_> {
+impl Download<'_> {
     /// `None` means that it falls to this node to ask the origin.
     pub(super) fn ask_peers<T: Send>(
         &self,
         peers: &Peers,
         check: Option<Check<'_, T>>,
     ) -> Result<Option<(Blob, Option<T>)>> {
-        let (fetcher, key) = (self.fetcher, self.file.key());
+        let fetcher = self.fetcher;
+        let key = self.file.key();
         let ranking = fetcher.block_on(self.cancel, async { Ok(peers.ranking(key).await) })?;
         for peer in ranking.iter().filter(|peer| peers.is_worth_asking(peer)).take(MOST_PEERS_TRIED) {
             if peers.is_owned(key) || fetcher.block_on(self.cancel, async { Ok(peers.is_self(peer).await) })? {
                 break;
             }
-            let sink = Sink::new(fetcher.store.partial(key, false)?, Journal::new(None, None), self.shown.clone())?;
+            let sink =
+                Sink::new(fetcher.store.partial_without_journal(key)?, Journal::new(None, None), self.shown.clone())?;
             let (fault, standing) = match self.attempt(&sink, self.fill_from(peers, peer, &sink), check) {
                 Ok(Attempt::Done(blob, made)) => {
                     // What an earlier run got from the origin is of no use now.
@@ -77,7 +79,8 @@ impl Goal<'_> {
             )));
         }
         sink.journal().size = Some(size);
-        let (mut at, mut lap) = (0, (Instant::now(), 0));
+        let mut at = 0;
+        let mut lap = (Instant::now(), 0);
         while let Some(chunk) = reply.next(net).await? {
             sink.write(at, &chunk)?;
             at += chunk.len() as u64;
@@ -94,20 +97,26 @@ impl Goal<'_> {
             let (place, value) = text.split_once(' ')?;
             Some(Validator { place: place.parse().ok()?, value: value.to_owned() })
         });
-        Ok(Some(Filled { spot: Some(0), validator, vouched: Some(vouched) }))
+        Ok(Some(Filled { mirror: Some(0), validator, vouched: Some(vouched) }))
     }
 
     /// Asks until the peer has the file. `None` if meanwhile this node became the owner, or the peer fell out of favour.
     async fn wait_for(&self, peers: &Peers, peer: &str) -> Result<Option<Reply>, Fault> {
-        let (net, key) = (&*self.fetcher.net, self.file.key());
+        let net = &*self.fetcher.net;
+        let key = self.file.key();
         let invalid = || Error::usage(format!("cannot address the peer `{peer}`"));
         let url = Url::parse(&format!("http://{peer}/v1/files/{key}")).map_err(|_| invalid())?;
         let deadline = Instant::now() + LONGEST_WAIT + Duration::from_secs(self.size.unwrap_or_default() >> 20);
-        let (mut ticks, mut ticked) = (None, Instant::now());
+        let mut ticks = None;
+        let mut ticked = Instant::now();
         while !peers.is_owned(key) && peers.is_worth_asking(peer) {
-            let request =
-                net.client(&url, true)?.get(url.clone()).bearer_auth(&peers.token).build().map_err(|_| invalid())?;
-            match net.send_once(request, true).await {
+            let request = net
+                .client(&url, Route::Direct)?
+                .get(url.clone())
+                .bearer_auth(&peers.token)
+                .build()
+                .map_err(|_| invalid())?;
+            match net.send_once(request, Route::Direct).await {
                 Err(fault) if fault.class != Class::Fatal && peers.may_be_starting(peer) => ticked = Instant::now(),
                 Err(fault) => return Err(fault),
                 Ok(response) => {
@@ -120,7 +129,8 @@ impl Goal<'_> {
                     }
                     let now = response.headers().get(TICKS_HEADER).cloned();
                     if now != ticks {
-                        (ticks, ticked) = (now, Instant::now());
+                        ticks = now;
+                        ticked = Instant::now();
                     }
                     if ticked.elapsed() > net.settings.idle_timeout || Instant::now() > deadline {
                         return Err(Fault::transient("it is making no progress"));

@@ -69,12 +69,15 @@ impl Sink {
     /// Call it within the runtime.
     pub(crate) fn write(&self, at: u64, bytes: &[u8]) -> Result<()> {
         self.partial.data.file().write_all_at(bytes, at).doing("write", self.partial.data.path())?;
-        let (mut state, len) = (self.shared.state.lock(), bytes.len() as u64);
+        let mut state = self.shared.state.lock();
+        let len = bytes.len() as u64;
         let extends_prefix = at <= state.journal.prefix();
         state.journal.add(at..at + len);
-        (state.unsaved, state.unsynced) = (state.unsaved + len, state.unsynced + len);
+        state.unsaved += len;
+        state.unsynced += len;
         let mut shown = self.shown.lock();
-        (shown.done, shown.size) = (state.journal.bytes_done(), state.journal.size);
+        shown.done = state.journal.bytes_done();
+        shown.size = state.journal.size;
         drop(shown);
         if state.unsynced >= SYNC_EVERY && !self.shared.syncing.swap(true, Ordering::Relaxed) {
             state.unsynced = 0;

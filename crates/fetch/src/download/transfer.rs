@@ -11,9 +11,9 @@ use futures_util::{FutureExt, StreamExt};
 use shardfeed_error::Error;
 use shardfeed_manifest::is_compressed_name;
 
-use crate::download::Goal;
-use crate::download::rota::Spot;
+use crate::download::mirrors::Mirror;
 use crate::download::sink::Sink;
+use crate::download::state::Download;
 use crate::net::{Class, Fault, Reply};
 
 const MIB: u64 = 1 << 20;
@@ -26,8 +26,8 @@ const LARGEST_PIECE: u64 = 16 * MIB;
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
 pub(crate) struct Try<'a> {
-    pub goal: &'a Goal<'a>,
-    pub spot: &'a Spot,
+    pub download: &'a Download<'a>,
+    pub mirror: &'a Mirror,
     pub sink: &'a Sink,
 }
 
@@ -41,16 +41,17 @@ fn cut_short() -> Fault {
 
 impl Try<'_> {
     pub(crate) async fn run(&self) -> Result<(), Fault> {
-        let (net, known) = (&*self.goal.fetcher.net, self.sink.journal().clone());
+        let net = &*self.download.fetcher.net;
+        let known = self.sink.journal().clone();
         let resuming = known.bytes_done() > 0;
-        if resuming && self.sink.is_full() && self.goal.expected.is_some() {
+        if resuming && self.sink.is_full() && self.download.expected.is_some() {
             return Ok(());
         }
-        let size = if resuming { known.size } else { self.goal.size };
+        let size = if resuming { known.size } else { self.download.size };
         let asked = match size {
             // With no gap left, the last byte is asked for, to learn whether the file is still the same.
             Some(size) if resuming => Some(known.missing().first().cloned().unwrap_or(size - 1..size)),
-            _ if !self.spot.serves_ranges || self.spot.visit.place.is_local() => None,
+            _ if !self.mirror.serves_ranges || self.mirror.visit.place.is_local() => None,
             Some(size) => (size > SMALL).then_some(0..size),
             None => Some(0..PROBE),
         };
@@ -58,8 +59,8 @@ impl Try<'_> {
         let asked = asked.map(|gap| gap.start..gap.end.min(gap.start.saturating_add(longest)));
 
         let connection = self.connection().await;
-        let mut reply = self.goal.fetcher.open(&self.spot.visit, asked.clone()).await?;
-        self.spot.encoded.set(reply.says("content-encoding", "gzip"));
+        let mut reply = self.download.fetcher.open(&self.mirror.visit, asked.clone()).await?;
+        self.mirror.encoded.set(reply.says("content-encoding", "gzip"));
         if resuming {
             self.check_part(&mut reply, asked.as_ref()).await?;
             let mut stated = self.sink.stated.lock();
@@ -80,7 +81,7 @@ impl Try<'_> {
         }
         let queue = RefCell::new(self.pieces_besides(&first));
         let helpers =
-            queue.borrow().len().min(if self.spot.visit.place.is_local() { 0 } else { net.settings.connections - 1 });
+            queue.borrow().len().min(if self.mirror.visit.place.is_local() { 0 } else { net.settings.connections - 1 });
         let leader = async {
             self.drain(reply, first, &queue).await?;
             drop(connection);
@@ -105,11 +106,11 @@ impl Try<'_> {
     }
 
     async fn connection(&self) -> Option<tokio::sync::SemaphorePermit<'_>> {
-        if self.spot.visit.place.is_local() { None } else { self.goal.fetcher.net.connection().await }
+        if self.mirror.visit.place.is_local() { None } else { self.download.fetcher.net.connection().await }
     }
 
     fn piece_len(&self, size: u64) -> u64 {
-        size.div_ceil(self.goal.fetcher.net.settings.connections as u64).clamp(SMALLEST_PIECE, LARGEST_PIECE)
+        size.div_ceil(self.download.fetcher.net.settings.connections as u64).clamp(SMALLEST_PIECE, LARGEST_PIECE)
     }
 
     fn pieces_besides(&self, first: &Range<u64>) -> VecDeque<Range<u64>> {
@@ -122,7 +123,7 @@ impl Try<'_> {
 
     /// Takes in what the first reply says of the file, and tells whether its body has to be unwrapped.
     async fn begin(&self, reply: &mut Reply, asked: Option<&Range<u64>>) -> Result<bool, Fault> {
-        let Goal { fetcher, file, expected, .. } = self.goal;
+        let Download { fetcher, file, expected, .. } = self.download;
         let lower_name = file.name.to_ascii_lowercase();
         // Where there is a digest, that decides. A text file may well hold markup, so its type has a say too.
         let may_be_markup = [".html", ".htm", ".xml"].iter().any(|suffix| lower_name.ends_with(suffix))
@@ -130,45 +131,48 @@ impl Try<'_> {
         if expected.is_none() && !may_be_markup && reply.is_web_page(&fetcher.net).await? {
             return Err(Reply::web_page_fault());
         }
-        let wrapped = self.spot.encoded.get() && self.is_wrapped(reply).await?;
+        let wrapped = self.mirror.encoded.get() && self.is_wrapped(reply).await?;
         if let Some(range) = &reply.range {
             let is_all = Some(range.end) == reply.size;
-            let can_join = self.goal.can_join(reply.validator.as_ref()) && !wrapped;
+            let can_join = self.download.can_join(reply.validator.as_ref()) && !wrapped;
             if range.start != 0 || !(is_all || (can_join && asked.is_some())) {
                 return Err(no_ranges());
             }
         }
         let size = reply.size.filter(|_| !wrapped);
         if let Some(size) = size {
-            self.goal.check_bound(size)?;
+            self.download.check_bound(size)?;
             fetcher.store.require_space(size).map_err(|error| error.within(format_args!("`{}`", file.name)))?;
         }
         if expected.is_none() {
-            reply.warn_if_downgraded(&fetcher.net, &self.spot.visit.place);
+            reply.warn_if_downgraded(&fetcher.net, &self.mirror.visit.place);
         }
         *self.sink.stated.lock() = reply.stated.take().filter(|_| !wrapped);
         let mut journal = self.sink.journal();
-        (journal.size, journal.validator) = (size, reply.validator.clone());
+        journal.size = size;
+        journal.validator = reply.validator.clone();
         Ok(wrapped)
     }
 
     /// `Content-Encoding: gzip` may mean that the server compressed the file, or only that the file is a `.gz`.
     async fn is_wrapped(&self, reply: &mut Reply) -> Result<bool, Fault> {
-        let has_own_size = self.goal.size.is_some() && reply.size == self.goal.size;
-        let head = reply.peek(&self.goal.fetcher.net, 1024).await?;
+        let has_own_size = self.download.size.is_some() && reply.size == self.download.size;
+        let head = reply.peek(&self.download.fetcher.net, 1024).await?;
         if !head.starts_with(GZIP_MAGIC) || has_own_size {
             return Ok(false);
         }
-        let (name, mut inner) = (self.goal.file.name.to_ascii_lowercase(), [0; 2]);
+        let name = self.download.file.name.to_ascii_lowercase();
+        let mut inner = [0; 2];
         let is_gzip_file = [".gz", ".gzip", ".tgz"].iter().any(|suffix| name.ends_with(suffix));
         let is_gzip_within = flate2::read::GzDecoder::new(head).read_exact(&mut inner).is_ok() && inner == GZIP_MAGIC;
-        Ok((is_gzip_within || !is_gzip_file) != self.spot.contrary)
+        Ok((is_gzip_within || !is_gzip_file) != self.mirror.contrary)
     }
 
     async fn unwrap(&self, mut reply: Reply) -> Result<(), Fault> {
         let damaged = |cause| Fault::transient(format!("the server's own compression is damaged: {cause}"));
-        let (mut decoder, mut at) = (flate2::write::MultiGzDecoder::new(Vec::new()), 0);
-        while let Some(chunk) = reply.next(&self.goal.fetcher.net).await? {
+        let mut decoder = flate2::write::MultiGzDecoder::new(Vec::new());
+        let mut at = 0;
+        while let Some(chunk) = reply.next(&self.download.fetcher.net).await? {
             // A slice inflates to a thousand times its size at most.
             for slice in chunk.chunks(16 << 10) {
                 decoder.write_all(slice).map_err(damaged)?;
@@ -184,10 +188,10 @@ impl Try<'_> {
         if self.sink.journal().size.is_some_and(|size| size != len) {
             return Err(cut_short());
         }
-        let Goal { fetcher, file, expected, checked, .. } = self.goal;
+        let Download { fetcher, file, expected, checked, .. } = self.download;
         // Lines of text decode well wherever they end, so the server is asked for its opinion.
         if doubtful && expected.is_none() && !(*checked && is_compressed_name(&file.name)) {
-            let stated = fetcher.head(&self.spot.visit.place).await.ok().and_then(|head| head.size);
+            let stated = fetcher.head(&self.mirror.visit.place).await.ok().and_then(|head| head.size);
             if let Some(stated) = stated.filter(|stated| *stated > len) {
                 let message = format!("the server sent {len} bytes of a file that it says has {stated}");
                 return Err(Fault::of(Class::Corrupt, Error::integrity(message)));
@@ -199,7 +203,7 @@ impl Try<'_> {
 
     /// Makes sure that a reply is the range that was asked for, of the file that we have a part of.
     async fn check_part(&self, reply: &mut Reply, asked: Option<&Range<u64>>) -> Result<(), Fault> {
-        if reply.range.is_none() && reply.is_web_page(&self.goal.fetcher.net).await? {
+        if reply.range.is_none() && reply.is_web_page(&self.download.fetcher.net).await? {
             return Err(Reply::web_page_fault());
         }
         if !reply.range.as_ref().zip(asked).is_some_and(|(got, asked)| got.start == asked.start && got.end <= asked.end)
@@ -208,7 +212,7 @@ impl Try<'_> {
         }
         let journal = self.sink.journal();
         // Mirrors have ETags of their own, and a digest is the better judge.
-        if reply.size != journal.size || (self.goal.expected.is_none() && reply.validator != journal.validator) {
+        if reply.size != journal.size || (self.download.expected.is_none() && reply.validator != journal.validator) {
             return Err(Fault::new(Class::Changed, "the file changed while it was being fetched")
                 .with_hint("run again once nothing writes to it"));
         }
@@ -221,7 +225,7 @@ impl Try<'_> {
             let _connection = self.connection().await;
             let Some(piece) = queue.borrow_mut().pop_front() else { break };
             let opened = async {
-                let mut reply = self.goal.fetcher.open(&self.spot.visit, Some(piece.clone())).await?;
+                let mut reply = self.download.fetcher.open(&self.mirror.visit, Some(piece.clone())).await?;
                 self.check_part(&mut reply, Some(&piece)).await.map(|()| reply)
             };
             let reply = opened.await.inspect_err(|_| queue.borrow_mut().push_front(piece.clone()))?;
@@ -237,9 +241,10 @@ impl Try<'_> {
         piece: Range<u64>,
         queue: &RefCell<VecDeque<Range<u64>>>,
     ) -> Result<(), Fault> {
-        let (mut at, end) = (piece.start, reply.range.as_ref().map_or(piece.end, |range| range.end));
+        let mut at = piece.start;
+        let end = reply.range.as_ref().map_or(piece.end, |range| range.end);
         let outcome = async {
-            while let Some(chunk) = reply.next(&self.goal.fetcher.net).await? {
+            while let Some(chunk) = reply.next(&self.download.fetcher.net).await? {
                 if at + chunk.len() as u64 > end {
                     return Err(no_ranges());
                 }
@@ -256,12 +261,12 @@ impl Try<'_> {
 
     fn write(&self, at: &mut u64, bytes: &[u8]) -> Result<(), Fault> {
         let len = bytes.len() as u64;
-        self.goal.cancel.check()?;
-        self.goal.check_bound(*at + len)?;
+        self.download.cancel.check()?;
+        self.download.check_bound(*at + len)?;
         if len > 0 {
             self.sink.write(*at, bytes)?;
         }
-        self.goal.fetcher.net.progress.origin_bytes.fetch_add(len, Ordering::Relaxed);
+        self.download.fetcher.net.progress.origin_bytes.fetch_add(len, Ordering::Relaxed);
         *at += len;
         Ok(())
     }

@@ -15,8 +15,8 @@ use aws_smithy_runtime_api::client::result::ConnectorError;
 use object_store::aws::AwsCredential;
 use shardfeed_error::Error;
 
-use crate::net::cloud::Transport;
 use crate::net::fault::causes;
+use crate::net::transport::Transport;
 use crate::net::{Class, Fault};
 use crate::settings::env;
 

@@ -99,12 +99,9 @@ impl Net {
         self.connections.acquire().await.ok()
     }
 
-    pub(crate) fn client(&self, url: &Url, direct: bool) -> Result<&Client> {
-        let route = match url.scheme() {
-            "https" => Route::Secure,
-            _ if direct => Route::Direct,
-            _ => Route::Plain,
-        };
+    /// `plain` is the route for a URL without TLS.
+    pub(crate) fn client(&self, url: &Url, plain: Route) -> Result<&Client> {
+        let route = if url.scheme() == "https" { Route::Secure } else { plain };
         self.clients[route as usize].get_or_init(|| tls::client(route)).as_ref().map_err(Error::clone)
     }
 
@@ -123,7 +120,7 @@ impl Net {
         let mut is_downgraded = false;
         for _ in 0..MOST_REDIRECTS {
             is_downgraded |= ask.url.scheme() == "https" && url.scheme() == "http";
-            let mut request = self.client(&url, false)?.request(ask.method.clone(), url.clone());
+            let mut request = self.client(&url, Route::Plain)?.request(ask.method.clone(), url.clone());
             request = request.header(ACCEPT_ENCODING, "identity");
             if let Some(range) = ask.range_at(&url) {
                 request = request.header(RANGE, format!("bytes={}-{}", range.start, range.end - 1));
@@ -132,7 +129,7 @@ impl Net {
                 request = request.bearer_auth(token);
             }
             let unsendable = |_| Error::usage("the URL or its token has characters that HTTP does not allow");
-            let mut response = self.send(request.build().map_err(unsendable)?, false).await?;
+            let mut response = self.send(request.build().map_err(unsendable)?, Route::Plain).await?;
             if response.status().is_success() {
                 if is_downgraded {
                     response.extensions_mut().insert(Downgraded);
@@ -164,12 +161,14 @@ impl Net {
     }
 
     /// Sends one request, again and again for as long as the server says when to come back.
-    pub(crate) async fn send(&self, request: Request, direct: bool) -> Result<Response, Fault> {
-        let (url, mut waited, mut waits) = (request.url(), Duration::ZERO, 0);
+    pub(crate) async fn send(&self, request: Request, plain: Route) -> Result<Response, Fault> {
+        let url = request.url();
+        let mut waited = Duration::ZERO;
+        let mut waits = 0;
         loop {
             self.sit_out_pause(url).await;
             let copy = request.try_clone().ok_or_else(|| Error::panicked("repeating a request"))?;
-            let response = self.send_once(copy, direct).await?;
+            let response = self.send_once(copy, plain).await?;
             let status = response.status();
             if status != StatusCode::TOO_MANY_REQUESTS && status != StatusCode::SERVICE_UNAVAILABLE {
                 return Ok(response);
@@ -180,7 +179,8 @@ impl Net {
                 }
                 return Ok(response);
             };
-            (waited, waits) = (waited.saturating_add(wait), waits + 1);
+            waited = waited.saturating_add(wait);
+            waits += 1;
             if waited > LONGEST_WAITING || waits > MOST_WAITS {
                 let mut fault = Fault { class: Class::Refused, ..self.refusal(response).await };
                 fault.error.message += &format!(" and asked for {} s of waiting in all", waited.as_secs());
@@ -192,8 +192,9 @@ impl Net {
         }
     }
 
-    pub(crate) async fn send_once(&self, request: Request, direct: bool) -> Result<Response, Fault> {
-        let (host, client) = (host_of(request.url()), self.client(request.url(), direct)?);
+    pub(crate) async fn send_once(&self, request: Request, plain: Route) -> Result<Response, Fault> {
+        let host = host_of(request.url());
+        let client = self.client(request.url(), plain)?;
         let outcome = match timeout(self.settings.idle_timeout, client.execute(request)).await {
             Ok(outcome) => outcome.map_err(Fault::of_transport),
             Err(_) => Err(Fault { class: Class::Unreachable, ..self.silence() }),
@@ -205,7 +206,8 @@ impl Net {
 
     /// Says whether this began a pause, rather than prolonged one.
     fn pause(&self, url: &Url, wait: Duration) -> bool {
-        let (mut hosts, now) = (self.hosts.lock(), Instant::now());
+        let mut hosts = self.hosts.lock();
+        let now = Instant::now();
         let until = &mut hosts.entry(host_of(url)).or_default().paused_until;
         let began = *until < Some(now);
         *until = (*until).max(Some(now + wait));

@@ -1,45 +1,21 @@
 //! S3, Google Cloud Storage and Azure. `object_store` signs and parses; our client sends, waits and retries.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt};
-use http::header::ACCEPT_ENCODING;
-use http::{HeaderMap, HeaderValue};
-use http_body_util::BodyExt;
-use object_store::client::{
-    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpResponseBody, HttpService,
-};
+use http::HeaderMap;
 use object_store::path::Path;
-use object_store::{ClientOptions, GetOptions, ObjectMeta, ObjectStore};
+use object_store::{GetOptions, ObjectMeta, ObjectStore};
 use serde::{Deserialize, Serialize};
 use shardfeed_error::{Error, Result};
-use url::Url;
 
+use crate::net::bucket::{Bucket, Cloud};
+use crate::net::credentials::{Access, Session};
 use crate::net::fault::causes;
-use crate::net::odd_keys::mark_odd_keys;
+use crate::net::transport::Transport;
 use crate::net::{Class, Fault, Net, Reply, Stated, credentials, header, odd_key};
-use crate::place::Place;
-
-/// These are followed by `CONTAINER@ACCOUNT.dfs.core.windows.net`.
-pub(crate) const AZURE_HOST_SCHEMES: [&str; 4] = ["abfs", "abfss", "wasb", "wasbs"];
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Cloud {
-    Amazon,
-    Google,
-    Azure,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Bucket {
-    pub cloud: Cloud,
-    pub name: String,
-    /// Azure's, where the URL names it.
-    pub account_host: Option<String>,
-}
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Object {
@@ -53,60 +29,10 @@ pub(crate) struct Clouds {
     sessions: tokio::sync::Mutex<HashMap<Bucket, Arc<Session>>>,
 }
 
-pub(crate) struct Session {
-    pub store: Box<dyn ObjectStore>,
-    pub access: Access,
-    /// Where S3 said that the bucket is.
-    pub region: Option<String>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Access {
-    Signed,
-    /// With a token that runs out, and that the store does not renew.
-    Fleeting,
-    Anonymous,
-    /// The metadata service did not answer in time, and may yet.
-    AnonymousForNow,
-}
-
 impl Bucket {
-    pub(crate) fn new(scheme: &str, name: &str) -> Result<Self> {
-        let cloud = match scheme {
-            "s3" | "s3a" => Cloud::Amazon,
-            "gs" | "gcs" => Cloud::Google,
-            "az" | "azure" => Cloud::Azure,
-            _ if AZURE_HOST_SCHEMES.contains(&scheme) => Cloud::Azure,
-            _ => {
-                return Err(Error::usage(format!("`{scheme}://` cannot be used here")).with_hint(
-                    "use a path, or a URL that starts with https://, http://, s3://, gs://, az:// or abfss://",
-                ));
-            }
-        };
-        let hosted = name.split_once('@').filter(|_| AZURE_HOST_SCHEMES.contains(&scheme));
-        let (name, account_host) = hosted.map_or((name, None), |(container, host)| (container, Some(host)));
-        let is_plain = |name: &str| {
-            !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.$".contains(&byte))
-        };
-        if !is_plain(name) || !account_host.is_none_or(is_plain) {
-            return Err(Error::usage(format!("`{scheme}://` must be followed by a bucket's name"))
-                .with_hint("credentials go in the cloud's usual variables, not in the URL"));
-        }
-        Ok(Self { cloud, name: name.to_owned(), account_host: account_host.map(str::to_owned) })
-    }
-
     /// What tells this bucket from one of the same name on another server.
     pub(crate) fn endpoint(&self) -> String {
         credentials::endpoint(self.cloud).unwrap_or_default()
-    }
-}
-
-impl fmt::Display for Bucket {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.account_host {
-            Some(host) => write!(f, "abfss://{}@{host}", self.name),
-            None => write!(f, "{}://{}", ["s3", "gs", "az"][self.cloud as usize], self.name),
-        }
     }
 }
 
@@ -128,10 +54,11 @@ impl Clouds {
     }
 
     pub(crate) async fn open(&self, bucket: &Bucket, key: &str, range: Option<Range<u64>>) -> Result<Reply, Fault> {
-        let (path, options) =
-            (path_of(key)?, GetOptions { range: range.clone().map(Into::into), ..Default::default() });
+        let path = path_of(key)?;
+        let options = GetOptions { range: range.clone().map(Into::into), ..Default::default() };
         let got = self.call(bucket, async |store| store.get_opts(&path, options.clone()).await).await?;
-        let (range, object) = (range.map(|_| got.range.clone()), Object::from(got.meta.clone()));
+        let range = range.map(|_| got.range.clone());
+        let object = Object::from(got.meta.clone());
         let headers = got.extensions.get::<HeaderMap>().cloned().unwrap_or_default();
         let mut stated = Stated::of(&headers, got.range == (0..object.size));
         if stated.is_none() && bucket.cloud == Cloud::Amazon {
@@ -154,9 +81,10 @@ impl Clouds {
     }
 
     pub(crate) async fn head(&self, bucket: &Bucket, key: &str, retries: u32) -> Result<Object, Fault> {
-        let (path, options) = (path_of(key)?, GetOptions { head: true, ..Default::default() });
+        let path = path_of(key)?;
+        let options = GetOptions { head: true, ..Default::default() };
         let head = async || self.call(bucket, async |store| store.get_opts(&path, options.clone()).await).await;
-        Ok(self.net.retrying(&Place::Object(bucket.clone(), key.to_owned()), retries, head).await?.meta.into())
+        Ok(self.net.retrying(&format!("{bucket}/{key}"), retries, head).await?.meta.into())
     }
 
     /// The objects in a folder, and with `deep` those in its subfolders too.
@@ -167,7 +95,8 @@ impl Clouds {
         deep: bool,
         retries: u32,
     ) -> Result<Vec<Object>, Fault> {
-        let (path, mut found) = (path_of(folder)?, Vec::<ObjectMeta>::new());
+        let path = path_of(folder)?;
+        let mut found = Vec::<ObjectMeta>::new();
         let mut list = async |store: &dyn ObjectStore| {
             if !deep {
                 found = store.list_with_delimiter(Some(&path)).await?.objects;
@@ -184,7 +113,7 @@ impl Clouds {
             }
             Ok(())
         };
-        let place = Place::Object(bucket.clone(), folder.to_owned());
+        let place = format!("{bucket}/{folder}");
         self.net.retrying(&place, retries, async || self.call(bucket, &mut list).await).await?;
         Ok(found.into_iter().map(Object::from).collect())
     }
@@ -265,75 +194,5 @@ fn explain(mut fault: Fault, bucket: &Bucket, session: &Session) -> Fault {
         Some(401 | 403) => fault.with_hint(format!("check {variables}, and that they may list and read the bucket")),
         Some(404) => fault.with_hint("check the names of the bucket and the object"),
         _ => fault,
-    }
-}
-
-/// Carries `object_store`'s requests. A failure comes back to us inside its error, as a [`Fault`].
-#[derive(Clone)]
-pub(crate) struct Transport {
-    net: Arc<Net>,
-    cloud: Cloud,
-}
-
-impl Transport {
-    pub(crate) async fn exchange(&self, request: HttpRequest) -> Result<HttpResponse, Fault> {
-        let (parts, body) = request.into_parts();
-        let url = Url::parse(&parts.uri.to_string()).map_err(|_| Error::usage("the store's endpoint is not a URL"))?;
-        let host = url.host_str().unwrap_or_default();
-        let is_metadata = host.starts_with("169.254.") || host == "metadata.google.internal";
-        let mut request = reqwest::Request::new(parts.method, url);
-        *request.headers_mut() = parts.headers;
-        *request.body_mut() = body.as_bytes().filter(|bytes| !bytes.is_empty()).cloned().map(Into::into);
-        let is_for_object = request.method() != http::Method::POST && request.url().query().is_none() && !is_metadata;
-        let is_listing = request.url().query_pairs().any(|(key, value)| key == "list-type" || value == "list");
-        if self.cloud == Cloud::Google && is_for_object {
-            // Else Google unpacks an object that was stored with `Content-Encoding: gzip`.
-            request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
-        }
-        let response = self.net.send(request, is_metadata).await?;
-        if !response.status().is_success() {
-            return Err(self.net.refusal(response).await);
-        }
-        self.net.progress.tick();
-        if is_for_object || response.headers().contains_key("etag") {
-            let mut response = http::Response::<reqwest::Body>::from(response);
-            // `object_store` hands on the extensions, and few of the headers.
-            let headers = response.headers().clone();
-            response.extensions_mut().insert(headers);
-            return Ok(
-                response.map(|body| HttpResponseBody::new(body.map_err(|cause| carry(Fault::of_transport(cause)))))
-            );
-        }
-        // A listing is read here, where a server that goes silent is noticed.
-        let mut whole = http::Response::new(());
-        (*whole.status_mut(), *whole.headers_mut()) = (response.status(), response.headers().clone());
-        let (mut body, mut bytes) = (response.bytes_stream().map_err(Fault::of_transport).boxed(), Vec::new());
-        while let Some(chunk) = self.net.next_chunk(&mut body).await? {
-            bytes.extend_from_slice(&chunk);
-        }
-        Ok(whole.map(|()| if is_listing { mark_odd_keys(bytes) } else { bytes }.into()))
-    }
-}
-
-fn carry(fault: Fault) -> HttpError {
-    HttpError::new(HttpErrorKind::Unknown, fault)
-}
-
-#[async_trait::async_trait]
-impl HttpService for Transport {
-    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        self.exchange(request).await.map_err(carry)
-    }
-}
-
-impl HttpConnector for Transport {
-    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
-        Ok(HttpClient::new(self.clone()))
-    }
-}
-
-impl fmt::Debug for Transport {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Transport").field(&self.cloud).finish()
     }
 }

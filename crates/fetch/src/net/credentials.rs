@@ -13,8 +13,9 @@ use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey as Google};
 use object_store::{ClientOptions, ObjectStore, RetryConfig, StaticCredentialProvider};
 use shardfeed_error::{Error, Result};
 
-use crate::net::cloud::{Access, Bucket, Cloud, Session, Transport};
+use crate::net::bucket::{Bucket, Cloud};
 use crate::net::federation::ExternalAccount;
+use crate::net::transport::Transport;
 use crate::net::{Class, Fault, aws};
 use crate::settings::{env, env_flag, initializer_env};
 
@@ -25,6 +26,23 @@ pub(super) const LONG_PATIENCE: Duration = Duration::from_secs(8);
 const DEFAULT_REGION: &str = "us-east-1";
 
 type Pairs = HashMap<String, String>;
+
+pub(crate) struct Session {
+    pub store: Box<dyn ObjectStore>,
+    pub access: Access,
+    /// Where S3 said that the bucket is.
+    pub region: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    Signed,
+    /// With a token that runs out, and that the store does not renew.
+    Fleeting,
+    Anonymous,
+    /// The metadata service did not answer in time, and may yet.
+    AnonymousForNow,
+}
 
 pub(crate) async fn sign_in(
     bucket: &Bucket,
@@ -114,7 +132,8 @@ async fn amazon(
 ) -> Result<Session, Fault> {
     let mut builder =
         variables("AWS_").fold(AmazonS3Builder::new(), |builder, (key, value)| builder.with_config(key, value));
-    let (mut profile, endpoint) = (aws_profile(), endpoint(Cloud::Amazon));
+    let mut profile = aws_profile();
+    let endpoint = endpoint(Cloud::Amazon);
     let profile_exists = !profile.is_empty();
     let region = (moved_to.clone().or_else(|| initializer_env("REGION")))
         .or_else(|| env("AWS_REGION").or_else(|| env("AWS_DEFAULT_REGION")))
@@ -228,7 +247,8 @@ fn connection_string() -> Pairs {
 }
 
 async fn azure(bucket: &Bucket, transport: Transport, patience: Duration) -> Result<Session> {
-    let (mut connection, endpoint) = (connection_string(), endpoint(Cloud::Azure));
+    let mut connection = connection_string();
+    let endpoint = endpoint(Cloud::Azure);
     let account = connection.remove("accountname").or_else(|| env("AZURE_STORAGE_ACCOUNT"));
     let in_other_cloud = (account.as_ref().zip(connection.get("endpointsuffix")))
         .map(|(account, suffix)| format!("https://{account}.blob.{suffix}"));
@@ -255,8 +275,9 @@ async fn azure(bucket: &Bucket, transport: Transport, patience: Duration) -> Res
         }
     }
     let is_on = |key| builder.get_config_value(&key).is_some_and(|value| matches!(value.as_str(), "true" | "1"));
-    let (emulated, by_cli, unsigned) =
-        (is_on(Azure::UseEmulator), is_on(Azure::UseAzureCli), is_on(Azure::SkipSignature));
+    let emulated = is_on(Azure::UseEmulator);
+    let by_cli = is_on(Azure::UseAzureCli);
+    let unsigned = is_on(Azure::SkipSignature);
     if !emulated && builder.get_config_value(&Azure::AccountName).is_none() {
         if endpoint.is_none() {
             return Err(Error::usage("no storage account is named")

@@ -64,7 +64,8 @@ impl Fault {
     }
 
     pub(crate) fn of_transport(cause: reqwest::Error) -> Self {
-        let (connecting, cause) = (cause.is_connect(), cause.without_url());
+        let connecting = cause.is_connect();
+        let cause = cause.without_url();
         let text = root_cause(&cause).to_string();
         if text.contains("certificate") {
             return Self::new(Class::Refused, text).with_hint(

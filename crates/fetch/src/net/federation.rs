@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use shardfeed_error::{Error, IoContext};
 
 use crate::net::Fault;
-use crate::net::cloud::Transport;
+use crate::net::transport::Transport;
 
 const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 

@@ -8,9 +8,9 @@ use shardfeed_error::{Error, Result};
 use url::Url;
 
 use crate::net::{Ask, Class, Fault, header};
-use crate::place::join_url;
 use crate::redact;
 use crate::settings::{env, env_flag, initializer_env};
+use crate::urls::join_url;
 
 const NO_IMPLICIT_TOKEN: &str = "HF_HUB_DISABLE_IMPLICIT_TOKEN";
 
@@ -61,7 +61,8 @@ impl Repo {
 
     fn ask(&self, prefix: &str, verb: &str, path: &str) -> Result<Ask> {
         const IN_REVISION: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-        let (endpoint, revision) = (Self::endpoint(), utf8_percent_encode(&self.revision, IN_REVISION));
+        let endpoint = Self::endpoint();
+        let revision = utf8_percent_encode(&self.revision, IN_REVISION);
         let url = Url::parse(&format!("{}{prefix}/{}/{verb}/{revision}", endpoint.trim_end_matches('/'), self.id));
         let url = (url.ok().filter(|url| matches!(url.scheme(), "http" | "https")))
             .ok_or_else(|| Error::usage(format!("HF_ENDPOINT, `{}`, is not an HTTP URL", redact(&endpoint))))?;

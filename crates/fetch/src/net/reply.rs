@@ -1,6 +1,5 @@
-//! Opens a file, or a range of it, at any kind of place.
+//! The bytes that a server or a local file gives, and what it says of them.
 
-use std::cell::{Cell, RefCell};
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
@@ -12,12 +11,10 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use http::{HeaderMap, StatusCode};
 use reqwest::Response;
-use url::Url;
 
-use crate::Fetcher;
 use crate::net::client::Downgraded;
-use crate::net::{Ask, Class, Fault, Net, Stated};
-use crate::place::Place;
+use crate::net::{Class, Fault, Net, Stated};
+use crate::net::{header, validator_of};
 
 const LOCAL_CHUNK: u64 = 1 << 20;
 
@@ -34,28 +31,6 @@ pub(crate) struct Reply {
     /// Received, and not yet handed on.
     held: Bytes,
     metered: bool,
-}
-
-/// A place, and where it last redirected to. Going straight there spares the Hub a call for each range.
-pub(crate) struct Visit {
-    pub place: Place,
-    redirected: RefCell<Option<Url>>,
-    /// Its `/resolve` sends the bytes itself.
-    is_direct: Cell<bool>,
-}
-
-impl From<Place> for Visit {
-    fn from(place: Place) -> Self {
-        Self { place, redirected: RefCell::default(), is_direct: Cell::default() }
-    }
-}
-
-pub(crate) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    headers.get(name)?.to_str().ok()
-}
-
-pub(crate) fn validator_of(headers: &HeaderMap) -> Option<String> {
-    header(headers, "etag").or(header(headers, "last-modified")).map(str::to_owned)
 }
 
 impl Reply {
@@ -91,12 +66,13 @@ impl Reply {
         };
         let is_downgraded = response.extensions().get::<Downgraded>().is_some();
         let stated = Stated::of(&headers, range.is_none());
-        let (validator, body) = (validator_of(&headers), response.bytes_stream().map_err(Fault::of_transport));
+        let validator = validator_of(&headers);
+        let body = response.bytes_stream().map_err(Fault::of_transport);
         Ok(Self { headers, stated, is_downgraded, ..Self::new(range, size, validator, body.boxed()) })
     }
 
     /// For bytes that no digest vouches for.
-    pub(crate) fn warn_if_downgraded(&self, net: &Net, place: &Place) {
+    pub(crate) fn warn_if_downgraded(&self, net: &Net, place: &impl std::fmt::Display) {
         if self.is_downgraded {
             net.downgrade_warning.call_once(|| {
                 tracing::warn!(
@@ -107,7 +83,7 @@ impl Reply {
         }
     }
 
-    fn of_path(path: &Path, range: Option<Range<u64>>) -> std::io::Result<Self> {
+    pub(crate) fn of_path(path: &Path, range: Option<Range<u64>>) -> std::io::Result<Self> {
         let meta = std::fs::metadata(path)?;
         if !meta.is_file() {
             return Err(std::io::Error::other("it is not a regular file"));
@@ -181,52 +157,7 @@ impl Reply {
 fn parse_content_range(text: &str) -> Option<(Range<u64>, u64)> {
     let (span, size) = text.strip_prefix("bytes")?.trim().split_once('/')?;
     let (first, last) = span.split_once('-')?;
-    let (range, size) = (first.parse().ok()?..last.parse::<u64>().ok()?.checked_add(1)?, size.parse().ok()?);
+    let range = first.parse().ok()?..last.parse::<u64>().ok()?.checked_add(1)?;
+    let size = size.parse().ok()?;
     (!range.is_empty() && range.end <= size).then_some((range, size))
-}
-
-impl Fetcher {
-    /// The server may answer a range with the whole file.
-    pub(crate) async fn open(&self, visit: &Visit, range: Option<Range<u64>>) -> Result<Reply, Fault> {
-        match &visit.place {
-            Place::Http(url) => self.open_url(visit, Ask { range, ..Ask::get(url.clone()) }).await,
-            Place::Hub(repo, path) => {
-                let opened = self.open_url(visit, Ask { range, ..repo.file(path)? }).await;
-                opened.map_err(|fault| repo.explain(fault))
-            }
-            Place::Object(bucket, key) => self.clouds.open(bucket, key, range).await,
-            Place::Path(path) => Reply::of_path(path, range).map_err(|cause| {
-                Fault::new(Class::Refused, cause.to_string())
-                    .with_hint("check the path and its permissions, or name another place with --mirror")
-            }),
-        }
-    }
-
-    async fn open_url(&self, visit: &Visit, mut ask: Ask) -> Result<Reply, Fault> {
-        let redirected = visit.redirected.borrow().clone();
-        if let Some(url) = redirected {
-            match self.net.follow(&ask, &url).await {
-                Ok(response) => return Reply::of_response(response),
-                Err(fault) => {
-                    visit.redirected.take();
-                    if !matches!(fault.status(), Some(400..=410)) {
-                        return Err(fault);
-                    }
-                }
-            }
-        }
-        ask.resolves_whole = !visit.is_direct.get();
-        let mut response = self.net.follow(&ask, &ask.url).await?;
-        if ask.range_at(response.url()) != ask.range.as_ref() {
-            visit.is_direct.set(true);
-            ask.resolves_whole = false;
-            response = self.net.follow(&ask, &ask.url).await?;
-        }
-        // Only a range is followed by more requests, and a redirect to a sign-in page must not be remembered.
-        if response.status() == StatusCode::PARTIAL_CONTENT && response.url().as_str() != ask.url.as_str() {
-            let has_password = !ask.url.username().is_empty() && response.url().origin() == ask.url.origin();
-            visit.redirected.replace((!has_password).then(|| response.url().clone()));
-        }
-        Reply::of_response(response)
-    }
 }

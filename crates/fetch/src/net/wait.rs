@@ -48,7 +48,8 @@ mod tests {
 
     #[test]
     fn a_date_counts_from_the_servers_clock() {
-        let (now, until) = ("Sun, 06 Nov 1994 08:49:30 GMT", "Sun, 06 Nov 1994 08:49:37 GMT");
+        let now = "Sun, 06 Nov 1994 08:49:30 GMT";
+        let until = "Sun, 06 Nov 1994 08:49:37 GMT";
         assert_eq!(wait(&[("date", now), ("retry-after", until)]), Some(7));
     }
 

@@ -52,13 +52,16 @@ fn split_outside_brackets(text: &str) -> impl Iterator<Item = &str> {
 
 /// `rack[1-2]-gpu[01-03,07]`
 fn expand(item: &str) -> Option<Vec<String>> {
-    let (mut hosts, mut rest) = (vec![String::new()], item);
+    let mut hosts = vec![String::new()];
+    let mut rest = item;
     while let Some((before, after)) = rest.split_once('[') {
         let (ranges, after) = after.split_once(']')?;
         let mut numbers = Vec::new();
         for range in ranges.split(',') {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
-            let (width, first, last) = (first.len().min(20), first.parse::<u64>().ok()?, last.parse::<u64>().ok()?);
+            let width = first.len().min(20);
+            let first = first.parse::<u64>().ok()?;
+            let last = last.parse::<u64>().ok()?;
             let count = last.checked_sub(first).filter(|span| *span < MOST_PEERS as u64)? as usize + 1;
             if (numbers.len() + count) * hosts.len() > MOST_PEERS {
                 return None;

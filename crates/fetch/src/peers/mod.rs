@@ -17,9 +17,8 @@ use tokio::net::lookup_host;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::list::List;
-use crate::pins::Validator;
+use crate::Settings;
 use crate::settings::env;
-use crate::{Fetcher, Settings, SourceFile};
 
 pub(crate) const DIGEST_HEADER: &str = "x-shardfeed-sha256";
 pub(crate) const VALIDATOR_HEADER: &str = "x-shardfeed-validator";
@@ -102,11 +101,13 @@ impl Peers {
     /// Pods enter DNS one by one, and nodes that see different lists choose different owners.
     async fn settled_addresses(&self, service: &str) -> Vec<SocketAddr> {
         let expected = env("PET_NNODES").and_then(|count| count.parse::<usize>().ok());
-        let (mut addresses, mut since) = (Vec::new(), Instant::now());
+        let mut addresses = Vec::new();
+        let mut since = Instant::now();
         loop {
             let now = self.addresses(service).await;
             if now != addresses {
-                (addresses, since) = (now, Instant::now());
+                addresses = now;
+                since = Instant::now();
             }
             let is_settled = !addresses.is_empty() && since.elapsed() >= SETTLED;
             if expected.map_or(is_settled, |count| addresses.len() >= count) || !self.is_early() {
@@ -171,6 +172,10 @@ impl Peers {
         }
     }
 
+    pub(crate) fn own(&self, key: Digest) {
+        self.state.lock().owned.insert(key);
+    }
+
     pub(crate) fn is_owned(&self, key: Digest) -> bool {
         self.state.lock().owned.contains(&key)
     }
@@ -187,28 +192,6 @@ fn rank(peers: &[String], key: Digest) -> Vec<String> {
     ranked
 }
 
-impl Fetcher {
-    /// Call it when a peer asks for `file`. From then on this node gets the file from the origin and waits for no peer.
-    pub fn own(&self, file: &SourceFile) {
-        if let Ok(Some(peers)) = &*self.peers {
-            peers.state.lock().owned.insert(file.key());
-        }
-    }
-
-    /// The headers of any answer to a peer that asks for `key`; with `blob`, of the answer that carries it.
-    pub fn peer_headers(&self, key: Digest, blob: Option<Digest>) -> Vec<(&'static str, String)> {
-        let ticks = self.net.progress.ticks.load(std::sync::atomic::Ordering::Relaxed);
-        let mut headers = vec![(TICKS_HEADER, ticks.to_string())];
-        if let Some(digest) = blob {
-            // With the origin's ETag the peer can later tell that the file has changed, just as this node can.
-            let validator = self.pin_at(key).filter(|pin| pin.sha256 == digest).and_then(|pin| pin.validator);
-            headers.extend(validator.map(|Validator { place, value }| (VALIDATOR_HEADER, format!("{place} {value}"))));
-            headers.push((DIGEST_HEADER, digest.to_string()));
-        }
-        headers
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -220,7 +203,8 @@ mod tests {
     #[test]
     fn files_are_spread_evenly_and_only_a_lost_peers_files_move() {
         let peers: Vec<String> = (0..8).map(|node| format!("gpu{node}:9")).collect();
-        let (before, after) = (owners(&peers), owners(&peers[1..]));
+        let before = owners(&peers);
+        let after = owners(&peers[1..]);
         for peer in &peers {
             assert!((420..580).contains(&before.iter().filter(|owner| *owner == peer).count()));
         }

@@ -6,7 +6,7 @@ use shardfeed_error::{Error, Result};
 
 use crate::resolve::card_options::{CardOptions, is_true, text_of, texts_of};
 use crate::resolve::decisions::Decisions;
-use crate::resolve::splits::Layout;
+use crate::resolve::listing::Layout;
 
 const CARD: &str = "README.md";
 /// The first that declares configs counts.

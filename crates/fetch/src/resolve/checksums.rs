@@ -7,7 +7,7 @@ use shardfeed_manifest::Checksum;
 
 use crate::SourceFile;
 use crate::place::Place;
-use crate::resolve::Resolver;
+use crate::resolve::context::ListContext;
 use crate::resolve::memo::{Fresh, Question};
 use crate::resolve::pattern::base_name;
 
@@ -15,7 +15,7 @@ const MAX_CHECKSUMS_BYTES: u64 = 256 << 20;
 
 type Lines = Vec<(String, Checksum)>;
 
-impl Resolver<'_> {
+impl ListContext<'_> {
     pub(super) fn apply_checksums<'a>(
         &self,
         source: &str,
@@ -36,7 +36,8 @@ impl Resolver<'_> {
         for line in &lines {
             by_base.entry(base_name(&line.0)).or_default().push(line);
         }
-        let (mut listed, mut unlisted) = (0, Vec::new());
+        let mut listed = 0;
+        let mut unlisted = Vec::new();
         for file in files {
             let candidates = by_base.get(base_name(&file.name)).map(Vec::as_slice).unwrap_or_default();
             match line_for(file, candidates).map_err(|error| error.within(format_args!("`{place}`")))? {

@@ -6,7 +6,7 @@ use shardfeed_manifest::{FileFormat, some_of, without_compression};
 
 use crate::SourceFile;
 use crate::file::Naming;
-use crate::resolve::Resolver;
+use crate::resolve::context::ListContext;
 use crate::resolve::pattern::{base_name, has_wildcard};
 
 const TO_INCLUDE: &str = "to include a file, name it, or use --splits NAME=GLOB";
@@ -98,7 +98,7 @@ fn commonest_format(files: &[SourceFile]) -> Option<FileFormat> {
     best.map(|((_, format), _)| *format)
 }
 
-impl Resolver<'_> {
+impl ListContext<'_> {
     fn leave_out(&self, files: &mut Vec<SourceFile>, why: &str, is_out: impl FnMut(&str) -> bool) {
         let out = take_out(files, is_out);
         self.decisions.tell_left_out(out.iter().map(String::as_str), why);

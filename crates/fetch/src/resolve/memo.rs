@@ -8,10 +8,13 @@ use serde::{Deserialize, Serialize};
 use shardfeed_error::{Error, Result};
 use shardfeed_manifest::Digest;
 
-use crate::net::{Class, Fault, Reply, Visit};
+use crate::net::{Class, Fault, Reply};
 use crate::place::Place;
-use crate::resolve::Resolver;
-use crate::resolve::manifest::MANIFEST_PEEK;
+use crate::resolve::context::ListContext;
+use crate::visit::Visit;
+
+/// A manifest's `kind` comes first, and sorting its keys keeps it near the start.
+pub(super) const MANIFEST_PEEK: u64 = 64 << 10;
 
 const LISTING: &str = "listing";
 const RECENT: Duration = Duration::from_secs(300);
@@ -51,14 +54,15 @@ impl<'a> Question<'a> {
     }
 }
 
-impl Resolver<'_> {
+impl ListContext<'_> {
     /// `ask` is told how many retries it may use.
     pub(super) fn remembered<T: Serialize + DeserializeOwned>(
         &self,
         question: &Question,
         ask: impl AsyncFnOnce(u32) -> Result<T, Fault>,
     ) -> Result<T> {
-        let (fetcher, server) = (self.fetcher, Digest::of(question.server.as_bytes()));
+        let fetcher = self.fetcher;
+        let server = Digest::of(question.server.as_bytes());
         let key = Digest::of_parts([LISTING, &question.about.identity()].iter().chain(question.topic));
         let recall = || fetcher.store.record::<Memo<T>>(LISTING, key);
         let is_fresh = |memo: &Memo<T>| {
@@ -103,7 +107,8 @@ impl Resolver<'_> {
         retries: u32,
         parse: impl Fn(Bytes) -> Result<T>,
     ) -> Result<T, Fault> {
-        let (net, visit) = (&self.fetcher.net, Visit::from(place.clone()));
+        let net = &self.fetcher.net;
+        let visit = Visit::from(place.clone());
         let read = async || {
             let mut reply = self.fetcher.open(&visit, None).await?;
             reply.warn_if_downgraded(net, &visit.place);
@@ -119,7 +124,8 @@ impl Resolver<'_> {
 
     /// The start of a file, as far as is needed to tell a manifest.
     pub(super) async fn first_bytes(&self, place: &Place, retries: u32) -> Result<Bytes, Fault> {
-        let (net, visit) = (&self.fetcher.net, Visit::from(place.clone()));
+        let net = &self.fetcher.net;
+        let visit = Visit::from(place.clone());
         let read = async || {
             let mut reply = match self.fetcher.open(&visit, Some(0..MANIFEST_PEEK)).await {
                 Err(fault) if fault.class == Class::NoRanges => self.fetcher.open(&visit, None).await?,

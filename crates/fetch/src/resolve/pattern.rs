@@ -20,7 +20,8 @@ pub(super) fn expand_braces(pattern: &str) -> Result<Vec<String>> {
 }
 
 fn expand(pattern: &str) -> Option<Vec<String>> {
-    let (mut names, mut rest) = (vec![String::new()], pattern);
+    let mut names = vec![String::new()];
+    let mut rest = pattern;
     while let Some(open) = rest.find('{') {
         let (before, from_brace) = rest.split_at(open);
         let group = closing(from_brace).map(|close| &from_brace[1..close]);
@@ -89,6 +90,13 @@ pub(super) fn split_folder(pattern: &str) -> (&str, &str) {
 /// Whether the rest of a pattern can match in a subfolder.
 pub(super) fn goes_deep(rest: &str) -> bool {
     rest.contains('/') || rest.contains("**")
+}
+
+/// Whether a listing takes in subfolders.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Depth {
+    Flat,
+    Deep,
 }
 
 /// `*` stays within a folder, and `**` does not.

@@ -6,12 +6,13 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use http::Method;
 use shardfeed_error::Result;
-use shardfeed_store::Shelf;
+use shardfeed_store::EntryKind;
 
 use crate::net::{Ask, Class, Fault, header, validator_of};
-use crate::pins::{Pin, Validator};
+use crate::pins::Pin;
 use crate::place::Place;
-use crate::resolve::Resolver;
+use crate::resolve::context::ListContext;
+use crate::validator::Validator;
 use crate::{Fetcher, SourceFile};
 
 /// The pin will do, so a slow answer is not worth waiting for.
@@ -41,7 +42,7 @@ impl Fetcher {
     }
 }
 
-impl Resolver<'_> {
+impl ListContext<'_> {
     pub(super) fn revalidate_pins<'a>(&self, files: impl Iterator<Item = &'a mut SourceFile>) -> Result<()> {
         let fetcher = self.fetcher;
         if !self.revalidate || fetcher.net.settings.offline || !fetcher.store.is_writable() {
@@ -53,7 +54,8 @@ impl Resolver<'_> {
         if doubted.is_empty() {
             return Ok(());
         }
-        let (warned, gave_up) = (Cell::new(false), Cell::new(false));
+        let warned = Cell::new(false);
+        let gave_up = Cell::new(false);
         let ask = async |(pin, file): (Pin, &mut SourceFile)| {
             let places = file.places();
             let is_pins_own = |place: &&Place| {
@@ -90,7 +92,7 @@ impl Resolver<'_> {
             _ if head.size.is_some_and(|size| size != pin.size) => true,
             Some((now, then)) => now != *then,
             // With no way to tell and nothing cached to lose, whatever is there today is wanted.
-            None => !self.fetcher.store.path(Shelf::Blobs, pin.sha256).exists(),
+            None => !self.fetcher.store.path(EntryKind::Blobs, pin.sha256).exists(),
         }
     }
 }

@@ -7,9 +7,9 @@ use shardfeed_manifest::FileFormat;
 
 use crate::SourceFile;
 use crate::file::Naming;
-use crate::resolve::Resolver;
+use crate::resolve::context::ListContext;
+use crate::resolve::listing::Layout;
 use crate::resolve::memo::{Fresh, Question};
-use crate::resolve::splits::Layout;
 
 const MAX_BYTES: u64 = 64 << 20;
 
@@ -29,7 +29,7 @@ struct Dictionary {
     splits: Vec<String>,
 }
 
-impl Resolver<'_> {
+impl ListContext<'_> {
     /// Takes out of `files` what saved datasets do not list. A `DatasetDict` also says what the splits are.
     pub(super) fn apply_saved(&self, files: &mut Vec<SourceFile>) -> Result<Option<Layout>> {
         let is_arrow = |file: &SourceFile| FileFormat::from_name(&file.name) == Some(FileFormat::Arrow);

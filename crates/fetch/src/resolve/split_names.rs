@@ -7,8 +7,8 @@ use shardfeed_manifest::{FileFormat, some_of};
 use crate::SourceFile;
 use crate::file::Naming;
 use crate::resolve::decisions::Decisions;
+use crate::resolve::listing::Splits;
 use crate::resolve::pattern::{base_name, has_wildcard};
-use crate::resolve::splits::Splits;
 
 const TRAIN: &str = "train";
 const KEYWORDS: [(&str, &[&str]); 3] = [
@@ -44,7 +44,8 @@ fn plain_split(text: &str) -> Option<&'static str> {
 
 /// In lower case, with a space for all that is no letter, and between the words of `camelCase`.
 fn as_words(text: &str) -> String {
-    let (mut words, mut after_small) = (String::new(), false);
+    let mut words = String::new();
+    let mut after_small = false;
     for letter in text.chars() {
         if !letter.is_alphabetic() || after_small && letter.is_uppercase() {
             words.push(' ');
@@ -95,7 +96,8 @@ fn loose_assignment(names: &[&str]) -> Assignment<'static> {
 pub(super) fn by_names(files: &[SourceFile], folder: &str, all_named: bool, decisions: &Decisions) -> Splits {
     let names: Vec<&str> = files.iter().map(|file| file.name.strip_prefix(folder).unwrap_or(&file.name)).collect();
     let names: Vec<&str> = names.into_iter().map(|name| name.trim_start_matches('/')).collect();
-    let (plain, loose) = (plain_assignment(&names), loose_assignment(&names));
+    let plain = plain_assignment(&names);
+    let loose = loose_assignment(&names);
     let is_sharded = names.iter().any(|name| sharded_split(name).is_some());
     let tells_more = distinct(&loose).contains(TRAIN) && distinct(&loose).len() > distinct(&plain).len().max(1);
     let mut assignment = if tells_more && !is_sharded { loose } else { plain.clone() };
@@ -108,7 +110,10 @@ pub(super) fn by_names(files: &[SourceFile], folder: &str, all_named: bool, deci
         assignment = vec![None];
     }
     let takes_all = all_named || distinct(&assignment).is_empty();
-    let (mut splits, mut left_out, mut unplain, mut doubtful) = (Splits::new(), Vec::new(), Vec::new(), Vec::new());
+    let mut splits = Splits::new();
+    let mut left_out = Vec::new();
+    let mut unplain = Vec::new();
+    let mut doubtful = Vec::new();
     for (at, file) in files.iter().enumerate() {
         let Some(split) = assignment[at].or(takes_all.then_some(TRAIN)) else {
             left_out.push(file.name.as_str());

@@ -1,19 +1,14 @@
 //! Puts files in splits by globs, and applies `--splits` and `--max-shards`.
 
-use std::collections::BTreeMap;
-
 use shardfeed_error::{Error, Result};
 use shardfeed_manifest::{Manifest, group_shards, some_of};
 
-use crate::resolve::Resolver;
+use crate::resolve::context::ListContext;
 use crate::resolve::data_files::naming_by;
+use crate::resolve::listing::{Layout, Splits};
 use crate::resolve::pattern::{Globs, base_name, split_commas};
 use crate::resolve::split_names::find_split;
 use crate::{Selection, SourceFile};
-
-pub(super) type Splits = BTreeMap<String, Vec<SourceFile>>;
-/// Each split's globs.
-pub(super) type Layout = Vec<(String, Vec<String>)>;
 
 /// One `NAME` or `NAME=GLOB` of `--splits`.
 pub(super) struct Wanted<'a> {
@@ -37,7 +32,8 @@ pub(super) fn wanted(selection: &Selection) -> Result<Vec<Wanted<'_>>> {
 
 /// The splits of a layout that `--splits` leaves.
 pub(super) fn needed<'a>(layout: &'a Layout, selection: &Selection) -> Result<Vec<&'a (String, Vec<String>)>> {
-    let (wanted, known) = (wanted(selection)?, || layout.iter().map(|(split, _)| split));
+    let wanted = wanted(selection)?;
+    let known = || layout.iter().map(|(split, _)| split);
     let mut names = Vec::new();
     for want in wanted.iter().filter(|want| want.glob.is_none()) {
         names.push(find_split(want.name, known(), "").ok_or_else(|| Manifest::no_such_split(want.name, known()))?);
@@ -49,7 +45,7 @@ fn named_by(glob: &str, file: &SourceFile) -> SourceFile {
     SourceFile { naming: file.naming.min(naming_by(glob)), ..file.clone() }
 }
 
-impl Resolver<'_> {
+impl ListContext<'_> {
     pub(super) fn by_layout(&self, files: &[SourceFile], layout: &Layout) -> Result<Splits> {
         let mut splits = Splits::new();
         for (split, globs) in needed(layout, self.selection)? {

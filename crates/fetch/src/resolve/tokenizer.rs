@@ -8,9 +8,10 @@ use shardfeed_manifest::TokenizerRecipe;
 
 use crate::net::{Repo, RepoKind};
 use crate::place::Place;
-use crate::resolve::Resolver;
-use crate::resolve::local::local_file;
+use crate::resolve::context::ListContext;
+use crate::resolve::disk::local_file;
 use crate::resolve::memo::Fresh;
+use crate::resolve::pattern::Depth;
 use crate::{Fetcher, Selection, SourceFile};
 
 const MAIN_FILE: &str = "tokenizer.json";
@@ -52,9 +53,9 @@ impl Fetcher {
             let name = name_or_path.strip_prefix("hf://").unwrap_or(name_or_path);
             let (id, revision) = name.split_once('@').map_or((name, None), |(id, revision)| (id, Some(revision)));
             let selection = Selection::default();
-            let resolver = Resolver::new(self, &selection, revalidate, cancel);
+            let resolver = ListContext::new(self, &selection, revalidate, cancel);
             let repo = resolver.at_commit(&Repo::new(RepoKind::Model, id, revision)?, Fresh::Briefly)?;
-            let top = resolver.tree(&repo, "", false)?;
+            let top = resolver.tree(&repo, "", Depth::Flat)?;
             let listed = |name: &&str| top.iter().find(|entry| entry.is_file() && entry.path == *name);
             let files = TOKENIZER_FILES.iter().filter_map(listed).map(|entry| entry.file(&repo)).collect();
             TokenizerListing { name: Some(repo.id.clone()), revision: Some(repo.revision.clone()), files }

@@ -48,7 +48,8 @@ impl Warp {
     /// The columns of each row whose nearest pixel lies inside the source.
     fn runs(&self, size: Size) -> Vec<std::ops::Range<usize>> {
         let run = |y: i64| {
-            let (mut first, mut end) = (0, size.width as i64);
+            let mut first = 0;
+            let mut end = size.width as i64;
             for ([step, down, origin], side) in self.fixed_point().into_iter().zip([size.width, size.height]) {
                 let last = ((side as i64) << BITS) - 1;
                 // Seen from the far edge, a falling coordinate rises.

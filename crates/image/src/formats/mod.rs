@@ -14,10 +14,10 @@ use self::jpeg::Jpeg;
 use self::other::Other;
 use self::png::Png;
 use crate::decoded::{Decoded, Pixels};
+use crate::flaw::{Flaw, catch_damage, damaged};
 use crate::geometry::{Rect, Size, Turn};
 use crate::options::{Decode, Mode};
 use crate::program::{Program, Subject};
-use crate::{Flaw, catch_damage, damaged};
 
 /// A GPU decodes whole images, so it gets none that is larger than this.
 const MAX_DEVICE_PIXELS: usize = 1 << 24;

@@ -6,9 +6,9 @@ use image::{ColorType, DynamicImage, ImageDecoder, ImageFormat, ImageReader};
 
 use super::header::Header;
 use crate::decoded::Decoded;
+use crate::flaw::{Flaw, damaged};
 use crate::geometry::{Rect, Size};
 use crate::options::Mode;
-use crate::{Flaw, damaged};
 
 pub(super) struct Other<'a> {
     bytes: &'a [u8],

@@ -6,9 +6,9 @@ use png::{BitDepth, ColorType, Transformations};
 
 use super::header::Header;
 use crate::decoded::Decoded;
+use crate::flaw::{Flaw, damaged};
 use crate::geometry::{Rect, Size};
 use crate::options::Mode;
-use crate::{Flaw, damaged};
 
 pub(super) struct Png<'a>(png::Reader<Cursor<&'a [u8]>>);
 

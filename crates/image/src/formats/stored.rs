@@ -8,8 +8,8 @@
 //! ```
 
 use super::header::Header;
-use crate::Flaw;
 use crate::canvas::Canvas;
+use crate::flaw::Flaw;
 use crate::geometry::Size;
 
 const HEADER_BYTES: usize = 20;

@@ -65,8 +65,10 @@ mod tests {
     #[test]
     fn our_vectors_give_the_librarys_very_pixels() {
         let mut random = fastrand::Rng::with_seed(0);
-        let (mut scaler, mut source, mut ours, mut theirs) =
-            (Scaler::default(), Plane::default(), Plane::default(), Plane::default());
+        let mut scaler = Scaler::default();
+        let mut source = Plane::default();
+        let mut ours = Plane::default();
+        let mut theirs = Plane::default();
         random.fill(source.reset(Size { height: 150, width: 150 }));
         let mut compared = 0;
         for _ in 0..20_000 {

@@ -4,8 +4,8 @@ use bytemuck::cast_slice_mut;
 use shardfeed_error::{Error, Result};
 
 use crate::batch::Dtype;
+use crate::config::{Float, Form, Normalize};
 use crate::kernels;
-use crate::options::{Float, Form, Normalize};
 use crate::output::{Deferred, Output, TensorType};
 
 #[derive(Debug, Clone, PartialEq)]

@@ -1,37 +1,178 @@
-//! Spans to batch columns. An op reads columns of the tables and makes one or more of the batch. It waits for no table.
+//! Spans to batch columns. This file chooses the op that makes each. No op waits for a table.
 
-pub(crate) mod convert;
-pub(crate) mod image;
-pub(crate) mod numbers;
-pub(crate) mod plain;
-pub(crate) mod tokens;
+mod convert;
+mod image;
+mod numbers;
+mod op;
+mod plain;
+mod tokens;
 
-use std::sync::Arc;
+use std::collections::HashMap;
 
-use arrow_schema::ArrowError;
+use arrow_schema::{DataType, Field};
 use shardfeed_error::{Error, Result};
+use shardfeed_manifest::{Column, Recipe};
+use shardfeed_table::{TOKENS, arrow_field};
 
-use crate::batch::Values;
-use crate::output::Output;
-use crate::picked::Picked;
-use crate::pool::Pool;
-use crate::staffing::Effort;
+use self::convert::Convert;
+pub(crate) use self::image::broken_flag;
+use self::numbers::{Number, Numbers};
+pub(crate) use self::op::{ColumnOp, too_large};
+use self::plain::{Arrays, Tensors};
+use self::tokens::{Documents, Positions};
+use crate::batch::{Dtype, Tensor};
+use crate::block::{Input, has_nulls};
+use crate::config::{Form, LoaderConfig};
+use crate::output::{Output, TensorType};
+use crate::packing::Packing;
+use crate::selection::no_such_column;
+use crate::stats::Notices;
 
-/// A guess at a row of text or lists.
-const ARRAY_ROW_BYTES: usize = 1 << 10;
+const POSITION_IDS: &str = "position_ids";
 
-pub(crate) trait ColumnOp: Send + Sync {
-    fn outputs(&self) -> &[Output];
+/// The ops of a batch, and what they read.
+#[derive(Default)]
+pub(crate) struct Chosen {
+    pub inputs: Vec<Input>,
+    pub ops: Vec<Box<dyn ColumnOp>>,
+    /// What the ops have to tell the user.
+    pub notices: Notices,
+    sequence_length: Option<usize>,
+    form: Form,
+}
 
-    /// Appends the values of each output, in order. `pools` has one for each.
-    fn fill(&self, rows: &Picked, pools: &[Arc<Pool>], out: &mut Vec<Values>) -> Result<()>;
+impl Chosen {
+    /// `schema` has just the columns that are read, and `names` are the batch's.
+    pub(crate) fn new(
+        schema: &[Column],
+        names: &[&str],
+        recipe: &Recipe,
+        config: &LoaderConfig,
+        packing: &dyn Packing,
+    ) -> Result<Self> {
+        let mut chosen = Self { sequence_length: packing.sequence_length(), form: config.form, ..Self::default() };
+        chosen.inputs = schema.iter().map(|column| input(column, recipe)).collect::<Result<_>>()?;
+        let inputs: HashMap<&str, usize> = schema.iter().map(|column| column.name.as_str()).zip(0..).collect();
+        let mut images = Vec::new();
+        for name in names {
+            let stored = config.input_of(name);
+            let at = *inputs.get(stored).ok_or_else(|| no_such_column(stored, schema).within("transforms"))?;
+            images.extend(chosen.add_column(name, at, &schema[at], recipe, config)?);
+        }
+        for op in image::ops(&images, config, &chosen.notices)? {
+            chosen.add(op);
+        }
+        if config.position_ids {
+            chosen.add_positions(inputs.get(TOKENS).copied())?;
+        }
+        if config.index {
+            chosen.add(Numbers::new(Number::Index));
+        }
+        if config.index && config.order.mix.is_some() {
+            chosen.add(Numbers::new(Number::Source));
+        }
+        Ok(chosen)
+    }
 
-    fn effort(&self) -> Effort {
-        let bytes = |output: &Output| if output.tensor.is_some() { output.row_bytes() } else { ARRAY_ROW_BYTES };
-        Effort::Bytes(self.outputs().iter().map(bytes).fold(0, usize::saturating_add))
+    /// Nothing but `sample`, and `index` if the options ask for it.
+    pub(crate) fn numbers_only(config: &LoaderConfig) -> Self {
+        let mut chosen = Self::default();
+        chosen.add(Numbers::new(Number::Sample));
+        if config.index {
+            chosen.add(Numbers::new(Number::Index));
+        }
+        chosen
+    }
+
+    fn add(&mut self, op: impl ColumnOp + 'static) {
+        self.ops.push(Box::new(op));
+    }
+
+    /// An image column is returned instead, for its op depends on the others.
+    fn add_column(
+        &mut self,
+        name: &str,
+        input: usize,
+        column: &Column,
+        recipe: &Recipe,
+        config: &LoaderConfig,
+    ) -> Result<Option<image::Wanted>> {
+        let transform = config.transform(name);
+        if self.inputs[input].tokens {
+            if transform.is_some() {
+                return Err(Error::usage(format!("`{}` holds token ids, which take no transforms", column.name)));
+            }
+            return self.add_tokens(input, column).map(|()| None);
+        }
+        if self.sequence_length.is_some() {
+            return Err(Error::usage(format!("a packed sequence joins several rows, so it has no `{name}`"))
+                .with_hint(format!("pass columns=[\"{TOKENS}\"], or leave out seq_len")));
+        }
+        let field = arrow_field(column)?.with_name(name);
+        let shape = if column.is_numeric() { Some(Vec::new()) } else { column.shape.clone() };
+        let stored = Dtype::named(&column.leaf().kind).zip(shape).map(|(dtype, shape)| TensorType::new(dtype, shape));
+        if let Some(wanted) = image::Wanted::new(&field, input, stored.as_ref(), recipe, config)? {
+            self.inputs[input].stride = stored.map(|stored| stored.row_bytes());
+            return Ok(Some(wanted));
+        }
+        let normalize = transform.and_then(|transform| transform.normalize.as_ref());
+        let convert = Convert::normalizing(name, &column.kind, stored.as_ref(), normalize)?;
+        let as_stored = self.form == Form::Arrow && convert == Convert::Copy;
+        // In file order Arrow gets views. Shuffled, a tensor is the quickest way to an array too.
+        let copied =
+            (config.order.shuffle || config.order.mix.is_some()) && !column.nulls && Tensor::fits(field.data_type());
+        let Some(mut stored) = stored.filter(|_| !as_stored || copied) else {
+            self.add(Arrays { input, output: Output { is_json: column.kind == Column::JSON, ..Output::array(field) } });
+            return Ok(None);
+        };
+        if column.nulls {
+            return Err(has_nulls(name));
+        }
+        let stride = stored.row_bytes();
+        self.inputs[input].stride = Some(stride);
+        // With one channel, the layouts differ only in their strides.
+        stored.channels_last =
+            config.channels_last && stored.dtype == Dtype::U8 && matches!(stored.shape[..], [1, _, _]);
+        let (output, convert) = convert.plan(name, stored, self.form);
+        self.add(Tensors {
+            input,
+            stride,
+            convert,
+            output: if as_stored { Output { field, ..output } } else { output },
+        });
+        Ok(None)
+    }
+
+    fn add_tokens(&mut self, input: usize, column: &Column) -> Result<()> {
+        let ids = Dtype::named(&column.leaf().kind)
+            .filter(|ids| column.kind == "list" && [Dtype::U16, Dtype::U32].contains(ids));
+        let ids = ids.ok_or_else(|| Error::unreadable(format!("`{TOKENS}` does not hold token ids")))?;
+        self.inputs[input].stride = Some(ids.bytes);
+        if let Some(seq_len) = self.sequence_length {
+            let (output, convert) = Convert::Widen.plan(TOKENS, TensorType::new(ids, vec![seq_len]), self.form);
+            self.add(Tensors { input, stride: ids.bytes, convert, output });
+        } else {
+            let output = Output::array(Field::new(TOKENS, DataType::new_list(DataType::Int64, true), true));
+            self.add(Documents { input, id_bytes: ids.bytes, output });
+        }
+        Ok(())
+    }
+
+    fn add_positions(&mut self, tokens: Option<usize>) -> Result<()> {
+        let (Some(seq_len), Some(input)) = (self.sequence_length, tokens) else {
+            return Err(Error::usage(format!("`{POSITION_IDS}` goes with packed `{TOKENS}`"))
+                .with_hint(format!("set seq_len, and keep `{TOKENS}` among the columns")));
+        };
+        let (output, _) = Convert::Widen.plan(POSITION_IDS, TensorType::new(Dtype::U32, vec![seq_len]), self.form);
+        self.add(Positions { input, seq_len, output });
+        Ok(())
     }
 }
 
-pub(crate) fn too_large(output: &Output, cause: &ArrowError) -> Error {
-    Error::usage(format!("cannot gather `{}` into one array: {cause}", output.name())).with_hint("lower batch_size")
+fn input(column: &Column, recipe: &Recipe) -> Result<Input> {
+    if let Some(clash) = column.describe_clash() {
+        return Err(Error::unreadable(clash).with_hint("correct the files, or leave it out with columns=[…]"));
+    }
+    let tokens = recipe.tokenizer.is_some() && column.name == TOKENS;
+    Ok(Input { name: column.name.clone(), data_type: arrow_field(column)?.data_type().clone(), stride: None, tokens })
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytemuck::cast_slice_mut;
 use shardfeed_error::Result;
 
-use super::ColumnOp;
+use super::op::ColumnOp;
 use crate::batch::{Dtype, Tensor, Values};
 use crate::output::{Output, TensorType};
 use crate::picked::Picked;
@@ -48,7 +48,7 @@ impl ColumnOp for Numbers {
             *out = match self.number {
                 Number::Index if rows.occasion.filler => -1,
                 Number::Index | Number::Sample => pick.sample as i64,
-                Number::Source => pick.source as i64,
+                Number::Source => pick.table.source as i64,
             };
         }
         out.push(Values::Tensor(Tensor::new(memory)));

@@ -9,7 +9,7 @@ use arrow_schema::{ArrowError, DataType};
 use shardfeed_error::Result;
 
 use super::convert::Convert;
-use super::{ColumnOp, too_large};
+use super::op::{ColumnOp, too_large};
 use crate::batch::{Tensor, Values};
 use crate::block::Span;
 use crate::output::Output;
@@ -97,7 +97,9 @@ fn join(spans: &[Span], at: usize, rows: usize) -> Result<ArrayRef, ArrowError> 
         let parts: Vec<ArrayRef> = spans.iter().map(slice).collect();
         return arrow_select::concat::concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>());
     }
-    let (mut arrays, mut places, mut indices) = (Vec::new(), HashMap::new(), Vec::with_capacity(rows));
+    let mut arrays = Vec::new();
+    let mut places = HashMap::new();
+    let mut indices = Vec::with_capacity(rows);
     for span in spans {
         let mut add = || {
             arrays.push(span.block.views[at].array.as_ref());

@@ -10,7 +10,7 @@ use bytemuck::cast_slice_mut;
 use shardfeed_error::Result;
 
 use super::convert::Convert;
-use super::{ColumnOp, too_large};
+use super::op::{ColumnOp, too_large};
 use crate::batch::{Tensor, Values};
 use crate::block::Span;
 use crate::kernels;
@@ -64,12 +64,14 @@ impl ColumnOp for Documents {
 
 /// Counts from 0 at the start of each document, and of each sequence.
 fn positions<T: From<u32>>(spans: &[Span], at: usize, seq_len: usize, out: &mut [T]) {
-    let (mut written, mut next) = (0, 0u32);
+    let mut written = 0;
+    let mut next = 0u32;
     for span in spans {
         let offsets = span.block.views[at].array.as_list::<i32>().value_offsets();
         let start_of = |document: usize| (offsets[document] - offsets[0]) as usize;
         let mut document = offsets.partition_point(|offset| (offset - offsets[0]) as usize <= span.start) - 1;
-        let (mut token, end) = (span.start, span.start + span.len);
+        let mut token = span.start;
+        let end = span.start + span.len;
         while token < end {
             while start_of(document + 1) <= token {
                 document += 1;
@@ -79,13 +81,16 @@ fn positions<T: From<u32>>(spans: &[Span], at: usize, seq_len: usize, out: &mut 
             }
             let len = (start_of(document + 1).min(end) - token).min(seq_len - written % seq_len);
             kernels::count_from(next, &mut out[written..written + len]);
-            (token, written, next) = (token + len, written + len, next + len as u32);
+            token += len;
+            written += len;
+            next += len as u32;
         }
     }
 }
 
 fn documents(spans: &[Span], at: usize, id_bytes: usize) -> Result<ArrayRef, ArrowError> {
-    let (mut sources, mut valid) = (Vec::new(), NullBufferBuilder::new(spans.len()));
+    let mut sources = Vec::new();
+    let mut valid = NullBufferBuilder::new(spans.len());
     for Span { block, start, len } in spans {
         let view = &block.views[at];
         let offsets = view.array.as_list::<i32>().value_offsets();
@@ -103,6 +108,7 @@ fn documents(spans: &[Span], at: usize, id_bytes: usize) -> Result<ArrayRef, Arr
     }
     let mut ids = vec![0; total];
     Convert::Widen.run(&sources, id_bytes, cast_slice_mut::<i64, _>(&mut ids));
-    let (item, ids) = (Arc::new(Field::new_list_field(DataType::Int64, true)), Arc::new(Int64Array::from(ids)));
+    let item = Arc::new(Field::new_list_field(DataType::Int64, true));
+    let ids = Arc::new(Int64Array::from(ids));
     Ok(Arc::new(ListArray::try_new(item, OffsetBuffer::from_lengths(lengths), ids, valid.finish())?))
 }

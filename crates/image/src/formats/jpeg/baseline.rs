@@ -20,10 +20,13 @@ pub(super) fn decode(bytes: &[u8], size: Size, needed: Rect, out: &mut Decoded) 
     };
     let columns = cover(needed.left, needed.size.width, size.width, across);
     let rows = cover(needed.top, needed.size.height, size.height, down);
-    let (left, top) = (columns.start * 8 * across, rows.start * 8 * down);
-    let (right, bottom) = (size.width.min(columns.end * 8 * across), size.height.min(rows.end * 8 * down));
+    let left = columns.start * 8 * across;
+    let top = rows.start * 8 * down;
+    let right = size.width.min(columns.end * 8 * across);
+    let bottom = size.height.min(rows.end * 8 * down);
     for (plane, component) in out.planes[..out.channels].iter_mut().zip(&scan.components) {
-        let (height, width) = ((bottom - top) * component.blocks.1, (right - left) * component.blocks.0);
+        let height = (bottom - top) * component.blocks.1;
+        let width = (right - left) * component.blocks.0;
         plane.reset(Size { height: height.div_ceil(down), width: width.div_ceil(across) });
     }
     out.within = Rect { left: needed.left - left, top: needed.top - top, ..needed };
@@ -34,21 +37,28 @@ pub(super) fn decode(bytes: &[u8], size: Size, needed: Rect, out: &mut Decoded) 
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2"))]
 fn read_units(scan: &Scan, units_a_row: usize, wanted: Rect, out: &mut Decoded) -> Option<()> {
     let factors: Vec<_> = scan.components.iter().map(|component| idct::factors(&component.quantisers)).collect();
-    let (mut bits, mut run_ends, mut levels) = (Bits::new(&scan.data, 0), scan.run_ends.iter(), [0i16; 3]);
-    let (mut run_end, mut left_in_run) = (*run_ends.next()?, scan.units_a_run);
+    let mut bits = Bits::new(&scan.data, 0);
+    let mut run_ends = scan.run_ends.iter();
+    let mut levels = [0i16; 3];
+    let mut run_end = *run_ends.next()?;
+    let mut left_in_run = scan.units_a_run;
     for row in 0..wanted.bottom() {
         for column in 0..units_a_row {
             if left_in_run == 0 {
                 (bits.position() == run_end).then_some(())?;
-                (bits, levels) = (Bits::new(&scan.data, run_end), [0; 3]);
-                (run_end, left_in_run) = (*run_ends.next()?, scan.units_a_run);
+                bits = Bits::new(&scan.data, run_end);
+                levels = [0; 3];
+                run_end = *run_ends.next()?;
+                left_in_run = scan.units_a_run;
             }
             left_in_run -= 1;
-            let (unit_x, unit_y) = (column.wrapping_sub(wanted.left), row.wrapping_sub(wanted.top));
+            let unit_x = column.wrapping_sub(wanted.left);
+            let unit_y = row.wrapping_sub(wanted.top);
             let is_wanted = unit_x < wanted.size.width && unit_y < wanted.size.height;
             for (channel, (component, level)) in scan.components.iter().zip(&mut levels).enumerate() {
-                let ((across, down), dc, ac) =
-                    (component.blocks, &scan.tables[component.dc], &scan.tables[component.ac]);
+                let (across, down) = component.blocks;
+                let dc = &scan.tables[component.dc];
+                let ac = &scan.tables[component.ac];
                 if !is_wanted || channel >= out.channels {
                     for _ in 0..across * down {
                         *level = level.wrapping_add(bits.block(dc, ac, |_, _| ())?);
@@ -58,7 +68,8 @@ fn read_units(scan: &Scan, units_a_row: usize, wanted: Rect, out: &mut Decoded) 
                 for y in unit_y * down..(unit_y + 1) * down {
                     for x in unit_x * across..(unit_x + 1) * across {
                         // The end of a block lands on its first place, which is set afterwards.
-                        let (mut block, mut symbols) = ([0; 64], 0);
+                        let mut block = [0; 64];
+                        let mut symbols = 0;
                         let put = |place: u8, value| {
                             block[usize::from(PLACES[usize::from(place)]) % 64] = value;
                             symbols += 1;

@@ -108,7 +108,8 @@ impl<'a> Bits<'a> {
     #[inline(always)]
     pub(super) fn block(&mut self, dc: &Huffman, ac: &Huffman, mut put: impl FnMut(u8, i16)) -> Option<i16> {
         self.refill()?;
-        let (difference, mut place) = (self.take(dc)?.1, 0);
+        let difference = self.take(dc)?.1;
+        let mut place = 0;
         let mut goes_on = |bits: &mut Self| {
             let (advance, value) = bits.take(ac)?;
             place += advance;

@@ -14,9 +14,12 @@ const SCALES: Line = [1.0, 1.387_039_8, 1.306_563, 1.175_875_6, 1.0, 0.785_694_9
 
 /// The place in a [`Block`] of each place in zigzag order. Those past the end are the first.
 pub(super) const PLACES: [u8; 256] = {
-    let (mut places, mut at, mut step) = ([0; 256], 0, 0);
+    let mut places = [0; 256];
+    let mut at = 0;
+    let mut step = 0;
     while step < 15 * 8 {
-        let (diagonal, along) = (step / 8, step % 8);
+        let diagonal = step / 8;
+        let along = step % 8;
         if along <= diagonal && diagonal - along < 8 {
             let (row, column) = if diagonal % 2 == 1 { (along, diagonal - along) } else { (diagonal - along, along) };
             places[at] = column * 8 + row;
@@ -38,11 +41,17 @@ pub(super) fn factors(quantisers: &[u8; 64]) -> Block {
 
 #[inline(always)]
 fn transform(x: Line) -> Line {
-    let (sum, difference, outer) = (x[0] + x[4], x[0] - x[4], x[2] + x[6]);
+    let sum = x[0] + x[4];
+    let difference = x[0] - x[4];
+    let outer = x[2] + x[6];
     let inner = (x[2] - x[6]) * SQRT_2 - outer;
     let even = [sum + outer, difference + inner, difference - inner, sum - outer];
-    let (a, b, c, d) = (x[5] + x[3], x[5] - x[3], x[1] + x[7], x[1] - x[7]);
-    let (first, shared) = (c + a, (b + d) * 1.847_759);
+    let a = x[5] + x[3];
+    let b = x[5] - x[3];
+    let c = x[1] + x[7];
+    let d = x[1] - x[7];
+    let first = c + a;
+    let shared = (b + d) * 1.847_759;
     let second = shared - b * 2.613_126 - first;
     let third = (c - a) * SQRT_2 - second;
     let odd = [first, second, third, shared - d * 1.082_392_2 - third];
@@ -79,12 +88,15 @@ fn transpose_with_avx(block: &Block) -> Block {
     use std::arch::x86_64::{__m256, _mm256_permute2f128_ps, _mm256_unpackhi_ps, _mm256_unpacklo_ps};
     let weave = |a, b| (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
     let within_halves = |[a, b, c, d]: [__m256; 4]| {
-        let ((a, c), (b, d)) = (weave(a, c), weave(b, d));
-        let ((a, b), (c, d)) = (weave(a, b), weave(c, d));
+        let (a, c) = weave(a, c);
+        let (b, d) = weave(b, d);
+        let (a, b) = weave(a, b);
+        let (c, d) = weave(c, d);
         [a, b, c, d]
     };
     let [upper, lower]: [[__m256; 4]; 2] = bytemuck::cast(*block);
-    let (upper, lower) = (within_halves(upper), within_halves(lower));
+    let upper = within_halves(upper);
+    let lower = within_halves(lower);
     let mut out = [upper, lower];
     for at in 0..4 {
         out[0][at] = _mm256_permute2f128_ps::<0x20>(upper[at], lower[at]);
@@ -104,7 +116,8 @@ pub(super) fn pixels(coefficients: &[i16; 64], factors: &Block, is_flat: bool) -
     }
     let mut block = [0.0; 64];
     (0..64).for_each(|at| block[at] = f32::from(coefficients[at]) * factors[at]);
-    let (block, mut pixels) = (pass(&transpose(&pass(&block))), [0; 64]);
+    let block = pass(&transpose(&pass(&block)));
+    let mut pixels = [0; 64];
     (0..64).for_each(|at| pixels[at] = pixel(block[at]));
     pixels
 }

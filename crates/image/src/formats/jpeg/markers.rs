@@ -31,8 +31,12 @@ pub(super) struct Scan {
 
 impl Scan {
     pub(super) fn read(bytes: &[u8]) -> Option<Self> {
-        let (mut rest, mut frame, mut units_a_run) = (bytes.get(2..)?, None, usize::MAX);
-        let (mut quantisers, mut slots, mut tables) = ([None; 4], [[None; 4]; 2], Vec::new());
+        let mut rest = bytes.get(2..)?;
+        let mut frame = None;
+        let mut units_a_run = usize::MAX;
+        let mut quantisers = [None; 4];
+        let mut slots = [[None; 4]; 2];
+        let mut tables = Vec::new();
         let header = loop {
             let ([0xff, marker, high, low], after) = rest.split_first_chunk()? else { return None };
             let mut body;
@@ -62,7 +66,8 @@ impl Scan {
                 _ => return None,
             }
         };
-        let (frame, selectors) = (frame?, header.get(1..)?.strip_suffix(&[0, 63, 0])?.as_chunks::<2>().0);
+        let frame = frame?;
+        let selectors = header.get(1..)?.strip_suffix(&[0, 63, 0])?.as_chunks::<2>().0;
         let component = |(&[id, sampling, table], &[selected, coding]): (&[u8; 3], &[u8; 2])| {
             let slot = |class: usize, id: u8| *slots[class].get(usize::from(id))?;
             // A lone component has one block in a unit, whatever it says.
@@ -79,7 +84,8 @@ impl Scan {
 
 /// `None` unless the scan is followed by the image's end, so a cut file is never taken for a whole one.
 fn unstuff(mut coded: &[u8]) -> Option<(Vec<u8>, Vec<usize>)> {
-    let (mut data, mut run_ends) = (Vec::with_capacity(coded.len() + 16), Vec::new());
+    let mut data = Vec::with_capacity(coded.len() + 16);
+    let mut run_ends = Vec::new();
     loop {
         let at = memchr::memchr(0xff, coded)?;
         let marker = *coded.get(at + 1)?;

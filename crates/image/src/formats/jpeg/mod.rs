@@ -14,8 +14,9 @@ use zune_jpeg::zune_core::options::DecoderOptions;
 use zune_jpeg::{JpegDecoder, PlaneInfo, RawImcuRowStatus};
 
 use crate::decoded::Decoded;
+use crate::flaw::{Flaw, damaged};
 use crate::geometry::Rect;
-use crate::{Flaw, Mode, Size, damaged};
+use crate::{Mode, Size};
 
 const END_OF_IMAGE: &[u8] = &[0xff, 0xd9];
 /// The format's own limit. Ours is on the number of pixels.
@@ -73,7 +74,8 @@ impl<'a> Jpeg<'a> {
 
     pub(crate) fn planes(mut self, needed: Rect, mode: Mode, out: &mut Decoded) -> Result<(), Flaw> {
         let chroma = self.chroma().filter(|_| mode == Mode::Rgb);
-        (out.channels, out.chroma) = (if chroma.is_some() { 3 } else { 1 }, chroma);
+        out.channels = if chroma.is_some() { 3 } else { 1 };
+        out.chroma = chroma;
         if baseline::decode(self.bytes, self.size, needed, out).is_some() {
             return Ok(());
         }

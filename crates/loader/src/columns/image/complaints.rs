@@ -6,8 +6,8 @@ use shardfeed_error::{Error, Result};
 use shardfeed_image::{Mode, Quirk};
 
 use super::reader::{Reader, Storage};
-use crate::lock;
 use crate::stats::{Notice, Notices};
+use crate::sync::lock;
 
 const MOST_WARNINGS: u64 = 10;
 

@@ -3,13 +3,13 @@
 use bytemuck::{Pod, cast_slice_mut};
 use shardfeed_error::{Error, Result};
 use shardfeed_image::{Erasing, Mode, Rect, Size};
-use shardfeed_order::Dice;
+use shardfeed_order::SampleRng;
 
 use super::wanted::Wanted;
 use crate::batch::Dtype;
 use crate::columns::convert::Convert;
+use crate::config::{Float, Form, LoaderConfig, Normalize};
 use crate::kernels;
-use crate::options::{Float, Form, Normalize, Options};
 use crate::output::{Deferred, Output, TensorType};
 
 pub(super) struct Finish {
@@ -24,13 +24,13 @@ pub(super) struct Finish {
 
 impl Finish {
     /// With the images' output, and that of the boxes if a device does the erasing.
-    pub(super) fn new(wanted: &Wanted, size: Option<Size>, options: &Options) -> Result<(Self, Vec<Output>)> {
+    pub(super) fn new(wanted: &Wanted, size: Option<Size>, config: &LoaderConfig) -> Result<(Self, Vec<Output>)> {
         let Wanted { name, reader, transform } = wanted;
         let mode = reader.decode.mode;
         let Size { height, width } = size.unwrap_or_default();
         let dtype = if mode == Mode::Label { Dtype::U16 } else { Dtype::U8 };
         let pixels =
-            TensorType { dtype, shape: vec![mode.channels(), height, width], channels_last: options.channels_last };
+            TensorType { dtype, shape: vec![mode.channels(), height, width], channels_last: config.channels_last };
         let convert = match &transform.normalize {
             None if mode == Mode::Label => Convert::Widen,
             by => {
@@ -46,7 +46,7 @@ impl Finish {
         }
         // Noise is drawn here, so then the normalising is done here too.
         let (mut output, convert) =
-            convert.plan(name, pixels, if values.is_some() { options.form } else { Form::Tensors });
+            convert.plan(name, pixels, if values.is_some() { config.form } else { Form::Tensors });
         let mut boxes = None;
         if let Some(values) = values.filter(|values| !values.is_empty() && convert == Convert::Copy) {
             let name = format!("{name} (erased)");
@@ -56,7 +56,7 @@ impl Finish {
         let finish = Self {
             mode,
             convert,
-            interleaves: options.channels_last && mode == Mode::Rgb,
+            interleaves: config.channels_last && mode == Mode::Rgb,
             pixel_bytes: mode.channels() * output.tensor.as_ref().map_or(0, |row| row.dtype.bytes),
             erase: transform.erase.clone(),
         };
@@ -68,18 +68,18 @@ impl Finish {
     }
 
     /// Each eraser's box, which is empty if it erases nothing, and the draws for its noise.
-    fn erased(&self, size: Size, dice: &Dice) -> impl Iterator<Item = (&Erasing, Rect, Dice)> {
-        let mut dice = dice.clone();
+    fn erased(&self, size: Size, rng: &SampleRng) -> impl Iterator<Item = (&Erasing, Rect, SampleRng)> {
+        let mut rng = rng.clone();
         self.erase.iter().map(move |erasing| {
-            dice = dice.branch("erasing");
-            let mut own = dice.clone();
+            rng = rng.branch("erasing");
+            let mut own = rng.clone();
             (erasing, erasing.draw(size, &mut || own.roll()).unwrap_or_default(), own)
         })
     }
 
     /// A row of the boxes' output.
-    pub(super) fn boxes(&self, size: Size, dice: &Dice) -> impl Iterator<Item = i64> {
-        self.erased(size, dice)
+    pub(super) fn boxes(&self, size: Size, rng: &SampleRng) -> impl Iterator<Item = i64> {
+        self.erased(size, rng)
             .flat_map(|(_, part, _)| [part.top, part.left, part.bottom(), part.right()].map(|at| at as i64))
     }
 
@@ -87,18 +87,18 @@ impl Finish {
         self.convert == Convert::Copy && !self.erase.is_empty()
     }
 
-    /// With no `dice`, nothing is erased.
-    pub(super) fn write(&self, planes: [&[u8]; 3], size: Size, dice: Option<&Dice>, out: &mut [u8]) {
+    /// With no `rng`, nothing is erased.
+    pub(super) fn write(&self, planes: [&[u8]; 3], size: Size, rng: Option<&SampleRng>, out: &mut [u8]) {
         match (&self.convert, self.mode) {
             (Convert::Widen, _) => kernels::join_bytes::<i64>(planes[0], planes[1], cast_slice_mut(out)),
             (_, Mode::Label) => kernels::join_bytes::<u16>(planes[0], planes[1], cast_slice_mut(out)),
             (Convert::Copy, _) => self.lay_out(planes, out),
             (Convert::Normalize(by), _) if by.dtype == Float::Float32 && !self.interleaves => {
-                self.normalize(planes, size, by, dice, cast_slice_mut(out));
+                self.normalize(planes, size, by, rng, cast_slice_mut(out));
             }
             (Convert::Normalize(by), _) => {
                 let mut singles = vec![0.0; self.channels() * size.pixels()];
-                self.normalize(planes, size, by, dice, &mut singles);
+                self.normalize(planes, size, by, rng, &mut singles);
                 if by.dtype == Float::Float32 {
                     return self.lay_out(split(&singles, size), cast_slice_mut(out));
                 }
@@ -116,18 +116,18 @@ impl Finish {
         out.chunks_exact_mut(planes[0].len()).zip(planes).for_each(|(out, plane)| out.copy_from_slice(plane));
     }
 
-    fn normalize(&self, planes: [&[u8]; 3], size: Size, by: &Normalize, dice: Option<&Dice>, out: &mut [f32]) {
+    fn normalize(&self, planes: [&[u8]; 3], size: Size, by: &Normalize, rng: Option<&SampleRng>, out: &mut [f32]) {
         for (channel, (out, plane)) in out.chunks_exact_mut(size.pixels()).zip(planes).enumerate() {
             let at = channel % by.mean.len();
             kernels::normalize(&[plane], plane.len(), &[by.mean[at]], &[by.std[at]], out);
         }
-        for (erasing, part, mut dice) in dice.into_iter().flat_map(|dice| self.erased(size, dice)) {
+        for (erasing, part, mut rng) in rng.into_iter().flat_map(|rng| self.erased(size, rng)) {
             for (channel, plane) in out.chunks_exact_mut(size.pixels()).enumerate() {
                 for row in plane.chunks_exact_mut(size.width).take(part.bottom()).skip(part.top) {
                     let row = &mut row[part.left..part.right()];
                     match erasing.value {
                         Some(value) => row.fill(value[channel]),
-                        None => fill_with_noise(row, &mut dice),
+                        None => fill_with_noise(row, &mut rng),
                     }
                 }
             }
@@ -141,10 +141,10 @@ fn split<T>(planes: &[T], size: Size) -> [&[T]; 3] {
 }
 
 /// Standard normal, by Box and Muller's method.
-fn fill_with_noise(out: &mut [f32], dice: &mut Dice) {
+fn fill_with_noise(out: &mut [f32], rng: &mut SampleRng) {
     for pair in out.chunks_mut(2) {
-        let radius = (-2.0 * ((1.0 - dice.roll()) as f32).ln()).sqrt();
-        let (sin, cos) = (std::f32::consts::TAU * dice.roll() as f32).sin_cos();
+        let radius = (-2.0 * ((1.0 - rng.roll()) as f32).ln()).sqrt();
+        let (sin, cos) = (std::f32::consts::TAU * rng.roll() as f32).sin_cos();
         pair.copy_from_slice(&[radius * cos, radius * sin][..pair.len()]);
     }
 }

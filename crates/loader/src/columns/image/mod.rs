@@ -13,17 +13,17 @@ use arrow_array::BooleanArray;
 use bytemuck::cast_slice_mut;
 use shardfeed_error::{Error, Result};
 use shardfeed_image::{Flaw, Quirk, Renderers, Size};
-use shardfeed_order::Dice;
+use shardfeed_order::SampleRng;
 
 use self::complaints::Complaints;
 use self::reader::{Reader, Storage};
 use self::view::View;
 pub(crate) use self::view::broken_flag;
 pub(crate) use self::wanted::Wanted;
-use super::ColumnOp;
+use super::op::ColumnOp;
 use crate::batch::{Tensor, Values};
 use crate::block::Block;
-use crate::options::{Form, Options};
+use crate::config::{Form, LoaderConfig};
 use crate::output::Output;
 use crate::picked::Picked;
 use crate::pool::{Pool, Pooled};
@@ -45,7 +45,7 @@ pub(crate) struct Images {
 }
 
 /// One op for each way in which a stored column is read.
-pub(crate) fn ops(all: &[Wanted], options: &Options, notices: &Notices) -> Result<Vec<Images>> {
+pub(crate) fn ops(all: &[Wanted], config: &LoaderConfig, notices: &Notices) -> Result<Vec<Images>> {
     let renderers = Arc::new(Renderers::default());
     let mut ops: Vec<Images> = Vec::new();
     for wanted in all {
@@ -55,14 +55,14 @@ pub(crate) fn ops(all: &[Wanted], options: &Options, notices: &Notices) -> Resul
                 reader: wanted.reader,
                 views: Vec::new(),
                 outputs: Vec::new(),
-                seed: options.seed,
-                form: options.form,
+                seed: config.order.seed,
+                form: config.form,
                 renderers: renderers.clone(),
                 complaints: Complaints::new(notices.clone()),
             });
         }
         let op = &mut ops[at];
-        let (view, outputs) = View::new(wanted, all, options)?;
+        let (view, outputs) = View::new(wanted, all, config)?;
         op.views.push((view, op.outputs.len()));
         op.outputs.extend(outputs);
     }
@@ -79,7 +79,7 @@ struct Row<'a> {
     at: usize,
     block: &'a Block,
     in_block: usize,
-    dice: Dice,
+    rng: SampleRng,
     quirk: Option<Quirk>,
     flaw: Option<Flaw>,
     for_device: Option<device::Job<'a>>,
@@ -138,8 +138,8 @@ impl Images {
             .map(|memory| memory.map(|memory| memory.chunks_exact_mut(memory.len() / picked.len())))
             .collect();
         let rows = picked.picks.iter().zip(picked.rows()).enumerate().map(|(at, (pick, (block, in_block)))| {
-            let dice = Dice::new(self.seed, picked.occasion.epoch, pick.source, pick.sample);
-            let row = Row { at, block, in_block, dice, quirk: None, flaw: None, for_device: None, apart: Vec::new() };
+            let rng = SampleRng::new(self.seed, picked.occasion.epoch, pick.table.source, pick.sample);
+            let row = Row { at, block, in_block, rng, quirk: None, flaw: None, for_device: None, apart: Vec::new() };
             (row, slots.iter_mut().map(|slots| slots.as_mut()?.next()).collect::<Vec<_>>())
         });
         picked.crew.map(rows.collect(), |(mut row, mut slots)| {
@@ -151,7 +151,7 @@ impl Images {
     fn render(&self, row: &mut Row, slots: &mut [Option<&mut [u8]>], picked: &Picked) -> Result<(), Flaw> {
         let image = self.reader.open(row.block, row.in_block)?;
         row.quirk = image.quirk();
-        let programs = self.views.iter().map(|(view, _)| view.settle(&image, row.block, row.in_block, &row.dice));
+        let programs = self.views.iter().map(|(view, _)| view.settle(&image, row.block, row.in_block, &row.rng));
         let programs = programs.collect::<Result<Vec<_>, _>>()?;
         if self.reader.decode.on_device && !picked.occasion.on_cpu.contains(&row.at) {
             let file = self.reader.file(row.block, row.in_block);
@@ -161,9 +161,10 @@ impl Images {
             }
         }
         self.renderers.render(image, &programs, |number, canvas| {
-            let (view, size) = (&self.views[number].0, canvas.size());
+            let view = &self.views[number].0;
+            let size = canvas.size();
             let planes = [0, 1, 2].map(|channel| canvas.plane(channel));
-            let write = |out: &mut [u8]| view.finish.write(planes, size, Some(&view.dice(&row.dice)), out);
+            let write = |out: &mut [u8]| view.finish.write(planes, size, Some(&view.rng(&row.rng)), out);
             if let Some(slot) = &mut slots[number] {
                 return write(slot);
             }
@@ -236,7 +237,7 @@ fn boxes(view: &View, size: Size, rows: &[Row], mut memory: Pooled) -> Values {
     numbers.fill(0);
     for (row, out) in rows.iter().zip(numbers.chunks_exact_mut(numbers.len() / rows.len())) {
         if row.flaw.is_none() {
-            out.iter_mut().zip(view.finish.boxes(size, &view.dice(&row.dice))).for_each(|(out, number)| *out = number);
+            out.iter_mut().zip(view.finish.boxes(size, &view.rng(&row.rng))).for_each(|(out, number)| *out = number);
         }
     }
     Values::Tensor(Tensor::new(memory))

@@ -1,19 +1,19 @@
 //! One column that is made of an image: its steps, its draws, and the outputs that it adds to the batch.
 
 use shardfeed_error::{Error, Result};
-use shardfeed_image::{Draws, Flaw, Image, Mode, Program, Size, Step, Subject, fixed_size};
-use shardfeed_order::Dice;
+use shardfeed_image::{Draws, Flaw, Image, ImageStep, Mode, Program, Size, Subject, fixed_size};
+use shardfeed_order::SampleRng;
 
 use super::finish::Finish;
 use super::reader::{Reader, Storage};
 use super::wanted::Wanted;
 use crate::batch::Dtype;
 use crate::block::Block;
-use crate::options::{Form, Options};
+use crate::config::{Form, LoaderConfig};
 use crate::output::{Output, TensorType};
 
 pub(super) struct View {
-    steps: Vec<Step>,
+    steps: Vec<ImageStep>,
     subject: Subject,
     /// The name that keys the draws of a `From`. All other columns draw alike.
     draws_as: Option<String>,
@@ -30,15 +30,15 @@ pub(crate) fn broken_flag(name: &str) -> String {
 
 impl View {
     /// With its outputs: the images, then the boxes to erase if a device does that, then the flag of broken images.
-    pub(super) fn new(wanted: &Wanted, all: &[Wanted], options: &Options) -> Result<(Self, Vec<Output>)> {
+    pub(super) fn new(wanted: &Wanted, all: &[Wanted], config: &LoaderConfig) -> Result<(Self, Vec<Output>)> {
         let Wanted { name, reader, transform } = wanted;
         let leader = transform.like.as_ref().map(|like| find_leader(name, &like.column, all)).transpose()?;
         let inherited = leader.iter().flat_map(|leader| &leader.transform.steps);
-        let steps: Vec<Step> = inherited.chain(&transform.steps).cloned().collect();
+        let steps: Vec<ImageStep> = inherited.chain(&transform.steps).cloned().collect();
         let size = fixed_size(&steps, if let Storage::Raw(size) = reader.storage { Some(size) } else { None });
-        check_size(wanted, size, options)?;
-        let (finish, mut outputs) = Finish::new(wanted, size, options)?;
-        outputs[0].varies = size.is_none() || steps.iter().any(Step::is_random) || !transform.erase.is_empty();
+        check_size(wanted, size, config)?;
+        let (finish, mut outputs) = Finish::new(wanted, size, config)?;
+        outputs[0].varies = size.is_none() || steps.iter().any(ImageStep::is_random) || !transform.erase.is_empty();
         if reader.decode.replace {
             outputs.push(Output::tensor(&broken_flag(name), TensorType::new(Dtype::BOOL, Vec::new())));
         }
@@ -54,23 +54,30 @@ impl View {
         Ok((view, outputs))
     }
 
-    pub(super) fn dice(&self, of_sample: &Dice) -> Dice {
+    pub(super) fn rng(&self, of_sample: &SampleRng) -> SampleRng {
         self.draws_as.as_ref().map_or_else(|| of_sample.clone(), |name| of_sample.branch("view").branch(name))
     }
 
-    pub(super) fn settle(&self, image: &Image, block: &Block, row: usize, of_sample: &Dice) -> Result<Program, Flaw> {
+    pub(super) fn settle(
+        &self,
+        image: &Image,
+        block: &Block,
+        row: usize,
+        of_sample: &SampleRng,
+    ) -> Result<Program, Flaw> {
         let mut program = image.program(self.subject);
         // A leader that cannot be opened is reported by its own column.
         if let Some((name, reader)) = &self.leader
             && let Ok(leader) = reader.open(block, row)
         {
             if leader.original_size() != image.original_size() {
-                let (ours, theirs) = (image.original_size(), leader.original_size());
+                let ours = image.original_size();
+                let theirs = leader.original_size();
                 return Err(format!("has a mask that is {ours}, and Like needs it to be {theirs}, as `{name}` is"));
             }
             program.shrink(leader.size());
         }
-        let mut geometry = self.dice(of_sample);
+        let mut geometry = self.rng(of_sample);
         let mut appearance = geometry.branch("appearance");
         program.settle(
             &self.steps,
@@ -98,13 +105,13 @@ fn subject(Wanted { name, reader, transform }: &Wanted) -> Result<Subject> {
     Ok(Subject::Mask { fill })
 }
 
-fn check_size(Wanted { name, reader, .. }: &Wanted, size: Option<Size>, options: &Options) -> Result<()> {
+fn check_size(Wanted { name, reader, .. }: &Wanted, size: Option<Size>, config: &LoaderConfig) -> Result<()> {
     let most = reader.decode.max_pixels;
     let needer = match size {
         Some(size) if size.pixels() > most => {
             return Err(Error::usage(format!("the steps make `{name}` {size}, past the limit of {most} pixels")));
         }
-        None if options.form == Form::Arrow => "format=\"arrow\"",
+        None if config.form == Form::Arrow => "format=\"arrow\"",
         None if reader.decode.on_device => "DecodeImage(device=\"cuda\")",
         _ => return Ok(()),
     };

@@ -8,7 +8,7 @@ use shardfeed_table::holds_files;
 
 use super::reader::{Reader, Storage};
 use crate::batch::Dtype;
-use crate::options::{Form, Options, Transform};
+use crate::config::{Form, LoaderConfig, Transform};
 use crate::output::TensorType;
 
 /// A column of the batch that holds images.
@@ -25,20 +25,21 @@ impl Wanted {
         input: usize,
         stored: Option<&TensorType>,
         recipe: &Recipe,
-        options: &Options,
+        config: &LoaderConfig,
     ) -> Result<Option<Self>> {
-        let (name, kind) = (field.name(), field.data_type());
-        let transform = options.transform(name).cloned().unwrap_or_default();
+        let name = field.name();
+        let kind = field.data_type();
+        let transform = config.transform(name).cloned().unwrap_or_default();
         let has_steps = transform.like.is_some() || !transform.steps.is_empty() || !transform.erase.is_empty();
         let implied = Decode::new(if transform.like.is_some() { Mode::Label } else { Mode::Rgb });
         // A view decodes as the stored column itself does, unless it says otherwise.
-        let inherited = options.transform(options.input_of(name)).and_then(|stored| stored.decode);
+        let inherited = config.transform(config.input_of(name)).and_then(|stored| stored.decode);
         let decode = transform.decode.or(inherited.filter(|_| transform.like.is_none())).unwrap_or(implied);
         let needs_no_decode_step =
             transform.like.is_some() || transform.input.is_some() && (has_steps || transform.normalize.is_some());
         let raw = stored.filter(|stored| stored.dtype == Dtype::U8).map(|stored| &stored.shape[..]);
         let (storage, decode) = match raw {
-            _ if holds_files(kind) && recipe.image_size.contains_key(options.input_of(name)) => {
+            _ if holds_files(kind) && recipe.image_size.contains_key(config.input_of(name)) => {
                 if decode.mode == Mode::Label {
                     return Err(Error::usage(format!(
                         "`{name}` is a mask, and image_size would blend its class numbers"
@@ -55,7 +56,7 @@ impl Wanted {
                     .with_hint("leave it out where the pixels are stored raw"));
             }
             Some(&[channels @ (1 | 3), height, width])
-                if height * width > 0 && (has_steps || options.channels_last && channels == 3) =>
+                if height * width > 0 && (has_steps || config.channels_last && channels == 3) =>
             {
                 (Storage::Raw(Size { height, width }), Decode::new(if channels == 3 { Mode::Rgb } else { Mode::Gray }))
             }
@@ -65,7 +66,7 @@ impl Wanted {
             }
             _ => return Ok(None),
         };
-        if decode.on_device && (options.form != Form::Narrow || options.resident) {
+        if decode.on_device && (config.form != Form::Narrow || config.resident) {
             return Err(Error::usage(format!(
                 "DecodeImage(device=\"cuda\") decodes `{name}` on the Loader's GPU, batch by batch"
             ))

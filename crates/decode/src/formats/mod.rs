@@ -1,0 +1,34 @@
+//! From bytes to rows. A format knows no tokenizer.
+
+mod arrow;
+mod charset;
+mod chunks;
+mod csv;
+mod format;
+mod idx;
+mod images;
+mod json;
+mod parquet;
+mod parquet_footer;
+mod tar;
+mod text;
+mod webdataset;
+
+use shardfeed_manifest::FileFormat;
+
+pub use self::charset::encoding_named;
+use self::format::Format;
+
+pub(crate) fn reader(format: FileFormat) -> &'static dyn Format {
+    match format {
+        FileFormat::Json => &json::Json,
+        FileFormat::Parquet => &parquet::Parquet,
+        FileFormat::Arrow => &arrow::Arrow,
+        FileFormat::Csv => &csv::Delimited(b','),
+        FileFormat::Tsv => &csv::Delimited(b'\t'),
+        FileFormat::Text => &text::Text,
+        FileFormat::Tar => &webdataset::WebDataset,
+        FileFormat::Images => &images::Images,
+        FileFormat::Idx => &idx::Idx,
+    }
+}

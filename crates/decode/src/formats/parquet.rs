@@ -1,0 +1,145 @@
+//! Parquet: only the wanted columns are read, and a count reads only those whose values shape the schema.
+
+use std::io::{BufReader, Read};
+
+use bytes::Bytes;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::RowGroupMetaData;
+use parquet::file::reader::{ChunkReader, Length};
+use shardfeed_error::{Error, Result};
+use shardfeed_manifest::Column;
+use shardfeed_manifest::Counts;
+use shardfeed_table::column_of;
+
+use super::arrow::{check_schema, store_batches};
+use super::format::Format;
+use super::parquet_footer;
+use crate::damage::{catch_damage, damaged};
+use crate::job::{Depth, Job};
+use crate::limits::BLOCK_BYTES;
+use crate::rows::Part;
+use crate::shard_file::ShardFile;
+use crate::shard_file::{FileAt, Seekable};
+
+const FORMAT: &str = "Parquet";
+/// Bounds a batch whose size the footer understates, as it does for runs of one value.
+const MAX_BATCH_ROWS: u64 = 32_768;
+
+impl Length for FileAt {
+    fn len(&self) -> u64 {
+        self.len
+    }
+}
+
+impl ChunkReader for FileAt {
+    type T = BufReader<Self>;
+
+    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
+        let mut file = self.clone();
+        file.position = start;
+        Ok(BufReader::new(file))
+    }
+
+    fn get_bytes(&self, start: u64, len: usize) -> Result<Bytes, ParquetError> {
+        if start.saturating_add(len as u64) > self.len {
+            return Err(ParquetError::EOF("a page lies past the end of the file".into()));
+        }
+        let mut bytes = vec![0; len];
+        self.get_read(start)?.into_inner().read_exact(&mut bytes)?;
+        Ok(bytes.into())
+    }
+}
+
+pub(super) struct Parquet;
+
+impl Format for Parquet {
+    fn sniff(&self, head: &[u8]) -> bool {
+        // A control byte follows the magic, which sets it apart from a CSV header that opens with the same letters.
+        matches!(head, [b'P', b'A', b'R', b'1' | b'E', next, ..] if !next.is_ascii_graphic() && !next.is_ascii_whitespace())
+    }
+
+    fn read(&self, job: &Job, data: ShardFile, _: Vec<ShardFile>) -> Result<Part> {
+        data.read_whole(|file| read(job, file))
+    }
+
+    fn trusts_checksum(&self) -> bool {
+        false
+    }
+
+    fn may_be_revised(&self, counts: &Counts) -> bool {
+        counts.schema.iter().any(|column| column.describe_type().contains("timestamp(ns"))
+    }
+}
+
+fn read(job: &Job, file: &Seekable) -> Result<Part> {
+    let bytes = file.unpacked()?;
+    let load = || parquet_footer::load(job, &bytes).map_err(|cause| failed(job, cause));
+    let (footer, rows) = catch_damage(job.name, FORMAT, load)?;
+    check_schema(job, footer.schema())?;
+    let groups = footer.metadata().row_groups();
+
+    let is_as_stored = job.text_column().is_none() && job.shard.partitions.is_empty() && job.recipe.reading.is_empty();
+    let only_counts = job.depth == Depth::Counts && job.writer.is_none() && is_as_stored;
+    let columns = footer.schema().fields().iter().map(|field| column_of(field)).enumerate();
+    let wanted: Vec<(usize, Column)> = columns.filter(|(_, column)| job.wants(&column.name)).collect();
+    let read: Vec<usize> =
+        wanted.iter().filter(|(_, column)| !only_counts || has_numbers(column)).map(|(at, _)| *at).collect();
+    let mut part = Part { rows, ..Part::default() };
+    if !only_counts || !read.is_empty() {
+        let mask = ProjectionMask::roots(footer.parquet_schema(), read);
+        let mut reader = None::<ParquetRecordBatchReader>;
+        let mut started = 0;
+        let next = || {
+            loop {
+                if let Some(batch) = reader.as_mut().and_then(Iterator::next) {
+                    return batch.map(Some).map_err(|cause| failed(job, cause));
+                }
+                file.reach(started, groups.len());
+                let Some(group) = groups.get(started) else { return Ok(None) };
+                let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes.clone(), footer.clone())
+                    .with_row_groups(vec![started])
+                    .with_projection(mask.clone())
+                    .with_batch_size(batch_rows(group, &mask));
+                reader = Some(builder.build().map_err(|cause| failed(job, cause))?);
+                started += 1;
+            }
+        };
+        part = store_batches(job, FORMAT, || file.len(), next)?;
+    }
+    if part.rows + part.skipped != rows {
+        return Err(failed(
+            job,
+            format_args!("its footer promises {rows} rows, and it holds {}", part.rows + part.skipped),
+        ));
+    }
+    if only_counts && rows > 0 {
+        let mut measured = std::mem::take(&mut part.schema).into_iter();
+        let described =
+            wanted.into_iter().map(|(_, column)| if has_numbers(&column) { measured.next() } else { Some(column) });
+        part.schema = described.flatten().collect();
+    }
+    Ok(part)
+}
+
+fn failed(job: &Job, cause: impl std::fmt::Display) -> Error {
+    damaged(job.name, FORMAT, cause)
+}
+
+/// The schema records the nulls, range and shape of numbers, which only their values tell.
+fn has_numbers(column: &Column) -> bool {
+    let is_weighed = ["decimal", "timestamp", "Duration"].iter().any(|kind| column.kind.starts_with(kind));
+    column.is_numeric() || is_weighed || column.fields.iter().any(has_numbers)
+}
+
+/// How many rows make a block.
+fn batch_rows(group: &RowGroupMetaData, mask: &ProjectionMask) -> usize {
+    let chunks = group.columns().iter().enumerate().filter(|(at, _)| mask.leaf_included(*at));
+    let sizes = chunks.map(|(_, chunk)| {
+        let decoded = chunk.unencoded_byte_array_data_bytes().unwrap_or(0).max(chunk.num_values().saturating_mul(4));
+        chunk.uncompressed_size().max(decoded).max(0) as u64
+    });
+    let row_bytes = sizes.fold(0, u64::saturating_add) / group.num_rows().max(1) as u64;
+    (BLOCK_BYTES as u64 / row_bytes.max(1)).clamp(1, MAX_BATCH_ROWS) as usize
+}

@@ -1,0 +1,83 @@
+//! Rows on their way from a format to a table.
+
+use std::sync::Arc;
+
+use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow_schema::{ArrowError, Field, Schema};
+use shardfeed_error::Error;
+use shardfeed_manifest::{Column, merge_schemas};
+use shardfeed_table::Block;
+
+/// What a run of rows came to.
+#[derive(Default)]
+pub(crate) struct Part {
+    pub blocks: Vec<Block>,
+    pub rows: u64,
+    pub tokens: u64,
+    pub skipped: u64,
+    pub schema: Vec<Column>,
+}
+
+impl Part {
+    pub(crate) fn extend(&mut self, next: Self) {
+        if self.rows == 0 {
+            self.schema = next.schema;
+        } else if next.rows > 0 {
+            merge_schemas(&mut self.schema, &next.schema);
+        }
+        self.blocks.extend(next.blocks);
+        self.rows += next.rows;
+        self.tokens += next.tokens;
+        self.skipped += next.skipped;
+    }
+}
+
+/// Parsed rows, with a description of each column.
+pub(crate) struct Rows {
+    pub batch: RecordBatch,
+    pub schema: Vec<Column>,
+    /// Bad rows that were left out.
+    pub skipped: u64,
+    /// Once they are tokenised.
+    pub tokens: u64,
+}
+
+impl Rows {
+    /// For formats whose types are inferred, and so always allow nulls.
+    pub(crate) fn new(columns: Vec<(Column, ArrayRef)>, len: usize, skipped: u64) -> Result<Self, ArrowError> {
+        let (schema, arrays): (Vec<Column>, Vec<ArrayRef>) = columns.into_iter().unzip();
+        let fields =
+            schema.iter().zip(&arrays).map(|(column, array)| Field::new(&column.name, array.data_type().clone(), true));
+        Ok(Self { batch: batch_of(fields.collect(), arrays, len)?, schema, skipped, tokens: 0 })
+    }
+
+    /// In place of the column of that name, or else last.
+    pub(crate) fn with_column(mut self, column: Column, array: ArrayRef) -> Result<Self, ArrowError> {
+        let field = Field::new(&column.name, array.data_type().clone(), true);
+        let fields = self.batch.schema_ref().fields().iter().map(|field| field.as_ref().clone());
+        let mut columns: Vec<(Field, ArrayRef)> = fields.zip(self.batch.columns().to_vec()).collect();
+        if let Some(at) = self.schema.iter().position(|other| other.name == column.name) {
+            self.schema[at] = column;
+            columns[at] = (field, array);
+        } else {
+            self.schema.push(column);
+            columns.push((field, array));
+        }
+        let (fields, arrays) = columns.into_iter().unzip();
+        Ok(Self { batch: batch_of(fields, arrays, self.batch.num_rows())?, ..self })
+    }
+}
+
+pub(crate) fn batch_of(fields: Vec<Field>, arrays: Vec<ArrayRef>, len: usize) -> Result<RecordBatch, ArrowError> {
+    let options = RecordBatchOptions::new().with_row_count(Some(len));
+    RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &options)
+}
+
+pub(crate) fn size_of_rows(batch: &RecordBatch) -> usize {
+    let size = |array: &ArrayRef| array.to_data().get_slice_memory_size().unwrap_or(0);
+    batch.columns().iter().map(size).sum::<usize>().max(batch.num_rows())
+}
+
+pub(crate) fn unfit(name: &str, cause: ArrowError) -> Error {
+    Error::unreadable(format!("the rows of `{name}` do not fit an Arrow table: {cause}"))
+}

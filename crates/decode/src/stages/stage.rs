@@ -1,0 +1,44 @@
+//! What every stage does.
+
+use arrow_array::RecordBatch;
+use arrow_schema::ArrowError;
+use shardfeed_error::{Cancel, Error, Result};
+use shardfeed_manifest::{Recipe, ShardRecipe};
+
+use crate::findings::Findings;
+use crate::rows::{Rows, unfit};
+
+/// The shard that some rows are from.
+pub(crate) struct StageContext<'a> {
+    pub name: &'a str,
+    pub recipe: &'a Recipe,
+    pub shard: &'a ShardRecipe,
+    pub findings: &'a Findings,
+    pub cancel: &'a Cancel,
+    /// Else the rows are only counted.
+    pub is_stored: bool,
+}
+
+impl StageContext<'_> {
+    pub(super) fn unfit(&self, cause: ArrowError) -> Error {
+        unfit(self.name, cause)
+    }
+}
+
+/// Takes rows to the later stages, and so to the table. Each call makes a block.
+pub(crate) type Onward<'a> = &'a mut dyn FnMut(Rows) -> Result<()>;
+
+/// A shard's blocks pass through it on many threads at once, so it cannot know a row's number.
+pub(crate) trait TableStage: Send + Sync {
+    /// The column, or the path to a member of one, in which each row must have text.
+    fn needs_text(&self) -> Option<&str> {
+        None
+    }
+
+    /// Checks what it needs in rows whose format declares their types. `before` rows of the file precede them.
+    fn vet(&self, _cx: &StageContext, batch: RecordBatch, _before: u64) -> Result<RecordBatch> {
+        Ok(batch)
+    }
+
+    fn apply(&self, cx: &StageContext, rows: Rows, onward: Onward) -> Result<()>;
+}

@@ -1,0 +1,62 @@
+//! One rank's view of one split of each of its sources: their manifests, and their tables as descriptors.
+
+use std::fs::File;
+use std::os::fd::RawFd;
+use std::sync::Arc;
+
+use shardfeed_error::{Error, Result};
+use shardfeed_manifest::{Digest, Manifest};
+
+use crate::demand::{Demand, Retain, TableId};
+use crate::report::{RankReport, WaitCause};
+
+/// Map the file and close it: the mapping holds the lease.
+pub struct Lease {
+    pub file: File,
+    pub key: Digest,
+}
+
+/// Where the engine runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Daemon,
+    Embedded,
+}
+
+impl Mode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Daemon => "daemon",
+            Self::Embedded => "embedded",
+        }
+    }
+}
+
+pub trait Feed: Send + Sync {
+    fn mode(&self) -> Mode;
+
+    /// Blocks until the splits are counted. There is one for each source, which holds that split only.
+    fn manifests(&self) -> Result<Vec<Arc<Manifest>>>;
+
+    /// Comes before the first demand. Blocks, and fails unless the cache limit has room for `tables` at once. To learn
+    /// their size it may prepare `first`.
+    fn admit(&self, first: TableId, tables: usize) -> Result<Retain>;
+
+    /// Does not block.
+    fn demand(&self, demand: &Demand);
+
+    /// Blocks until the table is ready. With the `damage` that was found in an earlier lease, it is repaired first.
+    fn lease(&self, table: TableId, damage: Option<&Error>) -> Result<Lease>;
+
+    /// What a blocked call is waiting for.
+    fn cause(&self) -> WaitCause;
+
+    /// Does not block.
+    fn report(&self, report: &RankReport);
+
+    /// The sockets and locks that a forked child must let go of. The child may call nothing else, nor drop the feed.
+    fn descriptors(&self) -> Vec<RawFd>;
+
+    /// Ends every call, now and later.
+    fn close(&self);
+}

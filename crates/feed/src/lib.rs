@@ -1,0 +1,9 @@
+//! The contract between a rank and whoever prepares its tables. It does no I/O.
+
+mod demand;
+mod feed;
+mod report;
+
+pub use demand::{Demand, Retain, Scope, TableId};
+pub use feed::{Feed, Lease, Mode};
+pub use report::{RankReport, WaitCause};

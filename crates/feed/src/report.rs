@@ -1,0 +1,36 @@
+//! How a rank is getting on.
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum WaitCause {
+    Download,
+    Decode,
+    Disk,
+    Gather,
+}
+
+impl WaitCause {
+    pub const ALL: [Self; 4] = [Self::Download, Self::Decode, Self::Disk, Self::Gather];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Download => "download",
+            Self::Decode => "decode",
+            Self::Disk => "disk",
+            Self::Gather => "gather",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct RankReport {
+    pub rank: u64,
+    pub world_size: u64,
+    pub epoch: u64,
+    pub batches: u64,
+    /// Filler is not counted.
+    pub samples: u64,
+    /// Time spent in passes.
+    pub seconds: f64,
+    /// Seconds, in the order of [`WaitCause::ALL`].
+    pub waited: [f64; 4],
+}

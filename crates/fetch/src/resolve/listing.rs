@@ -1,0 +1,28 @@
+//! A source's files, in their splits.
+
+use std::collections::BTreeMap;
+
+use shardfeed_manifest::{Decision, Manifest};
+
+use crate::SourceFile;
+use crate::resolve::card_options::CardOptions;
+
+#[derive(Debug, Clone)]
+pub struct Listing {
+    /// As a manifest records it.
+    pub source: String,
+    pub revision: Option<String>,
+    pub config: Option<String>,
+    pub splits: BTreeMap<String, Vec<SourceFile>>,
+    /// The source, if it was a manifest, cut down to the same splits and files.
+    pub manifest: Option<Manifest>,
+    pub card: CardOptions,
+    /// An image folder's.
+    pub classes: Vec<String>,
+    pub decisions: Vec<Decision>,
+}
+
+pub(super) type Splits = BTreeMap<String, Vec<SourceFile>>;
+
+/// Each split's globs.
+pub(super) type Layout = Vec<(String, Vec<String>)>;

@@ -1,0 +1,99 @@
+//! What the user asked for.
+
+use serde::{Deserialize, Serialize};
+use shardfeed_feed::Scope;
+use shardfeed_image::{Decode, Erasing, ImageStep};
+use shardfeed_order::OrderConfig;
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LoaderConfig {
+    pub split: String,
+    /// The batch's columns, of which some may be made by a transform. `None` is every column of the data.
+    pub columns: Option<Vec<String>>,
+    pub batch_size: u64,
+    pub order: OrderConfig,
+    pub drop_last: bool,
+    pub form: Form,
+    /// By the name of the batch's column.
+    pub transforms: Vec<(String, Transform)>,
+    /// Images have the channels of each pixel side by side.
+    pub channels_last: bool,
+    pub seq_len: Option<u64>,
+    pub position_ids: bool,
+    pub index: bool,
+    /// The consumer keeps every sample, so a batch holds only the samples' numbers.
+    pub resident: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Form {
+    /// Numbers and fixed-length lists of them are tensors; the rest are Arrow arrays.
+    #[default]
+    Tensors,
+    /// As `Tensors`, but widening and normalising are left to a device.
+    Narrow,
+    Arrow,
+}
+
+impl LoaderConfig {
+    pub fn scope(&self) -> Scope {
+        if self.resident { Scope::All } else { self.order.scope() }
+    }
+
+    pub(crate) fn transform(&self, name: &str) -> Option<&Transform> {
+        self.transforms.iter().find(|(other, _)| other == name).map(|(_, transform)| transform)
+    }
+
+    /// The stored column that the batch's column is made from.
+    pub(crate) fn input_of<'a>(&'a self, name: &'a str) -> &'a str {
+        self.transform(name).and_then(|transform| transform.input.as_deref()).unwrap_or(name)
+    }
+
+    /// The columns that `From` adds to the batch, whether they are listed or not.
+    pub(crate) fn made_columns(&self) -> impl Iterator<Item = &String> {
+        self.transforms.iter().filter(|(_, transform)| transform.input.is_some()).map(|(name, _)| name)
+    }
+
+    /// The columns that are read from the tables. `None` is all.
+    pub fn stored_columns(&self) -> Option<Vec<String>> {
+        let mut seen = std::collections::HashSet::new();
+        let inputs = self.columns.as_ref()?.iter().chain(self.made_columns()).map(|name| self.input_of(name));
+        Some(inputs.filter(|name| seen.insert(*name)).map(str::to_owned).collect())
+    }
+}
+
+/// A column's steps, in their order.
+#[derive(Debug, Clone, Default, Deserialize)]
+pub struct Transform {
+    /// The stored column, where `From` names one.
+    pub input: Option<String>,
+    pub decode: Option<Decode>,
+    pub like: Option<Like>,
+    pub steps: Vec<ImageStep>,
+    pub normalize: Option<Normalize>,
+    pub erase: Vec<Erasing>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct Like {
+    pub column: String,
+    pub fill: u16,
+}
+
+/// `(x/255 − mean)/std`, with one value for all channels or one for each.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Normalize {
+    pub mean: Vec<f32>,
+    pub std: Vec<f32>,
+    pub dtype: Float,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Float {
+    Float32,
+    Float16,
+    Bfloat16,
+}

@@ -1,0 +1,208 @@
+//! The tables of one split. A table is leased, and a block checked, when a batch first needs it.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use shardfeed_error::{Error, Kind, Result};
+use shardfeed_feed::{Feed, Lease, TableId};
+use shardfeed_manifest::Split;
+use shardfeed_order::ShardSizes;
+use shardfeed_table::Table;
+
+use crate::block::{Block, Span};
+use crate::classes::Renumbering;
+use crate::layout::BatchLayout;
+use crate::packing::{Packing, SampleIndex, ShardCounts};
+use crate::sync::lock;
+
+const MAX_REPAIRS: usize = 2;
+
+/// Why some samples could not be located.
+#[derive(Debug)]
+pub(crate) enum Miss {
+    /// A block failed its check, so the table must be repaired.
+    Damaged(Error),
+    Failed(Error),
+}
+
+#[derive(Debug)]
+struct Shard {
+    name: String,
+    counts: ShardCounts,
+    table: Mutex<Option<Arc<OpenTable>>>,
+    /// Held while leasing, so that threads which need the same shard ask once.
+    leasing: Mutex<()>,
+}
+
+#[derive(Debug)]
+pub(crate) struct OpenTable {
+    table: Table,
+    index: SampleIndex,
+    blocks: Vec<OnceLock<Box<Result<Block>>>>,
+    tokens: Vec<u64>,
+    /// How many earlier copies of this table were damaged.
+    repairs: usize,
+}
+
+pub(crate) struct MappedSplit {
+    layout: Arc<BatchLayout>,
+    packing: Arc<dyn Packing>,
+    renumbering: Option<Renumbering>,
+    shards: Vec<Shard>,
+    /// Threads that read a block for the first time.
+    checking: AtomicUsize,
+}
+
+pub(crate) fn counted<T>(threads: &AtomicUsize, work: impl FnOnce() -> T) -> T {
+    threads.fetch_add(1, Relaxed);
+    let outcome = work();
+    threads.fetch_sub(1, Relaxed);
+    outcome
+}
+
+impl MappedSplit {
+    /// The split must be counted.
+    pub(crate) fn new(
+        split: &Split,
+        layout: Arc<BatchLayout>,
+        packing: Arc<dyn Packing>,
+        renumbering: Option<Renumbering>,
+    ) -> Self {
+        let files = split.shards().into_iter().map(|shard| &split.files[shard.data]);
+        let shards = files.map(|file| Shard {
+            name: file.name.clone(),
+            counts: ShardCounts { rows: file.rows.unwrap_or(0), tokens: file.tokens },
+            table: Mutex::default(),
+            leasing: Mutex::default(),
+        });
+        Self { layout, packing, renumbering, shards: shards.collect(), checking: 0.into() }
+    }
+
+    pub(crate) fn shards(&self) -> usize {
+        self.shards.len()
+    }
+
+    pub(crate) fn counts(&self) -> Vec<ShardCounts> {
+        self.shards.iter().map(|shard| shard.counts).collect()
+    }
+
+    pub(crate) fn sizes(&self, source: usize) -> ShardSizes {
+        ShardSizes::new(source, self.shards.iter().map(|shard| self.packing.count(shard.counts)))
+    }
+
+    /// Those that have samples.
+    pub(crate) fn filled_shards(&self) -> impl Iterator<Item = usize> {
+        (0..self.shards.len()).filter(|at| self.packing.count(self.shards[*at].counts) > 0)
+    }
+
+    pub(crate) fn is_checking(&self) -> bool {
+        self.checking.load(Relaxed) > 0
+    }
+
+    pub(crate) fn held(&self, shard: usize) -> Option<Arc<OpenTable>> {
+        lock(&self.shards[shard].table).clone()
+    }
+
+    /// Blocks until the shard's table is mapped. `damaged` is a copy that failed a check, and how.
+    pub(crate) fn open(
+        &self,
+        feed: &dyn Feed,
+        id: TableId,
+        damaged: Option<(&Arc<OpenTable>, Error)>,
+    ) -> Result<Arc<OpenTable>> {
+        let shard = &self.shards[id.shard];
+        let _alone = lock(&shard.leasing);
+        let is_damaged = |held: &Arc<_>| damaged.as_ref().is_some_and(|(bad, _)| Arc::ptr_eq(bad, held));
+        if let Some(table) = self.held(id.shard).filter(|held| !is_damaged(held)) {
+            return Ok(table);
+        }
+        let mut repairs = damaged.as_ref().map_or(0, |(bad, _)| bad.repairs);
+        let mut damage = damaged.map(|(_, how)| how);
+        let table = loop {
+            if let Some(damage) = &damage {
+                if repairs == MAX_REPAIRS {
+                    let context = format!("the table of `{}` is damaged again after {repairs} repairs", shard.name);
+                    return Err(damage.clone().within(context).with_hint("check this node's disk and memory"));
+                }
+                repairs += 1;
+            }
+            let Lease { file, key } = feed.lease(id, damage.as_ref())?;
+            match Table::map(&file, key) {
+                Err(error) if error.kind == Kind::Integrity => damage = Some(error),
+                mapped => break mapped?,
+            }
+        };
+        let table = Arc::new(self.index(shard, table, repairs)?);
+        *lock(&shard.table) = Some(table.clone());
+        Ok(table)
+    }
+
+    fn index(&self, shard: &Shard, table: Table, repairs: usize) -> Result<OpenTable> {
+        let (rows, tokens): (Vec<u64>, Vec<u64>) = table.block_sizes().unzip();
+        for (unit, sizes, stated) in
+            [("rows", &rows, Some(shard.counts.rows)), ("tokens", &tokens, shard.counts.tokens)]
+        {
+            let found: u64 = sizes.iter().sum();
+            if let Some(stated) = stated.filter(|stated| *stated != found) {
+                let message = format!("`{}` has {found} {unit}, but the manifest says {stated}", shard.name);
+                return Err(
+                    Error::integrity(message).with_hint("write it again with `shardfeed prefetch SOURCE -o FILE`")
+                );
+            }
+        }
+        let index = self.packing.index(&table);
+        Ok(OpenTable { table, index, blocks: rows.iter().map(|_| OnceLock::new()).collect(), tokens, repairs })
+    }
+
+    /// Appends where a sample of `table` lies. Rows that follow the last span join it.
+    #[inline]
+    pub(crate) fn push_spans<'a>(&self, table: &'a OpenTable, row: u64, spans: &mut Vec<Span<'a>>) -> Result<(), Miss> {
+        for piece in table.index.pieces(row) {
+            let block = self.block(table, piece.block)?;
+            match spans.last_mut() {
+                Some(last) if std::ptr::eq(last.block, block) && last.start + last.len == piece.start => {
+                    last.len += piece.len;
+                }
+                _ => spans.push(Span { block, start: piece.start, len: piece.len }),
+            }
+        }
+        Ok(())
+    }
+
+    /// The block in which a sample of `table` starts, if nothing has read it yet.
+    pub(crate) fn unread_block(&self, table: &OpenTable, row: u64) -> Option<usize> {
+        let at = table.index.pieces(row).next()?.block;
+        table.blocks[at].get().is_none().then_some(at)
+    }
+
+    #[inline]
+    pub(crate) fn block<'a>(&self, table: &'a OpenTable, at: usize) -> Result<&'a Block, Miss> {
+        let read = || {
+            let mut stored = table.table.block(at)?;
+            if let Some(renumbering) = &self.renumbering {
+                stored = renumbering.apply(stored)?;
+            }
+            Block::new(&stored, table.tokens[at] as usize, &self.layout.inputs)
+        };
+        match &**table.blocks[at].get_or_init(|| Box::new(counted(&self.checking, read))) {
+            Ok(block) => Ok(block),
+            Err(error) if error.kind == Kind::Integrity => Err(Miss::Damaged(error.clone())),
+            Err(error) => Err(Miss::Failed(error.clone())),
+        }
+    }
+
+    pub(crate) fn shard_name(&self, shard: usize) -> &str {
+        &self.shards[shard].name
+    }
+
+    pub(crate) fn unmap(&self, shard: usize) {
+        let _unmapped = lock(&self.shards[shard].table).take();
+    }
+
+    /// Lets go of every table. It never waits, so a forked child may call it.
+    pub(crate) fn release(&self) {
+        for shard in &self.shards {
+            drop(shard.table.try_lock().map(|mut table| table.take()));
+        }
+    }
+}

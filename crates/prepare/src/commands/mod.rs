@@ -1,0 +1,14 @@
+//! Work on a whole dataset, or on the whole cache. Nothing here serves ranks.
+
+mod catalog;
+mod export;
+mod peers;
+mod prefetch;
+mod preview;
+mod verify;
+
+pub use catalog::{Catalog, Item};
+pub use export::Outputs;
+pub use prefetch::Part;
+pub use preview::{Inspection, Preview};
+pub use verify::{Finding, Verdict};

@@ -1,0 +1,15 @@
+//! Shares datasets among ranks and commands. The rules about their tables are in `residency`.
+
+mod choose;
+mod columns;
+mod count;
+mod dataset;
+mod feed;
+mod registry;
+mod served;
+
+pub use choose::Access;
+pub use dataset::Dataset;
+pub(crate) use dataset::DatasetState;
+pub use feed::LocalFeed;
+pub use registry::Engine;

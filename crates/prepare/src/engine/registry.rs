@@ -1,0 +1,111 @@
+//! One cache and the datasets that are open on it.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use shardfeed_error::Result;
+use shardfeed_feed::WaitCause;
+
+use super::dataset::{Dataset, WeakDataset};
+use super::served::Served;
+use crate::activity::{Snapshot, Tally};
+use crate::request::{DatasetSpec, Options, Settings};
+use crate::residency::Residency;
+use crate::shard::Context;
+
+#[derive(Clone)]
+pub struct Engine(Arc<Inner>);
+
+struct Inner {
+    context: Context,
+    residency: Arc<Residency>,
+    served: OnceLock<Served>,
+    /// By their sources' names, so that a large mixture opens in linear time.
+    open: Mutex<HashMap<Vec<String>, Vec<WeakDataset>>>,
+}
+
+impl Engine {
+    pub fn new(settings: Settings) -> Result<Self> {
+        let residency = Arc::<Residency>::default();
+        let context = Context::new(settings, residency.clone())?;
+        residency.fit_to(&context);
+        Ok(Self(Arc::new(Inner { context, residency, served: OnceLock::new(), open: Mutex::default() })))
+    }
+
+    /// Those who ask for equal specs share one dataset, unless it has failed: a later job gets a new try.
+    pub fn dataset(&self, spec: DatasetSpec) -> Dataset {
+        let mut open = self.0.open.lock();
+        if open.len() == open.capacity() {
+            open.retain(|_, datasets| datasets.iter().any(WeakDataset::is_open));
+        }
+        let pinned = spec.manifest.iter().map(|manifest| &manifest.source);
+        let alike = open.entry(spec.selection.sources.iter().chain(pinned).cloned().collect()).or_default();
+        alike.retain(WeakDataset::is_open);
+        let is_equal = |dataset: &Dataset| *dataset.state().spec() == spec && !dataset.state().has_failed();
+        if let Some(equal) = alike.iter().filter_map(WeakDataset::upgrade).find(is_equal) {
+            return equal;
+        }
+        let dataset = Dataset::new(&self.0.context, self.0.residency.clone(), spec);
+        alike.push(dataset.downgrade());
+        dataset
+    }
+
+    /// Names the dataset that ranks get unless they ask for another. An engine serves one, for good.
+    pub fn serve(&self, sources: &[String], options: &Options) -> Result<Dataset> {
+        let served = Served::new(sources, options, |spec| self.dataset(spec))?;
+        Ok(self.0.served.get_or_init(|| served).dataset.clone())
+    }
+
+    pub fn served(&self) -> Option<&Dataset> {
+        self.serving().map(|served| &served.dataset)
+    }
+
+    pub(super) fn serving(&self) -> Option<&Served> {
+        self.0.served.get()
+    }
+
+    pub(crate) fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    pub(super) fn residency(&self) -> &Arc<Residency> {
+        &self.0.residency
+    }
+
+    /// Stops all work. Downloads keep their progress.
+    pub fn stop(&self) {
+        self.0.context.stopped.cancel();
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.0.context.stopped.is_cancelled()
+    }
+
+    /// Whether any shard is being worked on.
+    pub fn is_working(&self) -> bool {
+        self.0.context.activity.working.is_raised()
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.0.context.settings
+    }
+
+    /// Its shards are the served dataset's. With none, they are those of all that are open.
+    pub fn snapshot(&self) -> Snapshot {
+        let datasets = match self.served() {
+            Some(served) => vec![served.clone()],
+            None => self.0.open.lock().values().flatten().filter_map(WeakDataset::upgrade).collect(),
+        };
+        let mut shards = Tally::default();
+        for tally in datasets.iter().map(|dataset| dataset.state().tally()) {
+            shards.wanted += tally.wanted;
+            shards.done += tally.done;
+        }
+        self.0.context.activity.snapshot(shards)
+    }
+
+    pub(super) fn cause(&self) -> WaitCause {
+        self.0.context.activity.cause()
+    }
+}

@@ -1,0 +1,112 @@
+//! The dataset that a daemon was told to serve, and which requests mean it.
+
+use shardfeed_error::Result;
+use shardfeed_fetch::{absolute_source, local_manifest};
+use shardfeed_manifest::{Digest, Manifest, Recipe, TokenizerRecipe};
+use shardfeed_store::Eviction;
+
+use super::dataset::Dataset;
+use crate::request::{
+    DATASET_OPTIONS, DatasetSpec, Options, Request, TOKENIZER_JSON, TokenizerFiles, image_size, reading,
+};
+use crate::shard::holds;
+
+/// These say how to get the bytes, not which bytes.
+const ROUTE_OPTIONS: [&str; 2] = ["mirror", "copy"];
+
+pub(super) struct Served {
+    pub dataset: Dataset,
+    sources: Vec<String>,
+    options: Options,
+    /// The source's content, if it is a manifest.
+    manifest: Option<Manifest>,
+}
+
+impl Served {
+    pub(super) fn new(
+        sources: &[String],
+        options: &Options,
+        open: impl FnOnce(DatasetSpec) -> Dataset,
+    ) -> Result<Self> {
+        let sources: Vec<_> = sources.iter().map(|source| absolute_source(source)).collect();
+        let mut options = options.clone();
+        options.make_paths_absolute();
+        // One that cannot be read fails with its own error when it is prepared.
+        let manifest = if let [source] = sources.as_slice() { local_manifest(source).ok().flatten() } else { None };
+        Ok(Self { dataset: open(DatasetSpec::parse(sources.clone(), &options)?), sources, options, manifest })
+    }
+
+    pub(super) fn is_named_by(&self, request: &Request) -> bool {
+        match &request.manifest {
+            Some(manifest) => self.manifest.as_ref() == Some(manifest),
+            None => request.sources.is_empty() || request.sources == self.sources,
+        }
+    }
+
+    /// Lays the request's options over the served ones, and says whether the served dataset is the outcome.
+    pub(super) fn overlay(&self, request: &mut Request) -> Result<bool> {
+        let recipe = &self.dataset.state().resolved()?.recipe;
+        ROUTE_OPTIONS.iter().for_each(|name| request.options.remove(name));
+        drop_pinned(&mut request.options, recipe, "the daemon")?;
+        let same_path =
+            request.options.has("tokenizer") && request.options.text("tokenizer") == self.options.text("tokenizer");
+        if let Some(tokenizer) = &recipe.tokenizer {
+            drop_restated(request, tokenizer, same_path);
+        }
+        let mut inherited = self.options.clone();
+        if request.options.has("tokenizer") || !request.tokenizer_files.is_empty() {
+            ["tokenizer", "eos_id"].iter().for_each(|name| inherited.remove(name));
+        }
+        request.options.inherit(&inherited, DATASET_OPTIONS);
+        request.sources.clone_from(&self.sources);
+        let unchanged = DatasetSpec::parse(self.sources.clone(), &request.options)? == *self.dataset.state().spec();
+        Ok(unchanged
+            && request.tokenizer_files.is_empty()
+            && request.columns.as_ref().is_none_or(|wanted| holds(recipe, wanted)))
+    }
+
+    /// A manifest of the served source is fetched by the same ways.
+    pub(super) fn lend_routes(&self, request: &mut Request) {
+        let Some(manifest) = &request.manifest else { return };
+        if self.dataset.state().resolved().is_ok_and(|resolved| resolved.listing.source == manifest.source) {
+            let routes = DATASET_OPTIONS.iter().copied().filter(|option| ROUTE_OPTIONS.contains(&option.name));
+            request.options.inherit(&self.options, &routes.collect::<Vec<_>>());
+        }
+    }
+
+    /// Whether the request's manifest has the served split's very samples.
+    pub(super) fn has_samples_of(&self, request: &Request) -> Result<bool> {
+        let Some(manifest) = &request.manifest else { return Ok(false) };
+        let plain = DATASET_OPTIONS
+            .iter()
+            .all(|option| ROUTE_OPTIONS.contains(&option.name) || !request.options.has(option.name));
+        let served = || self.dataset.state().split(&request.split, Eviction::Forbidden)?.fingerprint(&request.split);
+        Ok(plain && request.tokenizer_files.is_empty() && manifest.fingerprint(&request.split)? == served()?)
+    }
+}
+
+/// Takes out the options that may only repeat what `holder` has pinned, and refuses one that differs.
+pub(super) fn drop_pinned(options: &mut Options, pinned: &Recipe, holder: &str) -> Result<()> {
+    image_size::drop_restated(options, &pinned.image_size, holder)?;
+    reading::drop_restated(options, &pinned.reading, holder)
+}
+
+/// Takes out of a request whatever only repeats the served tokenizer.
+fn drop_restated(request: &mut Request, served: &TokenizerRecipe, same_path: bool) {
+    let digest = request.tokenizer_files.content(TOKENIZER_JSON).map(Digest::of);
+    let same = match (digest, request.options.text("tokenizer")) {
+        _ if same_path => true,
+        (Some(digest), _) => served.file(TOKENIZER_JSON).is_some_and(|file| file.sha256 == digest),
+        (None, name) => name.is_none() || name == served.name.as_deref(),
+    };
+    if same {
+        request.options.remove("tokenizer");
+        request.tokenizer_files = TokenizerFiles::default();
+        if request.options.text("eos_id") == served.eos_id.map(|id| id.to_string()).as_deref() {
+            request.options.remove("eos_id");
+        }
+        if request.options.text("text_column") == Some(&served.text_column) {
+            request.options.remove("text_column");
+        }
+    }
+}

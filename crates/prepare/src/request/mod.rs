@@ -1,0 +1,18 @@
+//! Options to a [`DatasetSpec`]. Nothing here opens the cache.
+
+pub(crate) mod image_size;
+mod opening;
+mod options;
+pub(crate) mod reading;
+mod settings;
+mod spec;
+mod tokenizer_files;
+
+pub use opening::Request;
+pub(crate) use options::sorted;
+pub use options::{CACHE_OPTIONS, DATASET_OPTIONS, OptionInfo, Options, environment_sources, keywords};
+pub use settings::Settings;
+pub(crate) use settings::TableDir;
+pub use spec::DatasetSpec;
+pub use tokenizer_files::TokenizerFiles;
+pub(crate) use tokenizer_files::{TOKENIZER_JSON, no_tokenizer_json};

@@ -1,0 +1,77 @@
+//! A dataset's options, parsed.
+
+use shardfeed_error::Result;
+use shardfeed_fetch::Selection;
+use shardfeed_manifest::{BadRows, FileFormat, ImageSizes, Manifest, Reading};
+
+use super::options::{Options, sorted};
+use super::tokenizer_files::TokenizerFiles;
+use super::{image_size, reading};
+
+/// One dataset with one recipe. Those who ask for equal specs share all the work.
+#[derive(Clone, Default, PartialEq)]
+pub struct DatasetSpec {
+    pub(crate) selection: Selection,
+    /// Stands in for the sources.
+    pub(crate) manifest: Option<Manifest>,
+    /// Sorted.
+    pub(crate) columns: Option<Vec<String>>,
+    /// What a Loader reads, where that is known. It saves decoding the rest.
+    pub(crate) wanted_columns: Option<Vec<String>>,
+    pub(crate) on_bad_row: Option<BadRows>,
+    pub(crate) tokenizer: Option<String>,
+    /// Stand in for the tokenizer's name.
+    pub(crate) tokenizer_files: TokenizerFiles,
+    pub(crate) text_column: Option<String>,
+    pub(crate) eos_id: Option<u32>,
+    pub(crate) image_size: ImageSizes,
+    pub(crate) reading: Reading,
+    pub(crate) offline: bool,
+    /// Ask the source whether it has changed, rather than trust what was pinned.
+    pub(crate) revalidate: bool,
+}
+
+impl DatasetSpec {
+    pub fn parse(sources: Vec<String>, options: &Options) -> Result<Self> {
+        let text = |name: &str| options.text(name).map(str::to_owned);
+        let bad_rows = |text: &str| match text {
+            "error" => Some(BadRows::Error),
+            "skip" => Some(BadRows::Skip),
+            _ => None,
+        };
+        let selection = Selection {
+            sources,
+            splits: options.all("splits").to_vec(),
+            config: text("config"),
+            max_shards: options.number("max_shards", 1)?,
+            mirrors: options.all("mirror").to_vec(),
+            checksums: text("checksums"),
+            copy: options.switch("copy")?,
+            ignore: options.all("ignore").to_vec(),
+            file_format: options.text("file_format").map(str::parse::<FileFormat>).transpose()?,
+            every_file: false,
+        };
+        let columns = options.all("columns").iter().flat_map(|names| names.split(',')).map(str::to_owned);
+        Ok(Self {
+            selection,
+            columns: sorted(columns),
+            on_bad_row: options.read("on_bad_row", "error or skip", bad_rows)?,
+            tokenizer: text("tokenizer"),
+            text_column: text("text_column"),
+            eos_id: options.number("eos_id", 0)?,
+            image_size: image_size::parse(options)?,
+            reading: reading::parse(options)?,
+            ..Self::default()
+        })
+    }
+
+    #[must_use]
+    pub fn revalidated(self) -> Self {
+        Self { revalidate: true, ..self }
+    }
+
+    #[must_use]
+    pub fn with_every_file(self) -> Self {
+        Self { selection: Selection { every_file: true, ..self.selection }, ..self }
+    }
+}

@@ -1,0 +1,82 @@
+//! A tokenizer as the contents of its files.
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use shardfeed_error::{Error, IoContext, Result};
+use shardfeed_manifest::{Digest, FileEntry, TokenizerRecipe};
+
+pub(crate) const TOKENIZER_JSON: &str = "tokenizer.json";
+/// All that tokenising and finding the EOS read.
+const NEEDED_FILES: [&str; 4] = [TOKENIZER_JSON, "tokenizer_config.json", "special_tokens_map.json", "config.json"];
+
+/// The sources of a mixture share one copy, which is hashed once.
+#[derive(Clone, Default)]
+pub struct TokenizerFiles(Arc<Contents>);
+
+#[derive(Default)]
+struct Contents {
+    files: Vec<(String, Vec<u8>)>,
+    recipe: OnceLock<Result<TokenizerRecipe>>,
+}
+
+impl PartialEq for TokenizerFiles {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self.files() == other.files()
+    }
+}
+
+impl TokenizerFiles {
+    pub fn new(files: Vec<(String, Vec<u8>)>) -> Self {
+        Self(Arc::new(Contents { files, recipe: OnceLock::new() }))
+    }
+
+    /// `path` is a tokenizer's folder, or its JSON file. Where there is neither, there are no files.
+    pub(crate) fn read(path: &Path) -> Result<Self> {
+        let folder = if path.is_file() { path.parent().filter(|_| path.ends_with(TOKENIZER_JSON)) } else { Some(path) };
+        let paths = match folder {
+            Some(folder) => NEEDED_FILES.iter().map(|name| (*name, folder.join(name))).collect(),
+            None => vec![(TOKENIZER_JSON, path.to_owned())],
+        };
+        let mut files = Vec::new();
+        for (name, path) in paths.into_iter().filter(|(_, path)| path.is_file()) {
+            files.push((name.to_owned(), std::fs::read(&path).doing("read", &path)?));
+        }
+        Ok(Self::new(files))
+    }
+
+    pub fn files(&self) -> &[(String, Vec<u8>)] {
+        &self.0.files
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.files().is_empty()
+    }
+
+    pub(crate) fn content(&self, name: &str) -> Option<&[u8]> {
+        self.files().iter().find(|(known, _)| known == name).map(|(_, bytes)| bytes.as_slice())
+    }
+
+    /// The files' digests and their EOS.
+    pub(crate) fn recipe(&self) -> Result<TokenizerRecipe> {
+        self.0.recipe.get_or_init(|| self.describe()).clone()
+    }
+
+    fn describe(&self) -> Result<TokenizerRecipe> {
+        self.content(TOKENIZER_JSON).ok_or_else(no_tokenizer_json)?;
+        let entry =
+            |(name, bytes): &(String, Vec<u8>)| FileEntry::new(name.clone(), bytes.len() as u64, Digest::of(bytes));
+        Ok(TokenizerRecipe {
+            name: None,
+            revision: None,
+            files: self.files().iter().map(entry).collect(),
+            text_column: "text".into(),
+            eos_id: shardfeed_decode::eos_id(&|name| self.content(name).map(<[u8]>::to_vec))?,
+        })
+    }
+}
+
+pub(crate) fn no_tokenizer_json() -> Error {
+    Error::unreadable("the tokenizer has no tokenizer.json")
+        .with_hint("make one with `AutoTokenizer.from_pretrained(NAME).save_pretrained(DIR)`, and give that folder")
+}

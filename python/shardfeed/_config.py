@@ -1,0 +1,38 @@
+"""What a Loader tells its native half. Each is read into the Rust struct of the same name."""
+
+from typing import Any, TypedDict
+
+
+class Windowing(TypedDict):
+    shards: int
+    lanes: int
+
+
+class Mix(TypedDict):
+    weights: list[float]
+    epoch_size: int | None
+
+
+class OrderConfig(TypedDict):
+    shuffle: bool
+    seed: int
+    windowed: Windowing | None
+    mix: Mix | None
+
+
+class Columns(TypedDict):
+    columns: list[str] | None
+    index: bool
+    position_ids: bool
+
+
+class LoaderConfig(Columns):
+    split: str
+    batch_size: int
+    order: OrderConfig
+    drop_last: bool
+    seq_len: int | None
+    form: str
+    resident: bool
+    channels_last: bool
+    transforms: list[tuple[str, dict[str, Any]]]
