@@ -6,7 +6,9 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from support import OUTSIDE_ENV, REPO
@@ -71,6 +73,14 @@ def home(isolated_session, tmp_path_factory, monkeypatch):
 def cache_dir(home):
     """Where the command and the Loader keep their cache unless told otherwise."""
     return home / ".cache/shardfeed"
+
+
+@pytest.fixture
+def public_dir():
+    """A folder that every user can reach, unlike `tmp_path`."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        yield Path(folder)
 
 
 @pytest.fixture

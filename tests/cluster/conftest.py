@@ -1,9 +1,7 @@
 """These tests run as root, in the namespaces that run.sh makes."""
 
-import shutil
 import socket
 import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -30,12 +28,3 @@ def mount():
     yield run
     for path in reversed(mounted):
         subprocess.run(["umount", "--lazy", path], check=True)
-
-
-@pytest.fixture
-def public_dir():
-    """A folder that every user can reach, unlike `tmp_path`."""
-    folder = Path(tempfile.mkdtemp())
-    folder.chmod(0o755)
-    yield folder
-    shutil.rmtree(folder)

@@ -1,0 +1,50 @@
+"""Many files, sources and columns, within 1,024 open files."""
+
+import json
+
+import pytest
+from support.data import jsonl, write_all
+
+READ = """
+import json, os, resource, sys, shardfeed
+resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+source, options = map(json.loads, sys.argv[1:])
+source = shardfeed.Mix(source) if isinstance(source, dict) else source
+with shardfeed.Loader(source, batch_size=100, shuffle=True, format="numpy", **options) as loader:
+    seen = sorted(number for batch in loader for number in batch["n"].tolist())
+    maps = sum("tables-v1" in line or "memfd:shardfeed" in line for line in open("/proc/self/maps"))
+    print(json.dumps({"seen": seen, "maps": maps, "files": len(os.listdir("/proc/self/fd"))}))
+"""
+
+
+def one_row_files(folder, count):
+    return write_all(folder, {f"{n:04}.jsonl": jsonl([{"n": n}]) for n in range(count)})
+
+
+def read(cli, source, **options):
+    return cli.python(READ, json.dumps(source), json.dumps(options)).json()
+
+
+@pytest.mark.parametrize("options", [{}, {"table_dir": "memory"}, {"cache_limit": "1GB"}], ids=str)
+def test_a_table_takes_one_mapping_and_no_open_file(cli, tmp_path, options):
+    found = read(cli, str(one_row_files(tmp_path / "d", 1500)), **options)
+    assert found["seen"] == list(range(1500))
+    assert found["maps"] == 1500
+    assert found["files"] < 100
+
+
+@pytest.mark.parametrize("daemon", [False, True])
+def test_a_mix_of_400_sources_has_one_engine(cli, tmp_path, daemon):
+    mix = {str(path): 1 for path in sorted(one_row_files(tmp_path / "d", 400).iterdir())}
+    if daemon:
+        cli.start("serve", "--socket", tmp_path / "s", wrap=["prlimit", "--nofile=1024:1024"])
+    found = read(cli, mix, **({"socket": str(tmp_path / "s")} if daemon else {}))
+    assert found["seen"] == list(range(400))
+    assert found["files"] < 100
+
+
+def test_ten_thousand_columns(cli, tmp_path):
+    names = ["n", *(f"c{at}" for at in range(9999))]
+    rows = [",".join(names), *(",".join([str(n)] * len(names)) for n in range(200))]
+    (tmp_path / "wide.csv").write_text("\n".join(rows))
+    assert read(cli, str(tmp_path / "wide.csv"))["seen"] == list(range(200))
