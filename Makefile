@@ -6,13 +6,15 @@ BIN := $(CURDIR)/$(VENV)/bin
 UV := $(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python
 # One profile and one set of features for everything, so that each dependency compiles once.
 CARGO_FLAGS := --release --workspace --locked
+# Our own crates are tested with overflow checks, and optimised less so that they compile sooner.
+checked = --config 'profile.release.package.$1.overflow-checks=true' --config 'profile.release.package.$1.opt-level=1'
 CONTAINERS ?= podman
 IMAGE ?= localhost/shardfeed:0.1.0
 CA_ROOTS ?= $(firstword $(wildcard /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt))
 export PATH := $(BIN):$(PATH)
 
 .PHONY: build wheel static image demo lint test test-rust test-python test-cluster test-install
-.PHONY: bench unpack-wheel test-gpu bench-gpu clean
+.PHONY: check-release bench unpack-wheel test-gpu bench-gpu clean
 
 $(VENV)/bin/uv:
 	$(PYTHON) -m venv $(VENV)
@@ -51,6 +53,7 @@ demo: build
 lint: $(VENV)/.group-test
 	cargo fmt --all --check
 	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
+	python tools/import_circles.py
 	ruff format --check
 	ruff check
 	mypy
@@ -58,7 +61,7 @@ lint: $(VENV)/.group-test
 test: lint test-rust test-python
 
 test-rust:
-	cargo test $(CARGO_FLAGS)
+	cargo test $(CARGO_FLAGS) $(foreach crate,$(notdir $(wildcard crates/*)),$(call checked,shardfeed-$(crate)))
 
 test-python: build $(VENV)/.group-test $(VENV)/oldest
 	pytest --numprocesses 2
@@ -66,6 +69,13 @@ test-python: build $(VENV)/.group-test $(VENV)/oldest
 # Needs root: it installs servers and starts them in namespaces of their own.
 test-cluster: static $(VENV)/.group-test
 	tests/cluster/run.sh
+
+build/deny/bin/cargo-deny:
+	micromamba create --quiet --yes --prefix $(CURDIR)/build/deny --channel conda-forge cargo-deny
+
+check-release: build/deny/bin/cargo-deny
+	$< check --hide-inclusion-graph licenses bans sources
+	RUSTDOCFLAGS="-D warnings" cargo doc $(CARGO_FLAGS) --no-deps --lib
 
 # Builds the wheel, the commit at HEAD and the command from scratch, which takes too long for CI.
 test-install: build $(VENV)/.group-test
