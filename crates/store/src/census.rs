@@ -41,6 +41,15 @@ enum Victim {
     Litter(PathBuf),
 }
 
+impl Victim {
+    fn exists(&self, store: &Store) -> bool {
+        match self {
+            Self::Entry(entry) => store.path(entry.kind, entry.name).exists(),
+            Self::Record(path) | Self::Litter(path) => path.exists(),
+        }
+    }
+}
+
 struct Candidate {
     victim: Victim,
     /// With its stamp, if it has one.
@@ -96,6 +105,8 @@ impl Census {
             && let Some(candidate) = self.candidates.pop_front()
         {
             match &candidate.victim {
+                // Another process has evicted it, and booked that, so it would be counted twice.
+                victim if !victim.exists(store) => {}
                 Victim::Entry(entry) if store.is_leased(entry) => leased.push(candidate),
                 _ => {
                     bytes += candidate.size;

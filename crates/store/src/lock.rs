@@ -22,18 +22,26 @@ const LONGEST_POLL: Duration = Duration::from_millis(25);
 
 /// Released when dropped, or by the kernel when the process dies.
 #[derive(Debug)]
-pub struct Lock(#[expect(dead_code, reason = "held for its drop")] Option<Held>);
+pub struct Lock(Option<Held>);
 
 #[derive(Debug)]
 struct Held {
     file: File,
     path: PathBuf,
-    _stops_heartbeat: mpsc::Sender<()>,
+    /// Dropping it stops the heartbeat.
+    heartbeat: Option<mpsc::Sender<()>>,
 }
 
 impl Store {
     /// Waits for the lock named `key`, calling `on_heartbeat` whenever its holder shows signs of life.
     pub fn lock(&self, key: Digest, cancel: &Cancel, on_heartbeat: &dyn Fn()) -> Result<Lock> {
+        let mut lock = self.lock_briefly(key, cancel, on_heartbeat)?;
+        lock.keep_alive();
+        Ok(lock)
+    }
+
+    /// Shows no signs of life until [`Lock::keep_alive`], which spares a thread.
+    pub(crate) fn lock_briefly(&self, key: Digest, cancel: &Cancel, on_heartbeat: &dyn Fn()) -> Result<Lock> {
         let path = self.root().join(LOCKS).join(key.to_string());
         let mut last_beat = [0; 8];
         let mut heard_at = Instant::now();
@@ -52,7 +60,7 @@ impl Store {
                 Err(_) => break,
             };
             match rustix::fs::flock(&file, FlockOperation::NonBlockingLockExclusive) {
-                Ok(()) if is_same_file(&file, &path) => return Ok(Lock(Some(Held::new(file, path)))),
+                Ok(()) if is_same_file(&file, &path) => return Ok(Lock(Some(Held { file, path, heartbeat: None }))),
                 // The last holder removed this file as it left.
                 Ok(()) => {}
                 Err(Errno::WOULDBLOCK | Errno::INTR) => {
@@ -76,10 +84,11 @@ impl Store {
     }
 }
 
-impl Held {
-    fn new(file: File, path: PathBuf) -> Self {
+impl Lock {
+    pub(crate) fn keep_alive(&mut self) {
+        let Some(held) = self.0.as_mut().filter(|held| held.heartbeat.is_none()) else { return };
         let (stop, stopped) = mpsc::channel();
-        if let Ok(file) = file.try_clone() {
+        if let Ok(file) = held.file.try_clone() {
             let _ = std::thread::Builder::new().name("sf-heartbeat".into()).spawn(move || {
                 while stopped.recv_timeout(HEARTBEAT) == Err(mpsc::RecvTimeoutError::Timeout) {
                     // The sync shows the beat to other nodes.
@@ -87,7 +96,7 @@ impl Held {
                 }
             });
         }
-        Self { file, path, _stops_heartbeat: stop }
+        held.heartbeat = Some(stop);
     }
 }
 

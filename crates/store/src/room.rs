@@ -13,6 +13,7 @@ use shardfeed_manifest::Digest;
 use crate::census::{Census, Freshness};
 use crate::claim::{WithoutLocks, claim};
 use crate::layout::{Store, TMP};
+use crate::lock::Lock;
 use crate::record::RECORD_BYTES;
 use crate::temp::{Temp, unique_suffix};
 
@@ -74,10 +75,10 @@ impl Budget {
     /// Keeps room for the caller's temporary files. It evicts only if that makes enough.
     pub fn reserve(&self, ask: Ask, cancel: &Cancel) -> Result<Result<Reservation, Shortfall>> {
         let mut books = self.books.lock();
-        let _turn = self.store.lock(Digest::of(PREFIX.as_bytes()), cancel, &|| ())?;
+        let mut turn = self.store.lock_briefly(Digest::of(PREFIX.as_bytes()), cancel, &|| ())?;
         // Promises are read before the ledger, for a writer books its files before it gives up its promise.
         let reserved = self.promised(&mut books);
-        if let Some(pinned) = self.make_room(&mut books, ask, reserved)? {
+        if let Some(pinned) = self.make_room(&mut books, &mut turn, ask, reserved)? {
             return Ok(Err(Shortfall { pinned, reserved }));
         }
         Ok(Ok(Reservation(self.store.temp(&format!("{PREFIX}{}.{}", ask.bytes, self.tag))?)))
@@ -99,7 +100,7 @@ impl Budget {
     }
 
     /// Returns what is pinned, if that leaves too little.
-    fn make_room(&self, books: &mut Books, ask: Ask, reserved: u64) -> Result<Option<u64>> {
+    fn make_room(&self, books: &mut Books, turn: &mut Lock, ask: Ask, reserved: u64) -> Result<Option<u64>> {
         let needed = ask.bytes.saturating_add(reserved);
         let over = |kept: u64, more: u64| kept.saturating_add(needed).saturating_add(more).saturating_sub(self.limit);
         let lately_pinned = books.pinned.as_ref().filter(|(_, freshness)| freshness.holds(PINNED_STANDS));
@@ -110,6 +111,9 @@ impl Budget {
         loop {
             let known = books.census.take().and_then(|census| census.updated(&self.store));
             let is_new = known.is_none();
+            if known.as_ref().is_none_or(|census| over(census.used, ask.headroom) > 0) {
+                turn.keep_alive();
+            }
             let census = books.census.insert(known.unwrap_or_else(|| Census::take(&self.store, self.limit)));
             let deficit = over(census.used, 0);
             if deficit > 0 && ask.eviction == Eviction::Forbidden {
