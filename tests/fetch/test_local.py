@@ -58,7 +58,15 @@ def test_checksums_apply_to_local_files(cli, folder, tmp_path):
 
 
 def test_a_folder_gives_its_data_and_not_what_lies_beside_it(cli, folder):
-    beside = ["README.md", "LICENSE.txt", ".hidden.jsonl", "_SUCCESS", "_tmp/x.jsonl", "dataset_info.json", "load.py"]
+    beside = [
+        "README.md",
+        "LICENSE.txt",
+        ".hidden.jsonl",
+        "_SUCCESS",
+        "_temporary/x.jsonl",
+        "dataset_info.json",
+        "a.py",
+    ]
     write_all(folder, dict.fromkeys(beside, "not data"))
     cli("prefetch", folder, "-o", folder / "job.json")
     assert files_of(cli.prefetch(folder)) == digests(FILES)

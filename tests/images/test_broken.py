@@ -33,7 +33,7 @@ BROKEN = {
     "cut cmyk": (CMYK[:-1000], "cut short"),
     "cut png": (PNG[:-1000], "cut short"),
     "cut webp": (WEBP[:-1000], "cut short"),
-    "html": (b"<html>gone</html>", "not a JPEG, PNG or WebP"),
+    "html": (b"<html>gone</html>", "not a JPEG, PNG, WebP"),
     "empty": (b"", "is empty"),
     "missing": (None, "is missing"),
     "huge png": (claiming_to_be_huge(PNG), "past the limit of 100000000 pixels"),

@@ -107,8 +107,10 @@ def test_a_numeric_column_with_nulls_is_an_error_that_names_it(make, tmp_path):
 
 
 def test_a_clash_fails_only_a_loader_that_reads_the_column(either, tmp_path):
-    data.write_all(tmp_path / "data", {"a.jsonl": '{"id": 0, "x": 1}\n', "b.jsonl": '{"id": 1, "x": [2]}\n'})
-    with pytest.raises(shardfeed.UnreadableError, match=r"`x`.*a\.jsonl.*b\.jsonl"):
+    (tmp_path / "data").mkdir()
+    pq.write_table(pa.table({"id": [0], "x": [1]}), tmp_path / "data/a.parquet")
+    pq.write_table(pa.table({"id": [1], "x": [[2]]}), tmp_path / "data/b.parquet")
+    with pytest.raises(shardfeed.UnreadableError, match=r"`x`.*a\.parquet.*b\.parquet"):
         either(tmp_path / "data")
     assert indices(either(tmp_path / "data", columns="id")) == [0, 1]
 
