@@ -43,7 +43,7 @@ impl From<WaitCause> for Stage {
         match stage {
             WaitCause::Download => Self::Download,
             WaitCause::Decode => Self::Decode,
-            WaitCause::Disk | WaitCause::Gather => Self::Disk,
+            WaitCause::Disk | WaitCause::Gather | WaitCause::Python => Self::Disk,
         }
     }
 }
@@ -61,19 +61,32 @@ impl From<Stage> for WaitCause {
 impl From<&RankReport> for Report {
     fn from(report: &RankReport) -> Self {
         let RankReport { rank, world_size, epoch, batches, samples, seconds, waited } = *report;
-        let [wait_download, wait_decode, wait_disk, wait_gather] = waited;
-        Self { rank, world_size, epoch, batches, samples, seconds, wait_download, wait_decode, wait_disk, wait_gather }
+        let [wait_download, wait_decode, wait_disk, wait_gather, wait_python] = waited;
+        Self {
+            rank,
+            world_size,
+            epoch,
+            batches,
+            samples,
+            seconds,
+            wait_download,
+            wait_decode,
+            wait_disk,
+            wait_gather,
+            wait_python,
+        }
     }
 }
 
 impl Report {
     /// Seconds waited, by cause.
-    pub fn waits(&self) -> [(&'static str, f64); 4] {
+    pub fn waits(&self) -> [(&'static str, f64); 5] {
         [
             ("download", self.wait_download),
             ("decode", self.wait_decode),
             ("disk", self.wait_disk),
             ("gather", self.wait_gather),
+            ("python", self.wait_python),
         ]
     }
 

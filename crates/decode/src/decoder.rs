@@ -80,10 +80,12 @@ impl Decoder {
             }
             reader(format).read(&job, data, companions)
         })?;
+        let expected = self.stages.iter().flat_map(|stage| stage.expects(shard.recipe));
         let counts = Counts {
+            unseen: expected.filter(|path| !findings.has_seen(path)).collect(),
             rows: part.rows,
             tokens: self.recipe.tokenizer.as_ref().map(|_| part.tokens),
-            skipped_rows: self.recipe.skips_bad_rows().then_some(part.skipped),
+            skipped_rows: self.recipe.skips_bad_rows().then_some(part.skipped + findings.skipped()),
             schema: part.schema,
             rules: match (shard.recipe.by_first_rules, findings.is_revised()) {
                 (true, _) => Rules::First,

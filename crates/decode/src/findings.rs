@@ -12,6 +12,10 @@ const MOST_GUESSES: usize = 20;
 pub(crate) struct Findings {
     guesses: Mutex<BTreeSet<String>>,
     revised: AtomicBool,
+    /// Of the columns that stages expect.
+    seen: Mutex<BTreeSet<String>>,
+    /// Bad rows that a stage has left out.
+    skipped: AtomicU64,
     /// Of the rows that were parsed from text.
     table_bytes: AtomicU64,
 }
@@ -34,6 +38,22 @@ impl Findings {
 
     pub(crate) fn is_revised(&self) -> bool {
         self.revised.load(Relaxed)
+    }
+
+    pub(crate) fn see(&self, path: &str) {
+        self.seen.lock().insert(path.to_owned());
+    }
+
+    pub(crate) fn has_seen(&self, path: &str) -> bool {
+        self.seen.lock().contains(path)
+    }
+
+    pub(crate) fn skip(&self, rows: u64) {
+        self.skipped.fetch_add(rows, Relaxed);
+    }
+
+    pub(crate) fn skipped(&self) -> u64 {
+        self.skipped.load(Relaxed)
     }
 
     /// Returns the total so far.

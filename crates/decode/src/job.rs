@@ -6,6 +6,7 @@ use std::sync::mpsc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::ArrowError;
+use shardfeed_condition::Condition;
 use shardfeed_error::{Cancel, Error, Kind, Result, catch_panic};
 use shardfeed_manifest::{Recipe, ShardRecipe};
 use shardfeed_table::{TableWriter, describe};
@@ -15,7 +16,7 @@ use crate::limits::{BLOCK_BYTES, check_expansion};
 use crate::meter::Meter;
 use crate::pool::Pool;
 use crate::rows::{Part, Rows, size_of_rows, unfit};
-use crate::stages::{StageContext, TableStage};
+use crate::stages::{StageContext, TableStage, lies_in};
 
 /// One thread's decompression cannot keep more chunks than this busy.
 const MAX_IN_FLIGHT: usize = 96;
@@ -48,15 +49,26 @@ impl Job<'_> {
         self.stages.iter().find_map(|stage| stage.needs_text())
     }
 
-    /// Whether the text is this column, or a member of it, as `meta.body` is of `meta`.
+    /// The same, unless rows are yet to be chosen by a condition. Then only those are checked.
+    pub(crate) fn required_text(&self) -> Option<&str> {
+        self.text_column().filter(|_| self.recipe.choice.condition.is_none())
+    }
+
     fn holds_text(&self, column: &str) -> bool {
-        let rest = self.text_column().and_then(|text| text.strip_prefix(column));
-        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        self.text_column().is_some_and(|text| lies_in(text, column))
+    }
+
+    pub(crate) fn condition(&self) -> Option<&Condition> {
+        self.stages.iter().find_map(|stage| stage.condition())
+    }
+
+    pub(crate) fn chooses_by(&self, column: &str) -> bool {
+        !self.recipe.choice.is_empty() && self.stages.iter().any(|stage| stage.reads(self.shard, column))
     }
 
     /// Whether the column must be read.
     pub(crate) fn wants(&self, column: &str) -> bool {
-        self.recipe.keeps(column) || self.holds_text(column)
+        self.recipe.keeps(column) || self.holds_text(column) || self.chooses_by(column)
     }
 
     pub(crate) fn error_at(&self, line: u64, cause: impl Display) -> Error {
@@ -154,10 +166,11 @@ impl Job<'_> {
         let wanted: Vec<usize> = (0..fields.len()).filter(|at| self.wants(fields[*at].name())).collect();
         let mut batch = batch.project(&wanted).map_err(|cause| self.unfit(cause))?;
         let len = batch.num_rows();
-        for stage in self.stages {
+        for stage in self.stages.iter().filter(|_| self.required_text().is_some()) {
             batch = stage.vet(&self.stage_context(), batch, before)?;
         }
-        self.finish(Rows { schema: describe(&batch), skipped: (len - batch.num_rows()) as u64, tokens: 0, batch })
+        let skipped = (len - batch.num_rows()) as u64;
+        self.finish(Rows { schema: describe(&batch), skipped, tokens: 0, batch, as_written: Vec::new() })
     }
 
     /// Stores rows that were parsed. Each must have what the stages need.
@@ -178,7 +191,8 @@ impl Job<'_> {
         if let [stage, later @ ..] = stages {
             return stage.apply(&self.stage_context(), rows, &mut |rows| self.pass(rows, later, part));
         }
-        part.blocks.extend(self.writer.map(|writer| writer.write(&rows.batch, rows.tokens)).transpose()?);
+        let writer = self.writer.filter(|_| rows.batch.num_rows() > 0);
+        part.blocks.extend(writer.map(|writer| writer.write(&rows.batch, rows.tokens)).transpose()?);
         part.rows += rows.batch.num_rows() as u64;
         part.tokens += rows.tokens;
         part.schema = rows.schema;

@@ -40,6 +40,8 @@ pub(crate) struct Rows {
     pub skipped: u64,
     /// Once they are tokenised.
     pub tokens: u64,
+    /// The JSON text of the columns that a stage reads, and whose values no one type holds.
+    pub as_written: Vec<(String, ArrayRef)>,
 }
 
 impl Rows {
@@ -48,7 +50,7 @@ impl Rows {
         let (schema, arrays): (Vec<Column>, Vec<ArrayRef>) = columns.into_iter().unzip();
         let fields =
             schema.iter().zip(&arrays).map(|(column, array)| Field::new(&column.name, array.data_type().clone(), true));
-        Ok(Self { batch: batch_of(fields.collect(), arrays, len)?, schema, skipped, tokens: 0 })
+        Ok(Self { batch: batch_of(fields.collect(), arrays, len)?, schema, skipped, tokens: 0, as_written: Vec::new() })
     }
 
     /// In place of the column of that name, or else last.

@@ -6,10 +6,12 @@ pub enum WaitCause {
     Decode,
     Disk,
     Gather,
+    /// The user's own callables.
+    Python,
 }
 
 impl WaitCause {
-    pub const ALL: [Self; 4] = [Self::Download, Self::Decode, Self::Disk, Self::Gather];
+    pub const ALL: [Self; 5] = [Self::Download, Self::Decode, Self::Disk, Self::Gather, Self::Python];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -17,6 +19,7 @@ impl WaitCause {
             Self::Decode => "decode",
             Self::Disk => "disk",
             Self::Gather => "gather",
+            Self::Python => "python",
         }
     }
 }
@@ -32,5 +35,5 @@ pub struct RankReport {
     /// Time spent in passes.
     pub seconds: f64,
     /// Seconds, in the order of [`WaitCause::ALL`].
-    pub waited: [f64; 4],
+    pub waited: [f64; 5],
 }

@@ -84,6 +84,8 @@ impl Tensor {
 #[derive(Debug)]
 pub enum Values {
     Tensor(Tensor),
+    /// A batch of one for each row, where their shapes may differ.
+    Apart(Vec<Tensor>),
     /// May be a view of a table.
     Array(ArrayRef),
 }

@@ -1,4 +1,4 @@
-//! Gives the image folders of a Mix one numbering of their classes. Each has numbered its own from 0.
+//! The names of classes. The image folders of a Mix, which have each numbered their own from 0, get one numbering.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use shardfeed_error::{Error, Result};
-use shardfeed_manifest::{Manifest, some_of};
+use shardfeed_manifest::{Column, Manifest, some_of};
 
 const LABEL: &str = "label";
 
@@ -17,6 +17,17 @@ pub(crate) struct SharedClasses(Vec<String>);
 /// The shared number of each of one source's classes.
 #[derive(Debug)]
 pub(crate) struct Renumbering(Vec<i64>);
+
+/// By the name of each label column among those that are read.
+pub(crate) type Classes = Vec<(String, Vec<String>)>;
+
+pub(crate) fn of_columns(schema: &[Column], sources: &[Arc<Manifest>]) -> Classes {
+    let of_first_folder = || sources.iter().map(|source| source.classes.clone()).find(|names| !names.is_empty());
+    let of_folders = SharedClasses::of(sources).map(|shared| shared.0).or_else(of_first_folder);
+    let names =
+        |column: &Column| of_folders.as_ref().filter(|_| column.name == LABEL).unwrap_or(&column.classes).clone();
+    schema.iter().map(|column| (column.name.clone(), names(column))).filter(|(_, names)| !names.is_empty()).collect()
+}
 
 impl SharedClasses {
     pub(crate) fn of(sources: &[Arc<Manifest>]) -> Option<Self> {

@@ -5,10 +5,14 @@ use shardfeed_feed::Scope;
 use shardfeed_image::{Decode, Erasing, ImageStep};
 use shardfeed_order::OrderConfig;
 
+use crate::batch::Dtype;
+use crate::slice::RowSlice;
+
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct LoaderConfig {
     pub split: String,
+    pub slice: Option<RowSlice>,
     /// The batch's columns, of which some may be made by a transform. `None` is every column of the data.
     pub columns: Option<Vec<String>>,
     pub batch_size: u64,
@@ -24,6 +28,8 @@ pub struct LoaderConfig {
     pub index: bool,
     /// The consumer keeps every sample, so a batch holds only the samples' numbers.
     pub resident: bool,
+    /// The consumer asks for samples by number, and takes each by itself.
+    pub random_access: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -39,11 +45,16 @@ pub enum Form {
 
 impl LoaderConfig {
     pub fn scope(&self) -> Scope {
-        if self.resident { Scope::All } else { self.order.scope() }
+        if self.resident || self.random_access { Scope::All } else { self.order.scope() }
     }
 
     pub(crate) fn transform(&self, name: &str) -> Option<&Transform> {
         self.transforms.iter().find(|(other, _)| other == name).map(|(_, transform)| transform)
+    }
+
+    /// Whether the consumer takes the column's samples one by one, so that they need not be alike.
+    pub(crate) fn is_by_sample(&self, name: &str) -> bool {
+        self.random_access || self.transform(name).is_some_and(|transform| transform.later.is_some())
     }
 
     /// The stored column that the batch's column is made from.
@@ -74,6 +85,16 @@ pub struct Transform {
     pub steps: Vec<ImageStep>,
     pub normalize: Option<Normalize>,
     pub erase: Vec<Erasing>,
+    /// Set if a callable of the user's follows: the runs of steps that come after callables, for `Like` to take.
+    pub later: Option<Vec<Vec<ImageStep>>>,
+}
+
+impl Transform {
+    /// Whether it leaves the stored column as it is.
+    pub(crate) fn is_idle(&self) -> bool {
+        let has_steps = self.decode.is_some() || self.like.is_some() || !self.steps.is_empty();
+        self.input.is_none() && !has_steps && self.normalize.is_none()
+    }
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -96,4 +117,14 @@ pub enum Float {
     Float32,
     Float16,
     Bfloat16,
+}
+
+impl From<Float> for Dtype {
+    fn from(float: Float) -> Self {
+        match float {
+            Float::Float32 => Self::F32,
+            Float::Float16 => Self::F16,
+            Float::Bfloat16 => Self::BF16,
+        }
+    }
 }

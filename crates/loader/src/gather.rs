@@ -81,9 +81,7 @@ impl Gatherer {
                     }
                 }
             }
-            let shard_name =
-                &|pick: &Pick| self.supply.splits[pick.table.source].shard_name(pick.table.shard).to_owned();
-            let columns = self.columns(&Picked { picks, spans, occasion, crew: &self.crew, shard_name })?;
+            let columns = self.columns(&Picked { picks, spans, occasion, crew: &self.crew, names: &*self.supply })?;
             return Ok(Some(Batch { rows: picks.len(), columns }));
         }
     }

@@ -7,6 +7,7 @@
 //! The locks are the standard library's, which keep no process-wide state, so a forked child can start a Loader of its
 //! own.
 
+mod access;
 mod batch;
 mod block;
 mod classes;
@@ -24,6 +25,7 @@ mod pool;
 mod ring;
 mod sampler;
 mod selection;
+mod slice;
 mod sources;
 mod split;
 mod staffing;
@@ -32,9 +34,11 @@ mod supply;
 mod sync;
 
 pub use batch::{Batch, Dtype, Tensor, Values};
+pub use columns::LaterSteps;
 pub use config::{Float, Form, LoaderConfig, Normalize, Transform};
 pub use loader::{Loader, PassId};
 pub use output::{Deferred, Output, TensorType};
+pub use picked::SampleKey;
 pub use pool::{Memory, Pooled};
 pub use staffing::RankInfo;
 pub use stats::Notice;

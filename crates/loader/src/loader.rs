@@ -3,7 +3,6 @@
 //! A consumer asks which step is `wanted`, gets its batch from `ready` (calling `attend` until it is), and then says
 //! that it was `delivered`. Only that last call moves the position, so an interrupted wait loses nothing.
 
-use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -11,21 +10,20 @@ use arrow_schema::SchemaRef;
 use shardfeed_error::{Error, Result};
 use shardfeed_feed::{Feed, RankReport, WaitCause};
 use shardfeed_manifest::Manifest;
-use shardfeed_order::{Cursor, Order, Pick, Position, State, Step, Steps, Stream};
+use shardfeed_order::{Cursor, Order, Pick, Position, ShardSizes, State, Step, Steps, Stream};
 
 use crate::batch::Batch;
-use crate::classes::SharedClasses;
+use crate::classes::{self, Classes, SharedClasses};
 use crate::config::LoaderConfig;
 use crate::crew::Crew;
-use crate::gather::{Gatherer, Patience};
+use crate::gather::Gatherer;
 use crate::layout::BatchLayout;
 use crate::output::Output;
 use crate::packing;
-use crate::picked::Occasion;
 use crate::pool::Memory;
 use crate::ring::Ring;
 use crate::sampler::Sampler;
-use crate::sources::{common_schema, fingerprint, name_of};
+use crate::sources::{common_schema, fingerprint, hash_of_indices, name_of, sliced_rows};
 use crate::split::MappedSplit;
 use crate::staffing::{RankInfo, Staffing};
 use crate::stats::{Meter, Notice};
@@ -60,9 +58,12 @@ struct Progress {
 
 pub struct Loader {
     config: LoaderConfig,
-    supply: Arc<Supply>,
+    pub(crate) supply: Arc<Supply>,
     order: Arc<dyn Order>,
-    layout: Arc<BatchLayout>,
+    pub(crate) layout: Arc<BatchLayout>,
+    /// One for each source.
+    pub(crate) sizes: Vec<ShardSizes>,
+    classes: Classes,
     /// What the ring gathers: `layout`, unless the consumer keeps the samples.
     ring_layout: Arc<BatchLayout>,
     progress: Mutex<Progress>,
@@ -85,7 +86,7 @@ impl Progress {
 }
 
 impl Loader {
-    /// `sources` are the feed's manifests.
+    /// `sources` are the feed's manifests. It may wait for the tables at the ends of a slice.
     pub fn new(feed: Arc<dyn Feed>, sources: &[Arc<Manifest>], config: LoaderConfig) -> Result<Self> {
         let recipe = &sources.first().ok_or_else(|| Error::usage("a Mix needs a source"))?.recipe;
         let packing = packing::choose(recipe, &config)?;
@@ -94,17 +95,29 @@ impl Loader {
         let classes = SharedClasses::of(sources);
         let mut notices: Vec<_> = classes.iter().map(|classes| Notice::Warning(classes.describe())).collect();
         let mut splits = Vec::new();
-        for source in sources {
+        for (at, source) in sources.iter().enumerate() {
             let renumbering = classes.as_ref().and_then(|classes| classes.renumbering(source));
-            let split = MappedSplit::new(source.split(&config.split)?, layout.clone(), packing.clone(), renumbering);
+            let mut split = MappedSplit::new(
+                source.split(&config.split)?,
+                &source.recipe,
+                layout.clone(),
+                packing.clone(),
+                renumbering,
+            );
+            if let Some(rows) = sliced_rows(source, &config)? {
+                split.narrow(rows, &*feed, at)?;
+            }
             let named = |error: Error| if sources.len() > 1 { error.within(name_of(source)) } else { error };
             notices.extend(packing.check(&split.counts()).map_err(named)?);
             splits.push(split);
         }
-        let order = config.order.choose(splits.iter().enumerate().map(|(at, split)| split.sizes(at)).collect())?;
+        let sizes: Vec<_> = splits.iter().enumerate().map(|(at, split)| split.sizes(at)).collect();
+        let order = config.order.choose(sizes.clone())?;
+        let indices = hash_of_indices(&config);
         check_batch(config.batch_size.min(order.samples()), &layout)?;
         let mut stream = Stream {
-            fingerprint: fingerprint(sources, &config)?,
+            fingerprint: fingerprint(sources, &config, indices.as_deref())?,
+            indices: indices.unwrap_or_default(),
             samples: order.samples(),
             shuffle: config.order.shuffle,
             seed: config.order.seed,
@@ -125,7 +138,8 @@ impl Loader {
         });
         let ring_layout = if config.resident { Arc::new(BatchLayout::numbers_only(&config)) } else { layout.clone() };
         let supply = Arc::new(Supply::new(feed, splits, config.scope()));
-        Ok(Self { config, supply, order, layout, ring_layout, progress })
+        let classes = classes::of_columns(&schema, sources);
+        Ok(Self { config, supply, order, layout, sizes, classes, ring_layout, progress })
     }
 
     /// The columns of `read`.
@@ -140,6 +154,18 @@ impl Loader {
 
     pub fn schema(&self) -> SchemaRef {
         self.ring_layout.schema()
+    }
+
+    /// The names that the numbers of each label column stand for.
+    pub fn classes(&self) -> &[(String, Vec<String>)] {
+        &self.classes
+    }
+
+    /// This rank's step at a position, and its samples.
+    pub(crate) fn picks_at(&self, position: Position) -> Result<(Step, Vec<Pick>)> {
+        let step = self.running()?.sampler.step(position).ok_or_else(|| Error::panicked("finding a step again"))?;
+        let picks = self.order.picks(&step);
+        Ok((step, picks))
     }
 
     pub fn stream(&self) -> Stream {
@@ -289,29 +315,6 @@ impl Loader {
         let mut notices = std::mem::take(&mut lock(&self.progress).notices);
         notices.append(&mut lock(&self.layout.notices));
         notices
-    }
-
-    /// Gathers samples in file order, waiting for their tables. It leaves the position alone.
-    pub fn read(&self, samples: Range<u64>) -> Result<Batch> {
-        let sizes = self.supply.splits[0].sizes(0);
-        let picks: Vec<_> =
-            (samples.start..samples.end.min(sizes.samples())).map(|sample| sizes.pick(sample)).collect();
-        self.gather_apart(&picks, Occasion::default())
-    }
-
-    /// Gathers a step's batch once more, with the CPU decoding the rows that a device has refused.
-    pub fn gather_again(&self, epoch: u64, offset: u64, on_cpu: &[usize]) -> Result<Batch> {
-        let sampler = self.running()?.sampler.clone();
-        let step = sampler.step(Position { epoch, offset }).ok_or_else(|| Error::panicked("finding a step again"))?;
-        self.gather_apart(&self.order.picks(&step), Occasion { on_cpu, ..Occasion::of(&step) })
-    }
-
-    fn gather_apart(&self, picks: &[Pick], occasion: Occasion) -> Result<Batch> {
-        let gatherer =
-            Gatherer::new(self.supply.clone(), self.layout.clone(), Crew::default(), picks.len(), 0, |_, _| {
-                Ok(vec![])
-            })?;
-        gatherer.gather(picks, occasion, Patience::Wait)?.ok_or_else(|| Error::panicked("reading samples"))
     }
 
     pub fn set_epoch(&self, epoch: u64) {

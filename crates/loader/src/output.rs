@@ -2,7 +2,8 @@
 
 use arrow_schema::{DataType, Field};
 use serde::Serialize;
-use shardfeed_table::tensor_metadata;
+use shardfeed_manifest::Column;
+use shardfeed_table::{column_of, tensor_metadata};
 
 use crate::batch::Dtype;
 use crate::config::Normalize;
@@ -92,6 +93,22 @@ impl Output {
 
     pub fn name(&self) -> &str {
         self.field.name()
+    }
+
+    /// The type of a row as the user gets it.
+    pub fn describe_type(&self) -> String {
+        let Some(row) = &self.tensor else {
+            return if self.is_json { Column::JSON.to_owned() } else { column_of(&self.field).describe_type() };
+        };
+        let finished = self.deferred.iter().find_map(|work| match work {
+            Deferred::Widen => Some(Dtype::I64),
+            Deferred::Normalize(by) => Some(by.dtype.into()),
+            Deferred::Decode { .. } | Deferred::Erase { .. } => None,
+        });
+        let name = finished.unwrap_or(row.dtype).name;
+        let sides: Vec<String> =
+            row.shape.iter().map(|side| if *side == 0 { "?".into() } else { side.to_string() }).collect();
+        if sides.is_empty() { name.to_owned() } else { format!("{name} [{}]", sides.join(", ")) }
     }
 
     pub(crate) fn row_bytes(&self) -> usize {

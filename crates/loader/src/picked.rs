@@ -25,7 +25,27 @@ pub(crate) struct Picked<'a> {
     pub spans: Vec<Span<'a>>,
     pub occasion: Occasion<'a>,
     pub crew: &'a Crew,
-    pub shard_name: &'a (dyn Fn(&Pick) -> String + Sync),
+    pub names: &'a dyn Names,
+}
+
+/// What a message calls a sample's file, and its row there.
+pub(crate) trait Names: Sync {
+    fn file(&self, pick: &Pick) -> &str;
+    fn row(&self, pick: &Pick) -> String;
+}
+
+/// What keys a sample's random draws, besides the seed and the epoch.
+#[derive(Debug, Clone, Copy)]
+pub struct SampleKey {
+    pub source: usize,
+    pub sample: u64,
+    pub repeat: u64,
+}
+
+impl From<&Pick> for SampleKey {
+    fn from(pick: &Pick) -> Self {
+        Self { source: pick.table.source, sample: pick.sample, repeat: pick.repeat }
+    }
 }
 
 impl Picked<'_> {

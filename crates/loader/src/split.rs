@@ -1,11 +1,13 @@
 //! The tables of one split. A table is leased, and a block checked, when a batch first needs it.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use arrow_array::cast::AsArray;
 use shardfeed_error::{Error, Kind, Result};
 use shardfeed_feed::{Feed, Lease, TableId};
-use shardfeed_manifest::Split;
+use shardfeed_manifest::{Recipe, Split};
 use shardfeed_order::ShardSizes;
 use shardfeed_table::Table;
 
@@ -29,6 +31,9 @@ pub(crate) enum Miss {
 struct Shard {
     name: String,
     counts: ShardCounts,
+    /// What lies before a slice, and what in it.
+    skipped: ShardCounts,
+    kept: ShardCounts,
     table: Mutex<Option<Arc<OpenTable>>>,
     /// Held while leasing, so that threads which need the same shard ask once.
     leasing: Mutex<()>,
@@ -37,7 +42,7 @@ struct Shard {
 #[derive(Debug)]
 pub(crate) struct OpenTable {
     table: Table,
-    index: SampleIndex,
+    pub index: SampleIndex,
     blocks: Vec<OnceLock<Box<Result<Block>>>>,
     tokens: Vec<u64>,
     /// How many earlier copies of this table were damaged.
@@ -48,6 +53,8 @@ pub(crate) struct MappedSplit {
     layout: Arc<BatchLayout>,
     packing: Arc<dyn Packing>,
     renumbering: Option<Renumbering>,
+    /// The tables lack some of the files' rows.
+    is_filtered: bool,
     shards: Vec<Shard>,
     /// Threads that read a block for the first time.
     checking: AtomicUsize,
@@ -64,18 +71,58 @@ impl MappedSplit {
     /// The split must be counted.
     pub(crate) fn new(
         split: &Split,
+        recipe: &Recipe,
         layout: Arc<BatchLayout>,
         packing: Arc<dyn Packing>,
         renumbering: Option<Renumbering>,
     ) -> Self {
         let files = split.shards().into_iter().map(|shard| &split.files[shard.data]);
-        let shards = files.map(|file| Shard {
-            name: file.name.clone(),
-            counts: ShardCounts { rows: file.rows.unwrap_or(0), tokens: file.tokens },
-            table: Mutex::default(),
-            leasing: Mutex::default(),
+        let shards = files.map(|file| {
+            let counts = ShardCounts { rows: file.rows.unwrap_or(0), tokens: file.tokens };
+            let skipped = ShardCounts::default();
+            Shard {
+                name: file.name.clone(),
+                counts,
+                skipped,
+                kept: counts,
+                table: Mutex::default(),
+                leasing: Mutex::default(),
+            }
         });
-        Self { layout, packing, renumbering, shards: shards.collect(), checking: 0.into() }
+        let is_filtered = !recipe.choice.is_empty() || split.skipped_rows > Some(0);
+        Self { layout, packing, renumbering, is_filtered, shards: shards.collect(), checking: 0.into() }
+    }
+
+    /// Keeps only these rows. Under packing it waits for the tables in which they start and end.
+    pub(crate) fn narrow(&mut self, rows: Range<u64>, feed: &dyn Feed, source: usize) -> Result<()> {
+        let mut before = 0;
+        for shard in 0..self.shards.len() {
+            let len = self.shards[shard].counts.rows;
+            let up_to =
+                |row: u64| self.counts_before(feed, TableId { source, shard }, row.saturating_sub(before).min(len));
+            let skipped = up_to(rows.start)?;
+            let end = up_to(rows.end)?;
+            let tokens = end.tokens.zip(skipped.tokens).map(|(end, skipped)| end - skipped);
+            self.unmap(shard);
+            self.shards[shard].skipped = skipped;
+            self.shards[shard].kept = ShardCounts { rows: end.rows - skipped.rows, tokens };
+            before += len;
+        }
+        Ok(())
+    }
+
+    fn counts_before(&self, feed: &dyn Feed, id: TableId, rows: u64) -> Result<ShardCounts> {
+        let all = self.shards[id.shard].counts;
+        if rows == 0 || rows == all.rows || self.packing.sequence_length().is_none() {
+            return Ok(if rows == all.rows { all } else { ShardCounts { rows, tokens: Some(0) } });
+        }
+        let mut open = self.open(feed, id, None)?;
+        loop {
+            match open.table.tokens_before(rows) {
+                Err(damage) => open = self.open(feed, id, Some((&open, damage)))?,
+                Ok(tokens) => return Ok(ShardCounts { rows, tokens: Some(tokens) }),
+            }
+        }
     }
 
     pub(crate) fn shards(&self) -> usize {
@@ -83,16 +130,16 @@ impl MappedSplit {
     }
 
     pub(crate) fn counts(&self) -> Vec<ShardCounts> {
-        self.shards.iter().map(|shard| shard.counts).collect()
+        self.shards.iter().map(|shard| shard.kept).collect()
     }
 
     pub(crate) fn sizes(&self, source: usize) -> ShardSizes {
-        ShardSizes::new(source, self.shards.iter().map(|shard| self.packing.count(shard.counts)))
+        ShardSizes::new(source, self.shards.iter().map(|shard| self.packing.count(shard.kept)))
     }
 
     /// Those that have samples.
     pub(crate) fn filled_shards(&self) -> impl Iterator<Item = usize> {
-        (0..self.shards.len()).filter(|at| self.packing.count(self.shards[*at].counts) > 0)
+        (0..self.shards.len()).filter(|at| self.packing.count(self.shards[*at].kept) > 0)
     }
 
     pub(crate) fn is_checking(&self) -> bool {
@@ -150,7 +197,7 @@ impl MappedSplit {
                 );
             }
         }
-        let index = self.packing.index(&table);
+        let index = self.packing.index(&table, shard.skipped);
         Ok(OpenTable { table, index, blocks: rows.iter().map(|_| OnceLock::new()).collect(), tokens, repairs })
     }
 
@@ -193,6 +240,25 @@ impl MappedSplit {
 
     pub(crate) fn shard_name(&self, shard: usize) -> &str {
         &self.shards[shard].name
+    }
+
+    /// Says where a sample of a shard is from.
+    pub(crate) fn describe(&self, shard: usize, sample: u64) -> String {
+        let Shard { name, skipped, .. } = &self.shards[shard];
+        if self.packing.sequence_length().is_some() {
+            return format!("sequence {sample} of `{name}`");
+        }
+        let key = self.key(shard, sample).map(|key| format!("`{:.200}`, ", key.escape_debug().to_string()));
+        let among = if self.is_filtered { "those kept from " } else { "" };
+        format!("{}row {} of {among}`{name}`", key.unwrap_or_default(), skipped.rows + sample)
+    }
+
+    /// What a row is called, if the format says and its table is still mapped.
+    fn key(&self, shard: usize, row: u64) -> Option<String> {
+        let table = self.held(shard)?;
+        let piece = table.index.pieces(row).next()?;
+        let keys = self.block(&table, piece.block).ok()?.keys.as_ref()?.as_string_opt::<i32>()?;
+        Some(keys.value(piece.start).to_owned())
     }
 
     pub(crate) fn unmap(&self, shard: usize) {

@@ -108,7 +108,7 @@ impl Meter {
         let waited: f64 = waits.iter().map(|(_, seconds)| seconds).sum();
         let (cause, _) = waits.into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
         let only_reads = self.used_batches * 2 < now.batches;
-        let expected = only_reads && matches!(cause, WaitCause::Disk | WaitCause::Gather);
+        let expected = only_reads && matches!(cause, WaitCause::Disk | WaitCause::Gather | WaitCause::Python);
         if self.warned || expected || waited < WARN_SECONDS || waited <= WARN_SHARE * seconds {
             return None;
         }
@@ -118,6 +118,7 @@ impl Meter {
             WaitCause::Decode => "run `shardfeed prefetch` before the job, or give the daemon more CPUs",
             WaitCause::Disk => "keep the tables on a faster disk, or give the node enough memory to hold them",
             WaitCause::Gather => "give the rank more CPUs, or raise num_threads",
+            WaitCause::Python => "raise num_workers, or use shardfeed's own steps where it has them",
         };
         let rank = now.rank;
         let percent = 100.0 * waited / seconds;

@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 
 use shardfeed_error::{Error, Result};
 use shardfeed_feed::{Demand, Feed, Mode, Retain, Scope, TableId, WaitCause};
+use shardfeed_order::Pick;
 
+use crate::picked::Names;
 use crate::split::{MappedSplit, OpenTable, counted};
 use crate::sync::lock;
 
@@ -204,5 +206,15 @@ impl Supply {
     /// Lets go of every table. It never waits, so a forked child may call it.
     pub(crate) fn release(&self) {
         self.splits.iter().for_each(MappedSplit::release);
+    }
+}
+
+impl Names for Supply {
+    fn file(&self, pick: &Pick) -> &str {
+        self.splits[pick.table.source].shard_name(pick.table.shard)
+    }
+
+    fn row(&self, pick: &Pick) -> String {
+        self.splits[pick.table.source].describe(pick.table.shard, pick.row)
     }
 }

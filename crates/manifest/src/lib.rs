@@ -1,5 +1,6 @@
 //! Digests, manifests, schemas and recipes. Nothing here does I/O.
 
+mod choice;
 mod digest;
 mod entry;
 mod formats;
@@ -12,6 +13,7 @@ mod recipe;
 mod schema;
 mod widening;
 
+pub use choice::Choice;
 pub use digest::{Checksum, Digest, Hasher, Hashes};
 pub use entry::FileEntry;
 pub use formats::{FileFormat, ShardFiles, group_shards};

@@ -56,6 +56,9 @@ pub struct Counts {
     /// What was guessed of the file. None names it, for a table serves every file with the same bytes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub guesses: Vec<String>,
+    /// The columns that `where` or `holdout_key` names, and that the file does not have.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unseen: Vec<String>,
 }
 
 impl Split {
@@ -108,7 +111,10 @@ impl Manifest {
             split.files.iter().any(|file| file.revised)
                 || split.schema.iter().flatten().any(|column| column.kind == Column::JSON)
         };
-        let is_first = recipe.image_size.is_empty() && recipe.reading.is_empty() && !splits.values().any(is_new);
+        let is_first = recipe.image_size.is_empty()
+            && recipe.reading.is_empty()
+            && recipe.choice.is_empty()
+            && !splits.values().any(is_new);
         let version = if is_first { 1 } else { 2 };
         Self {
             kind: KIND.to_owned(),
@@ -174,6 +180,7 @@ impl Manifest {
         for (name, split) in &manifest.splits {
             split.validate().map_err(|error| damaged(error.within(format_args!("split `{name}`"))))?;
         }
+        manifest.recipe.choice.check_shares().map_err(|error| damaged(Error::unreadable(error.message)))?;
         let reading = &manifest.recipe.reading;
         if [reading.delimiter, reading.quote].iter().flatten().any(|mark| !mark.is_ascii() || *mark == '\n') {
             return Err(damaged(Error::unreadable("its delimiter or its quote is not one ASCII character")));

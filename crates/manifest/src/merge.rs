@@ -56,6 +56,9 @@ impl Column {
         }
         self.kind = kind;
         self.required &= other.required;
+        if self.classes != other.classes {
+            self.classes.clear();
+        }
         self.shape.take_if(|shape| Some(&*shape) != other.shape.as_ref());
         self.nulls = (self.nulls || other.nulls) && (self.is_numeric() || self.shape.is_some());
         self.metadata.retain(|key, value| other.metadata.get(key) == Some(value));

@@ -6,7 +6,7 @@ use std::num::NonZeroU16;
 use serde::{Deserialize, Serialize};
 
 use crate::formats::FileFormat;
-use crate::{Digest, FileEntry, Reading};
+use crate::{Choice, Digest, FileEntry, Reading};
 
 /// Raise this when the same blob would decode to another table; older tables are then rebuilt.
 const DECODER_VERSION: u32 = 1;
@@ -56,6 +56,8 @@ pub struct Recipe {
     pub image_size: ImageSizes,
     #[serde(flatten)]
     pub reading: Reading,
+    #[serde(flatten)]
+    pub choice: Choice,
 }
 
 /// What a shard is read with besides the recipe.
@@ -67,6 +69,8 @@ pub struct ShardRecipe {
     pub partitions: Vec<(String, String)>,
     /// No one type holds these columns in all of the split, so they are kept as JSON.
     pub mixed_columns: Vec<String>,
+    /// Its split, if holdout shares the file out among several.
+    pub side: Option<String>,
 }
 
 impl Recipe {
@@ -87,6 +91,7 @@ impl Recipe {
             parts.extend(tokenizer.eos_id.map(|id| format!("eos={id}")));
         }
         parts.extend(self.image_size.iter().map(|(column, side)| format!("image_size={side}:{column}")));
+        parts.extend(self.choice.identity());
         parts
     }
 
@@ -104,6 +109,7 @@ impl Recipe {
         parts.extend(self.columns.iter().flatten().map(|column| format!("column={column}")));
         parts.extend(shard.partitions.iter().map(|(key, value)| format!("partition={key}={value}")));
         parts.extend(shard.mixed_columns.iter().map(|column| format!("mixed={column}")));
+        parts.extend(shard.side.iter().map(|split| format!("side={split}")));
         parts.extend(blobs.into_iter().map(|digest| format!("blob={digest}")));
         Digest::of_parts(parts)
     }

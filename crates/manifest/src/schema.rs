@@ -28,6 +28,9 @@ pub struct Column {
     /// A numeric column or tensor has nulls.
     #[serde(skip_serializing_if = "is_default")]
     pub nulls: bool,
+    /// The names that its numbers stand for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub classes: Vec<String>,
     /// Arrow extension types.
     #[serde(skip_serializing_if = "is_default")]
     pub metadata: BTreeMap<String, String>,

@@ -29,6 +29,9 @@ pub struct Stream {
     /// A mixture's shares.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub weights: String,
+    /// A hash of the samples that the user listed.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub indices: String,
 }
 
 fn is_zero(value: &u64) -> bool {
@@ -56,6 +59,7 @@ impl Stream {
                 ("seq_len", stream.seq_len.to_string()),
                 ("window_shards", stream.window_shards.to_string()),
                 ("lanes", stream.lanes.to_string()),
+                ("indices", format!("[{}]", stream.indices)),
                 ("weights", format!("[{}]", stream.weights)),
             ]
         };

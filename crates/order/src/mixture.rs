@@ -23,6 +23,14 @@ pub struct Mixture {
     epoch_size: u64,
 }
 
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Drawn {
+    pub source: usize,
+    pub sample: u64,
+    /// Over the source, counted through all epochs.
+    pub pass: u64,
+}
+
 impl Mixture {
     /// `sizes` are the samples in each source. An epoch is as long as their sum, unless `epoch_size` says otherwise.
     pub fn new(weights: &[f64], sizes: Vec<u64>, epoch_size: Option<u64>) -> Result<Self> {
@@ -47,8 +55,12 @@ impl Mixture {
 
     /// The source and sample at each position. With no `seed`, every pass over a source is in file order.
     pub fn draw(&self, seed: Option<u64>, epoch: u64, positions: Range<u64>) -> Vec<(usize, u64)> {
+        self.draw_with_passes(seed, epoch, positions).into_iter().map(|drawn| (drawn.source, drawn.sample)).collect()
+    }
+
+    pub(crate) fn draw_with_passes(&self, seed: Option<u64>, epoch: u64, positions: Range<u64>) -> Vec<Drawn> {
         let first = (u128::from(epoch) * u128::from(self.epoch_size) + u128::from(positions.start)) % PERIOD;
-        let mut drawn = vec![(0, 0); (positions.end - positions.start) as usize];
+        let mut drawn = vec![Drawn::default(); (positions.end - positions.start) as usize];
         self.share_out(seed, 0..self.sizes.len(), first, (0..drawn.len()).collect(), &mut drawn);
         drawn
     }
@@ -60,7 +72,7 @@ impl Mixture {
         sources: Range<usize>,
         first: u128,
         places: Vec<usize>,
-        drawn: &mut [(usize, u64)],
+        drawn: &mut [Drawn],
     ) {
         let Range { start, end } = sources;
         if places.is_empty() {
@@ -68,7 +80,7 @@ impl Mixture {
         }
         if end - start == 1 {
             let samples = self.samples(seed, start, first, places.len());
-            return places.into_iter().zip(samples).for_each(|(place, sample)| drawn[place] = (start, sample));
+            return places.into_iter().zip(samples).for_each(|(place, sample)| drawn[place] = sample);
         }
         let middle = start.midpoint(end);
         let [left, all] = [middle, end].map(|to| u128::from(self.weights[to] - self.weights[start]));
@@ -85,16 +97,17 @@ impl Mixture {
     }
 
     /// A source's k-th draw is from its pass `k div n`.
-    fn samples(&self, seed: Option<u64>, source: usize, first: u128, count: usize) -> Vec<u64> {
+    fn samples(&self, seed: Option<u64>, source: usize, first: u128, count: usize) -> Vec<Drawn> {
         let size = self.sizes[source];
         let mut pass = (first / u128::from(size)) as u64;
         let mut from = (first % u128::from(size)) as u64;
         let mut samples = Vec::with_capacity(count);
         while samples.len() < count {
             let places = from..size.min(from + (count - samples.len()) as u64);
+            let drawn = |sample| Drawn { source, sample, pass };
             match seed.map(|seed| Permutation::of_part(size, seed, pass, "source", &[source as u64])) {
-                Some(order) => samples.extend(order.get_all(places)),
-                None => samples.extend(places),
+                Some(order) => samples.extend(order.get_all(places).into_iter().map(drawn)),
+                None => samples.extend(places.map(drawn)),
             }
             pass = pass.wrapping_add(1);
             from = 0;

@@ -19,6 +19,12 @@ impl SampleRng {
         Self(name.bytes().fold(mix(!self.0), |key, byte| mix(key.wrapping_add(STRIDE) ^ u64::from(byte))))
     }
 
+    /// For a sample that comes several times in an epoch. The first time keeps the stream.
+    #[must_use]
+    pub fn repeated(self, repeat: u64) -> Self {
+        if repeat == 0 { self } else { self.branch("repeat").branch(&repeat.to_string()) }
+    }
+
     /// Uniform in `[0, 1)`.
     pub fn roll(&mut self) -> f64 {
         self.0 = mix(self.0.wrapping_add(STRIDE));

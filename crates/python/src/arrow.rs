@@ -40,6 +40,10 @@ impl Importer {
         Ok(Self { import: pyarrow.getattr(class)?.getattr(IMPORT)?.unbind(), data_type: data_type.unbind() })
     }
 
+    pub(crate) fn into_type(self, py: Python<'_>) -> Bound<'_, PyAny> {
+        self.data_type.into_bound(py)
+    }
+
     pub(crate) fn import<'py>(&self, py: Python<'py>, array: &dyn Array) -> PyResult<Bound<'py, PyAny>> {
         // pyarrow moves the contents out and marks this one as released.
         let mut exported = FFI_ArrowArray::new(&array.to_data());

@@ -14,26 +14,30 @@ use crate::errors::{OrRaise, tell};
 use crate::export::Exporter;
 use crate::wait::SIGNAL_POLL;
 
-/// More batches are sent to a device once fewer than this are on their way.
-const UPLOADS_AHEAD: usize = 2;
+/// How often a waiting consumer looks for more batches to send, while too few are on their way.
+const TOP_UP_POLL: Duration = Duration::from_millis(2);
 /// How often a waiting consumer asks whether the device has run out of work.
 const BUSY_POLL: Duration = Duration::from_micros(250);
 
 type Tickets = VecDeque<(Step, Py<PyAny>)>;
 
 pub(crate) struct Delivery {
-    exporter: Exporter,
-    /// A `shardfeed._uploads.Uploads`.
+    pub exporter: Exporter,
+    /// A `shardfeed._uploader.Uploader`.
     uploader: Option<Py<PyAny>>,
     /// The most batches that it takes at once.
     group: usize,
+    /// It gets more once fewer than this are on their way.
+    ahead: usize,
     tickets: Mutex<Tickets>,
 }
 
 impl Delivery {
     pub(crate) fn new(exporter: Exporter, uploader: Option<Bound<'_, PyAny>>) -> PyResult<Self> {
-        let group = uploader.as_ref().map_or(Ok(1), |uploader| uploader.getattr("group")?.extract())?;
-        Ok(Self { exporter, uploader: uploader.map(Bound::unbind), group, tickets: Mutex::default() })
+        let number = |name| uploader.as_ref().map_or(Ok(1), |uploader| uploader.getattr(name)?.extract());
+        let group = number("group")?;
+        let ahead = number("ahead")?;
+        Ok(Self { exporter, uploader: uploader.map(Bound::unbind), group, ahead, tickets: Mutex::default() })
     }
 
     pub(crate) fn group(&self) -> usize {
@@ -53,7 +57,7 @@ impl Delivery {
         }
         let (_, ticket) = tickets.pop_front().expect("an upload gives a ticket for each batch");
         loop {
-            while tickets.len() < UPLOADS_AHEAD
+            while tickets.len() < self.ahead
                 && let Some(first) = loader.following()
             {
                 self.upload(uploader, loader, first, &mut tickets)?;
@@ -64,7 +68,9 @@ impl Delivery {
                 return Ok(batch);
             }
             self.pause(py, loader, |limit| {
-                uploader.call_method1(intern!(py, "wait"), (&ticket, limit.as_secs_f64())).map(|_| WaitCause::Gather)
+                let limit = if tickets.len() < self.ahead { limit.min(TOP_UP_POLL) } else { limit };
+                let is_in_callables = uploader.call_method1(intern!(py, "wait"), (&ticket, limit.as_secs_f64()))?;
+                Ok(if is_in_callables.is_truthy()? { WaitCause::Python } else { WaitCause::Gather })
             })?;
         }
     }
@@ -81,8 +87,8 @@ impl Delivery {
         let group = std::iter::once(first).chain(std::iter::from_fn(|| loader.following())).take(self.group);
         let (steps, batches): (Vec<Step>, Vec<Batch>) = group.unzip();
         let batches = batches.into_iter().map(|batch| self.exporter.export(py, batch)).collect::<PyResult<Vec<_>>>()?;
-        let position = (steps[0].position.epoch, steps[0].position.offset);
-        let sent: Vec<Py<PyAny>> = uploader.call_method1(intern!(py, "upload"), (batches, position))?.extract()?;
+        let positions: Vec<_> = steps.iter().map(|step| (step.position.epoch, step.position.offset)).collect();
+        let sent: Vec<Py<PyAny>> = uploader.call_method1(intern!(py, "upload"), (batches, positions))?.extract()?;
         tickets.extend(steps.into_iter().zip(sent));
         Ok(())
     }

@@ -22,6 +22,11 @@ impl<T> OrRaise<T> for Result<T> {
     }
 }
 
+/// Reads a dict into the struct of the same shape.
+pub(crate) fn read<T: serde::de::DeserializeOwned>(given: &Bound<'_, PyAny>) -> PyResult<T> {
+    pythonize::depythonize(given).map_err(|cause| Error::usage(cause.to_string())).or_raise(given.py())
+}
+
 pub(crate) fn tell(py: Python<'_>, notices: Vec<Notice>) -> PyResult<()> {
     for notice in notices {
         match notice {

@@ -6,7 +6,7 @@ use arrow_array::{ArrayRef, StructArray};
 use arrow_schema::{Fields, Schema};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString};
+use pyo3::types::{PyDict, PyList, PyString};
 use shardfeed_error::Error;
 use shardfeed_loader::{Batch, Output, Values};
 
@@ -61,6 +61,13 @@ impl Exporter {
                         (Column::Tensor(kind, Some(wrap)), Values::Tensor(tensor)) => {
                             wrap.bind(py).call1((kind.array(py, tensor, batch.rows)?,))?
                         }
+                        (Column::Tensor(kind, wrap), Values::Apart(rows)) => {
+                            let row = |tensor| {
+                                let array = kind.array(py, tensor, 1)?.get_item(0)?;
+                                wrap.as_ref().map_or(Ok(array.clone()), |wrap| wrap.bind(py).call1((array,)))
+                            };
+                            PyList::new(py, rows.into_iter().map(row).collect::<PyResult<Vec<_>>>()?)?.into_any()
+                        }
                         (Column::ListByPyarrow(importer), values) => {
                             importer.import(py, &into_array(values))?.call_method0(intern!(py, "to_pylist"))?
                         }
@@ -84,6 +91,6 @@ impl Exporter {
 fn into_array(values: Values) -> ArrayRef {
     match values {
         Values::Array(array) => array,
-        Values::Tensor(_) => unreachable!("the plan has an array here"),
+        Values::Tensor(_) | Values::Apart(_) => unreachable!("the plan has an array here"),
     }
 }

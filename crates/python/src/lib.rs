@@ -10,6 +10,7 @@ mod delivery;
 mod errors;
 mod export;
 mod fork;
+mod later_steps;
 mod lists;
 mod pass;
 mod session;
@@ -68,7 +69,10 @@ fn settle(node: usize, cpus: Vec<usize>) {
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::{keywords, log_to_stderr, pass::Pass, run, session::Session, settle, shards};
+    use super::{
+        fork::end_with, keywords, later_steps::LaterSteps, log_to_stderr, pass::Pass, run, session::Session, settle,
+        shards,
+    };
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

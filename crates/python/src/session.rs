@@ -4,18 +4,21 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use shardfeed_error::{Error, Result};
 use shardfeed_feed::{Feed, WaitCause};
-use shardfeed_loader::{Batch, Form, Loader, LoaderConfig, Output, RankInfo, lock};
+use shardfeed_loader::{Batch, Form, Loader, LoaderConfig, Output, RankInfo, SampleKey, lock};
+use shardfeed_order::Position;
 use shardfeed_prepare::{Options, Request, TokenizerFiles};
 use shardfeed_table::Placement;
 
+use crate::arrow::Importer;
 use crate::delivery::Delivery;
-use crate::errors::{OrRaise, tell};
+use crate::errors::{OrRaise, read, tell};
 use crate::export::Exporter;
 use crate::wait::interruptibly;
 use crate::{fork, staging};
@@ -77,10 +80,11 @@ impl Session {
         tokenizer_files: Vec<(String, Vec<u8>)>,
         socket: Option<PathBuf>,
         config: &Bound<'_, PyAny>,
+        indices: Option<PyReadonlyArray1<u64>>,
     ) -> PyResult<Self> {
         shardfeed_cli::warn_of_unknown_variables();
-        let config: LoaderConfig =
-            pythonize::depythonize(config).map_err(|cause| Error::usage(cause.to_string())).or_raise(py)?;
+        let mut config: LoaderConfig = read(config)?;
+        config.order.indices = indices.map(|numbers| numbers.as_array().iter().copied().collect());
         let common = Request {
             options: Options::from_keywords(keywords).or_raise(py)?,
             tokenizer_files: TokenizerFiles::new(tokenizer_files),
@@ -103,8 +107,8 @@ impl Session {
         let since = Instant::now();
         let feed = self.feed.clone();
         let meanwhile = || waiting.call1((since.elapsed().as_secs_f64(), self.feed.cause().name())).map(drop);
-        let manifests = interruptibly(py, move || feed.manifests(), meanwhile)?;
-        let loader = Loader::new(self.feed.clone(), &manifests, self.config.clone()).or_raise(py)?;
+        let config = self.config.clone();
+        let loader = interruptibly(py, move || Loader::new(feed.clone(), &feed.manifests()?, config), meanwhile)?;
         tell(py, self.loader.get_or_init(|| Arc::new(loader)).take_notices())
     }
 
@@ -180,7 +184,62 @@ impl Session {
         position: (u64, u64),
         on_cpu: Vec<usize>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        self.gather_apart(py, move |loader| loader.gather_again(position.0, position.1, &on_cpu))
+        self.gather_apart(py, move |loader| {
+            loader.gather_again(Position { epoch: position.0, offset: position.1 }, &on_cpu)
+        })
+    }
+
+    /// Any samples, as a step's batch is delivered. `draw` keys their random steps.
+    fn take<'py>(&self, py: Python<'py>, samples: Vec<u64>, draw: u64) -> PyResult<Bound<'py, PyAny>> {
+        let loader = self.loader(py)?.clone();
+        let delivery = self.delivery(py)?;
+        let batch = match py.detach(|| loader.try_take(&samples, draw)).or_raise(py)? {
+            Some(batch) => batch,
+            None => interruptibly(py, move || loader.take(&samples, draw), || Ok(()))?,
+        };
+        tell(py, self.loader(py)?.take_notices())?;
+        delivery.exporter.export(py, batch)
+    }
+
+    /// From this sample to the end of its block, as a step's batch is delivered.
+    fn read_block<'py>(&self, py: Python<'py>, first: u64) -> PyResult<Bound<'py, PyAny>> {
+        let loader = self.loader(py)?.clone();
+        self.delivery(py)?.exporter.export(py, interruptibly(py, move || loader.read_block(first), || Ok(()))?)
+    }
+
+    /// The source, the number and the repeat of each sample of the batch at an epoch and offset.
+    fn keys_at(&self, py: Python<'_>, position: (u64, u64)) -> PyResult<Vec<(usize, u64, u64)>> {
+        let keys = self.loader(py)?.keys_at(Position { epoch: position.0, offset: position.1 }).or_raise(py)?;
+        Ok(keys.into_iter().map(|key| (key.source, key.sample, key.repeat)).collect())
+    }
+
+    /// Names a sample's file and row.
+    fn describe(&self, py: Python<'_>, key: (usize, u64, u64)) -> PyResult<Option<String>> {
+        Ok(self.loader(py)?.describe(SampleKey { source: key.0, sample: key.1, repeat: key.2 }))
+    }
+
+    /// The columns that the user gets, with their types.
+    fn types(&self, py: Python<'_>) -> PyResult<Vec<(String, String)>> {
+        let shown = self.loader(py)?.columns().iter().filter(|output| !output.is_internal);
+        Ok(shown.map(|output| (output.name().to_owned(), output.describe_type())).collect())
+    }
+
+    fn classes(&self, py: Python<'_>) -> PyResult<Vec<(String, Vec<String>)>> {
+        Ok(self.loader(py)?.classes().to_vec())
+    }
+
+    fn arrow_schema<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        Ok(Importer::of_batches(py, &self.loader(py)?.schema())?.into_type(py))
+    }
+
+    /// The consumer has spent this long in a callable of the user's.
+    fn count_python(&self, py: Python<'_>, seconds: f64) -> PyResult<()> {
+        let time = Duration::try_from_secs_f64(seconds).unwrap_or_default();
+        self.loader(py).map(|loader| loader.count_wait(WaitCause::Python, time))
+    }
+
+    fn stored_samples(&self, py: Python<'_>) -> PyResult<u64> {
+        Ok(self.loader(py)?.stored_samples())
     }
 
     fn steps(&self, py: Python<'_>) -> PyResult<u64> {

@@ -14,6 +14,7 @@ mod conform;
 mod describe;
 mod format;
 mod memory;
+mod names;
 mod numa;
 mod read;
 mod types;
@@ -23,14 +24,8 @@ pub use cells::{BYTES, cell, holds_files};
 pub use conform::conform;
 pub use describe::{describe, measure};
 pub use memory::{Mapping, memory_file, seal};
+pub use names::{EOS_APPENDED, KEY, TOKENS};
 pub use numa::Placement;
 pub use read::{Footer, Table};
 pub use types::{arrow_field, arrow_schema, column_of, tensor_metadata};
 pub use write::{Block, TableWriter};
-
-/// The column of a tokenised table: each document's ids, with EOS appended unless it was already last.
-pub const TOKENS: &str = "input_ids";
-/// Beside [`TOKENS`]: whether the document's last id is an appended EOS.
-pub const EOS_APPENDED: &str = "__eos_appended__";
-/// What a row is called. It is stored even if it was not asked for, so that an error can name the row.
-pub const KEY: &str = "__key__";

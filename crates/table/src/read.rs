@@ -4,14 +4,16 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use arrow_array::RecordBatch;
+use arrow_array::cast::AsArray;
 use arrow_buffer::Buffer;
 use arrow_ipc::reader::StreamDecoder;
 use shardfeed_error::{Error, Result};
 use shardfeed_manifest::{Counts, Digest};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::Mapping;
 use crate::format::{BlockEntry, ENTRY_BYTES, MAGIC, Summary, TRAILER_BYTES, words};
+use crate::memory::Mapping;
+use crate::names::TOKENS;
 
 /// A table's index and counts, read without mapping it.
 #[derive(Debug)]
@@ -79,6 +81,22 @@ impl Table {
     /// The rows and tokens of each block.
     pub fn block_sizes(&self) -> impl ExactSizeIterator<Item = (u64, u64)> {
         self.footer.blocks.iter().map(|block| (block.rows, block.tokens))
+    }
+
+    /// In so many of the first rows of a tokenised table.
+    pub fn tokens_before(&self, mut rows: u64) -> Result<u64> {
+        let mut tokens = 0;
+        for (at, entry) in self.footer.blocks.iter().enumerate() {
+            if rows < entry.rows {
+                let block = self.block(at)?;
+                let ids = block.column_by_name(TOKENS).and_then(|ids| ids.as_list_opt::<i32>());
+                let ends = ids.ok_or_else(|| bad_block(at))?.value_offsets();
+                return Ok(tokens + (ends[rows as usize] - ends[0]) as u64);
+            }
+            rows -= entry.rows;
+            tokens += entry.tokens;
+        }
+        Ok(tokens)
     }
 
     /// Checks a block and returns a view of it. Callers keep the view, so that each block is checked once.

@@ -10,6 +10,7 @@ use arrow_ipc::reader::{FileReader, StreamReader};
 use arrow_schema::{ArrowError, DataType, Schema};
 use shardfeed_error::{Error, Result};
 
+use super::class_labels::name_classes;
 use super::format::Format;
 use crate::damage::{catch_damage, damaged};
 use crate::job::Job;
@@ -51,7 +52,10 @@ fn read_stream(job: &Job, mut stream: Stream) -> Result<Part> {
     let mut reader = catch_damage(job.name, FORMAT, open)?;
     check_schema(job, &reader.schema())?;
     let stored = || meter.reached();
-    let part = store_batches(job, FORMAT, stored, || reader.next().transpose().map_err(|cause| failed(job, cause)))?;
+    let mut part =
+        store_batches(job, FORMAT, stored, || reader.next().transpose().map_err(|cause| failed(job, cause)))?;
+    name_classes(&reader.schema(), &mut part.schema);
+    drop(reader);
     if !stream.head()?.is_empty() {
         return Err(damaged(job.name, FORMAT, "more bytes follow the end of its stream"));
     }
@@ -68,7 +72,9 @@ fn read_file(job: &Job, file: &Seekable) -> Result<Part> {
         done += 1;
         reader.next().transpose().map_err(|cause| failed(job, cause))
     };
-    store_batches(job, FORMAT, || file.len(), next)
+    let mut part = store_batches(job, FORMAT, || file.len(), next)?;
+    name_classes(&reader.schema(), &mut part.schema);
+    Ok(part)
 }
 
 fn failed(job: &Job, cause: ArrowError) -> Error {

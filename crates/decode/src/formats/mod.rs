@@ -3,6 +3,7 @@
 mod arrow;
 mod charset;
 mod chunks;
+mod class_labels;
 mod csv;
 mod format;
 mod idx;
@@ -10,6 +11,7 @@ mod images;
 mod json;
 mod parquet;
 mod parquet_footer;
+mod parquet_groups;
 mod tar;
 mod text;
 mod webdataset;

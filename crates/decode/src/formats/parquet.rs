@@ -2,9 +2,10 @@
 
 use std::io::{BufReader, Read};
 
+use arrow_array::RecordBatch;
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::reader::{ChunkReader, Length};
@@ -14,8 +15,9 @@ use shardfeed_manifest::Counts;
 use shardfeed_table::column_of;
 
 use super::arrow::{check_schema, store_batches};
+use super::class_labels::name_classes;
 use super::format::Format;
-use super::parquet_footer;
+use super::{parquet_footer, parquet_groups};
 use crate::damage::{catch_damage, damaged};
 use crate::job::{Depth, Job};
 use crate::limits::BLOCK_BYTES;
@@ -78,9 +80,11 @@ fn read(job: &Job, file: &Seekable) -> Result<Part> {
     let load = || parquet_footer::load(job, &bytes).map_err(|cause| failed(job, cause));
     let (footer, rows) = catch_damage(job.name, FORMAT, load)?;
     check_schema(job, footer.schema())?;
-    let groups = footer.metadata().row_groups();
 
-    let is_as_stored = job.text_column().is_none() && job.shard.partitions.is_empty() && job.recipe.reading.is_empty();
+    let is_as_stored = job.text_column().is_none()
+        && job.shard.partitions.is_empty()
+        && job.recipe.reading.is_empty()
+        && job.recipe.choice.is_empty();
     let only_counts = job.depth == Depth::Counts && job.writer.is_none() && is_as_stored;
     let columns = footer.schema().fields().iter().map(|field| column_of(field)).enumerate();
     let wanted: Vec<(usize, Column)> = columns.filter(|(_, column)| job.wants(&column.name)).collect();
@@ -88,37 +92,58 @@ fn read(job: &Job, file: &Seekable) -> Result<Part> {
         wanted.iter().filter(|(_, column)| !only_counts || has_numbers(column)).map(|(at, _)| *at).collect();
     let mut part = Part { rows, ..Part::default() };
     if !only_counts || !read.is_empty() {
-        let mask = ProjectionMask::roots(footer.parquet_schema(), read);
-        let mut reader = None::<ParquetRecordBatchReader>;
-        let mut started = 0;
-        let next = || {
-            loop {
-                if let Some(batch) = reader.as_mut().and_then(Iterator::next) {
-                    return batch.map(Some).map_err(|cause| failed(job, cause));
-                }
-                file.reach(started, groups.len());
-                let Some(group) = groups.get(started) else { return Ok(None) };
-                let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes.clone(), footer.clone())
-                    .with_row_groups(vec![started])
-                    .with_projection(mask.clone())
-                    .with_batch_size(batch_rows(group, &mask));
-                reader = Some(builder.build().map_err(|cause| failed(job, cause))?);
-                started += 1;
-            }
-        };
-        part = store_batches(job, FORMAT, || file.len(), next)?;
-    }
-    if part.rows + part.skipped != rows {
-        return Err(failed(
-            job,
-            format_args!("its footer promises {rows} rows, and it holds {}", part.rows + part.skipped),
-        ));
+        part = read_groups(job, file, &bytes, &footer, &ProjectionMask::roots(footer.parquet_schema(), read))?;
     }
     if only_counts && rows > 0 {
         let mut measured = std::mem::take(&mut part.schema).into_iter();
         let described =
             wanted.into_iter().map(|(_, column)| if has_numbers(&column) { measured.next() } else { Some(column) });
         part.schema = described.flatten().collect();
+    }
+    name_classes(footer.schema(), &mut part.schema);
+    Ok(part)
+}
+
+fn read_groups(
+    job: &Job,
+    file: &Seekable,
+    bytes: &FileAt,
+    footer: &ArrowReaderMetadata,
+    mask: &ProjectionMask,
+) -> Result<Part> {
+    let groups = footer.metadata().row_groups();
+    let may_match =
+        |condition| catch_damage(job.name, FORMAT, || Ok(parquet_groups::may_match(condition, bytes, footer)));
+    let may_match = job.condition().map_or_else(|| Ok(vec![true; groups.len()]), may_match)?;
+    let chosen = || (0..groups.len()).filter(|at| may_match[*at]);
+    let mut unread = chosen();
+    let mut reader = None::<ParquetRecordBatchReader>;
+    let mut found = 0;
+    let next = || {
+        loop {
+            if let Some(batch) = reader.as_mut().and_then(Iterator::next) {
+                let batch = batch.map_err(|cause| failed(job, cause))?;
+                found += batch.num_rows() as i64;
+                return Ok(Some(batch));
+            }
+            let at = unread.next();
+            file.reach(at.unwrap_or(groups.len()), groups.len());
+            let Some(at) = at else { return Ok(None) };
+            let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes.clone(), footer.clone())
+                .with_row_groups(vec![at])
+                .with_projection(mask.clone())
+                .with_batch_size(batch_rows(&groups[at], mask));
+            reader = Some(builder.build().map_err(|cause| failed(job, cause))?);
+        }
+    };
+    let part = store_batches(job, FORMAT, || file.len(), next)?;
+    let promised: i64 = chosen().map(|at| groups[at].num_rows()).sum();
+    if found != promised {
+        return Err(failed(job, format_args!("its footer promises {promised} rows, and it holds {found}")));
+    }
+    // The stages still check the columns, and tell them.
+    if found == 0 && job.condition().is_some() {
+        return job.store_typed(&RecordBatch::new_empty(footer.schema().clone()), 0);
     }
     Ok(part)
 }

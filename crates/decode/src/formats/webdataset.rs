@@ -183,7 +183,7 @@ impl Samples {
         let mut positions = HashMap::new();
         for sample in &self.samples {
             let has = |column: &str| column == KEY || sample.members.iter().any(|(extension, _)| extension == column);
-            let no_text = job.text_column().filter(|column| !has(column) || Content::of(column) != Content::Text);
+            let no_text = job.required_text().filter(|column| !has(column) || Content::of(column) != Content::Text);
             let no_text = no_text.map(|column| format!("it has no text `{column}` to tokenise (see --text-column)"));
             if let Some(flaw) = sample.flaw.as_ref().or(no_text.as_ref()) {
                 job.bad_row(

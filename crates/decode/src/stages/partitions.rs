@@ -17,7 +17,8 @@ impl TableStage for Partitions {
         for (key, value) in &cx.shard.partitions {
             cx.findings.revise();
             let [key, value] = [key, value].map(|text| percent_decode_str(text).decode_utf8_lossy());
-            if cx.recipe.keeps(&key) && rows.batch.column_by_name(&key).is_none() {
+            let is_read = cx.recipe.keeps(&key) || !cx.recipe.choice.is_empty();
+            if is_read && rows.batch.column_by_name(&key).is_none() {
                 let (column, array) =
                     constant_column(&key, if value == NULL { "" } else { &value }, rows.batch.num_rows());
                 rows = rows.with_column(column, array).map_err(|cause| cx.unfit(cause))?;

@@ -30,7 +30,7 @@ struct ImageColumn {
 impl TableStage for Pixels {
     /// Pixels are far larger than their files, so the rows go on a block at a time.
     fn apply(&self, cx: &StageContext, rows: Rows, onward: Onward) -> Result<()> {
-        if !cx.is_stored {
+        if !cx.is_stored || rows.batch.num_rows() == 0 {
             return onward(rows);
         }
         let shard = cx.name;
@@ -51,7 +51,7 @@ impl TableStage for Pixels {
                 let block = with_pixels(&batch.slice(first, row + 1 - first), &mut columns);
                 let batch = block
                     .map_err(|cause| Error::unreadable(format!("cannot store the pixels of `{shard}`: {cause}")))?;
-                onward(Rows { batch, schema: rows.schema.clone(), ..rows })?;
+                onward(Rows { batch, schema: rows.schema.clone(), as_written: Vec::new(), ..rows })?;
                 first = row + 1;
             }
         }

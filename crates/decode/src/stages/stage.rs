@@ -2,6 +2,7 @@
 
 use arrow_array::RecordBatch;
 use arrow_schema::ArrowError;
+use shardfeed_condition::Condition;
 use shardfeed_error::{Cancel, Error, Result};
 use shardfeed_manifest::{Recipe, ShardRecipe};
 
@@ -32,6 +33,21 @@ pub(crate) type Onward<'a> = &'a mut dyn FnMut(Rows) -> Result<()>;
 pub(crate) trait TableStage: Send + Sync {
     /// The column, or the path to a member of one, in which each row must have text.
     fn needs_text(&self) -> Option<&str> {
+        None
+    }
+
+    /// Whether it needs a column that the table may not keep.
+    fn reads(&self, _shard: &ShardRecipe, _column: &str) -> bool {
+        false
+    }
+
+    /// The columns and members that some file of the split must have. It tells [`Findings`] of each that it sees.
+    fn expects(&self, _shard: &ShardRecipe) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// What every row that it passes on meets. A format may leave out the rows that cannot.
+    fn condition(&self) -> Option<&Condition> {
         None
     }
 

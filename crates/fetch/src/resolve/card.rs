@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde_yaml_ng::{Mapping, Value};
 use shardfeed_error::{Error, Result};
 
+use crate::resolve::card_features::features;
 use crate::resolve::card_options::{CardOptions, is_true, text_of, texts_of};
 use crate::resolve::decisions::Decisions;
 use crate::resolve::listing::Layout;
@@ -36,7 +37,7 @@ pub(super) fn choose_config(
     };
     let text = text.trim_start_matches('\u{feff}');
     let yaml = if file == CARD { front_matter(text) } else { text.to_owned() };
-    let mut configs = configs_in(&yaml).map_err(|cause| unreadable(&cause))?;
+    let (mut configs, info) = configs_in(&yaml).map_err(|cause| unreadable(&cause))?;
     if configs.is_empty() {
         return Ok(None);
     }
@@ -62,7 +63,8 @@ pub(super) fn choose_config(
     let files = config.get("data_files").filter(|files| !files.is_null());
     let misshapen = || unreadable(&"`data_files` is not a path, a list of paths, or a list of splits with their paths");
     let layout = files.map(|files| layout_of(files, &folder).ok_or_else(misshapen)).transpose()?;
-    Ok(Some(Chosen { name, folder, layout, options: CardOptions::of(&config, decisions) }))
+    let options = CardOptions { features: features(&info, &name), ..CardOptions::of(&config, decisions) };
+    Ok(Some(Chosen { name, folder, layout, options }))
 }
 
 fn front_matter(card: &str) -> String {
@@ -73,19 +75,22 @@ fn front_matter(card: &str) -> String {
     lines.take_while(|line| line.trim_end() != "---").collect::<Vec<_>>().join("\n")
 }
 
-fn configs_in(yaml: &str) -> Result<Vec<Mapping>, serde_yaml_ng::Error> {
+/// With the card's `dataset_info`.
+fn configs_in(yaml: &str) -> Result<(Vec<Mapping>, Value), serde_yaml_ng::Error> {
     #[derive(Deserialize)]
     struct Declared {
         #[serde(default)]
         configs: Value,
+        #[serde(default)]
+        dataset_info: Value,
     }
     // A card that declares none need not even be valid.
     if !yaml.lines().any(|line| line.trim_start_matches(['{', '"', '\'', ' ']).starts_with("configs")) {
-        return Ok(Vec::new());
+        return Ok(Default::default());
     }
-    let Declared { mut configs } = serde_yaml_ng::from_str(yaml)?;
+    let Declared { mut configs, dataset_info } = serde_yaml_ng::from_str(yaml)?;
     configs.apply_merge()?;
-    serde_yaml_ng::from_value::<Option<_>>(configs).map(Option::unwrap_or_default)
+    Ok((serde_yaml_ng::from_value::<Option<_>>(configs)?.unwrap_or_default(), dataset_info))
 }
 
 fn layout_of(files: &Value, folder: &str) -> Option<Layout> {

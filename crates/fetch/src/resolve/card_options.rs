@@ -1,7 +1,7 @@
 //! The options that a card gives for reading its files, which `datasets` passes to pandas and pyarrow.
 
 use serde_yaml_ng::{Mapping, Value};
-use shardfeed_manifest::{BadRows, Quoting, Reading, SampleBy, some_of};
+use shardfeed_manifest::{BadRows, Column, Quoting, Reading, SampleBy, some_of};
 
 use crate::resolve::decisions::Decisions;
 
@@ -32,6 +32,8 @@ pub struct CardOptions {
     pub reading: Reading,
     pub columns: Option<Vec<String>>,
     pub on_bad_row: Option<BadRows>,
+    /// All the columns of the files, as a card or a preset declares them. A type may be empty.
+    pub features: Option<Vec<Column>>,
 }
 
 /// A number too, which a name such as `2019` is to YAML.

@@ -2,6 +2,7 @@
 
 mod arrange;
 mod card;
+mod card_features;
 mod card_options;
 mod checksums;
 mod context;

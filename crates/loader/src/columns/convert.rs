@@ -45,11 +45,7 @@ impl Convert {
         let (dtype, deferred) = match &self {
             Self::Copy => return (Output::tensor(name, stored), self),
             Self::Widen => (Dtype::I64, Deferred::Widen),
-            Self::Normalize(by) => match by.dtype {
-                Float::Float32 => (Dtype::F32, Deferred::Normalize(by.clone())),
-                Float::Float16 => (Dtype::F16, Deferred::Normalize(by.clone())),
-                Float::Bfloat16 => (Dtype::BF16, Deferred::Normalize(by.clone())),
-            },
+            Self::Normalize(by) => (by.dtype.into(), Deferred::Normalize(by.clone())),
         };
         if form == Form::Narrow {
             return (Output { deferred: vec![deferred], ..Output::tensor(name, stored) }, Self::Copy);

@@ -15,6 +15,7 @@ use shardfeed_manifest::{Column, Recipe};
 use shardfeed_table::{TOKENS, arrow_field};
 
 use self::convert::Convert;
+pub use self::image::LaterSteps;
 pub(crate) use self::image::broken_flag;
 use self::numbers::{Number, Numbers};
 pub(crate) use self::op::{ColumnOp, too_large};
@@ -99,7 +100,7 @@ impl Chosen {
     ) -> Result<Option<image::Wanted>> {
         let transform = config.transform(name);
         if self.inputs[input].tokens {
-            if transform.is_some() {
+            if transform.is_some_and(|transform| !transform.is_idle()) {
                 return Err(Error::usage(format!("`{}` holds token ids, which take no transforms", column.name)));
             }
             return self.add_tokens(input, column).map(|()| None);
@@ -121,7 +122,8 @@ impl Chosen {
         // In file order Arrow gets views. Shuffled, a tensor is the quickest way to an array too.
         let copied =
             (config.order.shuffle || config.order.mix.is_some()) && !column.nulls && Tensor::fits(field.data_type());
-        let Some(mut stored) = stored.filter(|_| !as_stored || copied) else {
+        let keeps_nulls = column.nulls && convert == Convert::Copy && config.is_by_sample(name);
+        let Some(mut stored) = stored.filter(|_| (!as_stored || copied) && !keeps_nulls) else {
             self.add(Arrays { input, output: Output { is_json: column.kind == Column::JSON, ..Output::array(field) } });
             return Ok(None);
         };

@@ -33,8 +33,12 @@ impl Packing for Concatenated {
         shard.tokens.unwrap_or(0) / self.seq_len
     }
 
-    fn index(&self, table: &Table) -> SampleIndex {
-        SampleIndex::evenly(table.block_sizes().map(|(_, tokens)| tokens), self.seq_len as usize)
+    fn index(&self, table: &Table, skipped: ShardCounts) -> SampleIndex {
+        SampleIndex::evenly(
+            table.block_sizes().map(|(_, tokens)| tokens),
+            skipped.tokens.unwrap_or(0),
+            self.seq_len as usize,
+        )
     }
 
     fn sequence_length(&self) -> Option<usize> {

@@ -11,7 +11,7 @@ impl Packing for Rows {
         shard.rows
     }
 
-    fn index(&self, table: &Table) -> SampleIndex {
-        SampleIndex::evenly(table.block_sizes().map(|(rows, _)| rows), 1)
+    fn index(&self, table: &Table, skipped: ShardCounts) -> SampleIndex {
+        SampleIndex::evenly(table.block_sizes().map(|(rows, _)| rows), skipped.rows, 1)
     }
 }

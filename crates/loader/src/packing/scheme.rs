@@ -7,7 +7,7 @@ use shardfeed_table::Table;
 use crate::stats::Notice;
 
 /// What a manifest says of a shard.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct ShardCounts {
     pub rows: u64,
     pub tokens: Option<u64>,
@@ -17,7 +17,8 @@ pub(crate) trait Packing: Send + Sync {
     /// The samples in a shard.
     fn count(&self, shard: ShardCounts) -> u64;
 
-    fn index(&self, table: &Table) -> SampleIndex;
+    /// The first sample starts after what is `skipped`.
+    fn index(&self, table: &Table, skipped: ShardCounts) -> SampleIndex;
 
     /// The tokens in a sample, if it is a sequence and not a row.
     fn sequence_length(&self) -> Option<usize> {
@@ -35,6 +36,8 @@ pub(crate) trait Packing: Send + Sync {
 pub(crate) struct SampleIndex {
     /// The first unit of each block, and then the total.
     starts: Vec<u64>,
+    /// Of the first sample.
+    first: u64,
     units_in_a_sample: usize,
 }
 
@@ -47,14 +50,20 @@ pub(crate) struct Piece {
 
 impl SampleIndex {
     /// Samples of one length, one after the other, over blocks of these sizes.
-    pub(super) fn evenly(blocks: impl Iterator<Item = u64>, units_in_a_sample: usize) -> Self {
-        Self { starts: running_totals(blocks), units_in_a_sample }
+    pub(super) fn evenly(blocks: impl Iterator<Item = u64>, first: u64, units_in_a_sample: usize) -> Self {
+        Self { starts: running_totals(blocks), first, units_in_a_sample }
+    }
+
+    /// How many samples, from this one on, start in its block.
+    pub(crate) fn left_in_block(&self, sample: u64) -> u64 {
+        let unit = self.first + sample * self.units_in_a_sample as u64;
+        (self.starts[locate(&self.starts, unit).0 + 1] - unit).div_ceil(self.units_in_a_sample as u64)
     }
 
     #[inline]
     pub(crate) fn pieces(&self, sample: u64) -> impl Iterator<Item = Piece> {
         let mut left = self.units_in_a_sample;
-        let (mut block, mut start) = locate(&self.starts, sample * left as u64);
+        let (mut block, mut start) = locate(&self.starts, self.first + sample * left as u64);
         std::iter::from_fn(move || {
             if left == 0 {
                 return None;

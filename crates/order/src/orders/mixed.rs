@@ -34,8 +34,11 @@ impl Order for Mixed {
     }
 
     fn picks(&self, step: &Step) -> Vec<Pick> {
-        let drawn = self.mixture.draw(self.seed, step.position.epoch, step.share.positions.clone());
-        drawn.into_iter().map(|(source, sample)| self.sources[source].pick(sample)).collect()
+        let drawn = self.mixture.draw_with_passes(self.seed, step.position.epoch, step.share.positions.clone());
+        drawn
+            .into_iter()
+            .map(|drawn| Pick { repeat: drawn.pass, ..self.sources[drawn.source].pick(drawn.sample) })
+            .collect()
     }
 
     fn describe(&self, stream: &mut Stream) {

@@ -2,6 +2,7 @@
 
 mod file;
 mod global;
+mod listed;
 mod mixed;
 mod order;
 mod windowed;
@@ -14,6 +15,7 @@ use shardfeed_feed::Scope;
 
 use self::file::InFileOrder;
 use self::global::Global;
+use self::listed::Listed;
 pub use self::mixed::Mix;
 use self::mixed::Mixed;
 pub use self::order::{Order, Pick, ShardSizes, Step, tables_of};
@@ -29,13 +31,16 @@ pub struct OrderConfig {
     /// Narrows the shuffle.
     pub windowed: Option<Windowing>,
     pub mix: Option<Mix>,
+    /// The samples of an epoch, if they are not all. It goes with neither of the two above.
+    #[serde(skip)]
+    pub indices: Option<Arc<[u64]>>,
 }
 
 impl OrderConfig {
     pub fn scope(&self) -> Scope {
         match self {
             Self { mix: None, windowed: Some(_), .. } => Scope::Window,
-            Self { mix: None, shuffle: false, .. } => Scope::InOrder,
+            Self { mix: None, shuffle: false, indices: None, .. } => Scope::InOrder,
             _ => Scope::All,
         }
     }
@@ -45,6 +50,9 @@ impl OrderConfig {
             return Ok(Arc::new(Mixed::new(mix, sources, self.shuffle.then_some(self.seed))?));
         }
         let [sizes] = sources.try_into().map_err(|_| Error::usage("several sources need a Mix"))?;
+        if let Some(samples) = &self.indices {
+            return Ok(Arc::new(Listed::new(sizes, samples.clone(), self.shuffle.then_some(self.seed))?));
+        }
         Ok(match self.windowed {
             Some(windowing) => Arc::new(Windowed::new(sizes, windowing, Some(self.seed))),
             None if self.shuffle => Arc::new(Global { sizes, seed: self.seed }),

@@ -25,6 +25,8 @@ pub struct Pick {
     pub row: u64,
     /// The sample's number in its split.
     pub sample: u64,
+    /// Tells apart the times that a sample comes in one epoch.
+    pub repeat: u64,
 }
 
 pub trait Order: Send + Sync {
@@ -82,11 +84,11 @@ impl ShardSizes {
     #[inline]
     pub fn pick(&self, sample: u64) -> Pick {
         let (shard, row) = locate(&self.starts, sample);
-        Pick { table: self.table(shard), row, sample }
+        Pick { table: self.table(shard), row, sample, repeat: 0 }
     }
 
     pub(super) fn pick_in(&self, shard: usize, row: u64) -> Pick {
-        Pick { table: self.table(shard), row, sample: self.starts[shard] + row }
+        Pick { table: self.table(shard), row, sample: self.starts[shard] + row, repeat: 0 }
     }
 
     pub(super) fn table(&self, shard: usize) -> TableId {

@@ -51,6 +51,12 @@ impl Dataset {
                 Error::usage("an image folder has no files to --export").with_hint("give other programs the folder")
             );
         }
+        if outputs.export.is_some() && !self.state().resolved()?.recipe.choice.is_empty() {
+            return Err(Error::usage(
+                "--export gives other programs whole files, so where and holdout would not apply",
+            )
+            .with_hint("leave them out, or write a manifest with -o"));
+        }
         for folder in outputs.export.iter().chain(&outputs.hub_cache).chain(&outputs.files) {
             std::fs::create_dir_all(folder).doing("create", folder)?;
         }

@@ -5,7 +5,7 @@ use shardfeed_error::{Error, Result};
 use super::dataset::Dataset;
 use super::registry::Engine;
 use super::served::drop_pinned;
-use crate::request::{DatasetSpec, Request, sorted};
+use crate::request::{DatasetSpec, Request, choice, sorted};
 
 /// Who a rank is to an engine.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,6 +21,7 @@ pub enum Access {
 impl Engine {
     pub(super) fn choose(&self, mut request: Request, access: Access) -> Result<Dataset> {
         if let Some(manifest) = &request.manifest {
+            choice::check_against(&choice::parse(&request.options)?, manifest)?;
             drop_pinned(&mut request.options, &manifest.recipe, "the manifest")?;
         }
         if let Some(served) = self.serving() {

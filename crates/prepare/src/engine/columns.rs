@@ -3,11 +3,13 @@
 use std::collections::HashSet;
 
 use shardfeed_error::{Error, Result};
-use shardfeed_manifest::{Column, ImageSizes, Manifest};
+use shardfeed_manifest::{Choice, Column, ImageSizes, Manifest};
 
 use super::dataset::DatasetState;
-use crate::request::DatasetSpec;
-use crate::shard::{Goal, ShardInfo, ShardPreparer, ShardTask, holds};
+use super::unseen::{FIRST_FILES, Missing};
+use crate::request::choice::no_such_column;
+use crate::request::{DatasetSpec, TokenizerFiles};
+use crate::shard::{Goal, ShardInfo, ShardPreparer, ShardTask, chosen_selection, holds};
 
 impl DatasetState {
     /// Refuses a column that no shard has. Tables of a few columns do not know the others, so one shard is asked.
@@ -21,19 +23,52 @@ impl DatasetState {
         let present: HashSet<&String> = columns.map(|column| &column.name).collect();
         let absent: Vec<_> = wanted.into_iter().filter(|name| !present.contains(name)).collect();
         let Some((split, _)) = filled().next().filter(|_| !absent.is_empty()) else { return Ok(()) };
-        let plain =
-            DatasetSpec { columns: None, wanted_columns: None, image_size: ImageSizes::new(), ..self.spec().clone() };
-        let whole = ShardPreparer::new(self.context(), plain);
-        let first = whole.resolved()?.shard(self.resolved()?.find_split(split)?, 0)?;
-        let ShardInfo { counts, .. } = whole.run(first, ShardTask::new(Goal::CountOnly), self.cancel())?.info;
-        let names: Vec<String> =
-            counts.into_iter().flat_map(|counts| counts.schema).map(|Column { name, .. }| name).collect();
+        let (file, schema) = self.first_file(split, self.spec().clone())?;
+        let names: Vec<String> = schema.into_iter().map(|Column { name, .. }| name).collect();
         let was_read = |name: &String| holds(&manifest.recipe, std::slice::from_ref(name));
         let is_missing =
             |name: &&String| was_read(name) || manifest.recipe.tokenizer.is_none() && !names.contains(name);
         let Some(missing) = absent.into_iter().find(is_missing) else { return Ok(()) };
-        Err(Error::usage(format!("there is no column `{missing}`; `{}` has: {}", first.data.name, names.join(", ")))
+        Err(Error::usage(format!("there is no column `{missing}`; `{file}` has: {}", names.join(", ")))
             .with_hint("`shardfeed inspect SOURCE` lists the columns"))
+    }
+
+    /// The name and all the columns of a split's first file.
+    fn first_file(&self, split: &str, spec: DatasetSpec) -> Result<(String, Vec<Column>)> {
+        let selection = chosen_selection(&spec);
+        let split = if spec.choice.holdout.contains_key(split) { Choice::REST } else { split };
+        let plain = DatasetSpec {
+            selection,
+            columns: None,
+            wanted_columns: None,
+            image_size: ImageSizes::new(),
+            choice: Choice::default(),
+            ..spec.clone()
+        };
+        let whole = ShardPreparer::new(self.context(), plain);
+        let resolved = whole.resolved()?;
+        let first = resolved.shard(resolved.find_split(split)?, 0)?;
+        let ShardInfo { counts, .. } = whole.run(first, ShardTask::new(Goal::CountOnly), self.cancel())?.info;
+        Ok((first.data.name.clone(), counts.unwrap_or_default().schema))
+    }
+
+    pub(super) fn explain(&self, Missing { split, path, is_early }: &Missing) -> Result<Error> {
+        let untokenised = DatasetSpec {
+            tokenizer: None,
+            tokenizer_files: TokenizerFiles::default(),
+            text_column: None,
+            eos_id: None,
+            ..self.spec().clone()
+        };
+        let (_, schema) = self.first_file(split, untokenised)?;
+        let choice = &self.resolved()?.recipe.choice;
+        if !is_early {
+            return Ok(no_such_column(choice, path, &schema, &format!("the split `{split}`")));
+        }
+        let error = no_such_column(choice, path, &schema, &format!("the first {FIRST_FILES} files of `{split}`"));
+        let late = format!("if only later files have it, add `{path} IS NOT NULL` to where");
+        let hint = error.hint.iter().chain([&late]).cloned().collect::<Vec<_>>().join("\nhint: ");
+        Ok(error.with_hint(hint))
     }
 
     /// The columns that `image_size` and `json_columns` name, unless a manifest vouches for them.

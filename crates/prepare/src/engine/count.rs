@@ -62,6 +62,14 @@ impl DatasetState {
                     guesses.entry(guess).or_default().push(&shard.data.name);
                 }
             }
+            if split.rows == Some(0)
+                && !resolved.recipe.choice.is_empty()
+                && shards.len() == resolved.shard_count(name)?
+            {
+                counted
+                    .decisions
+                    .push(Decision::unexpected(format!("where or holdout leaves no row in the split `{name}`")));
+            }
             counted.splits.insert((*name).to_owned(), split);
         }
         let of_files = |(guess, files): (String, Vec<&str>)| Some(format!("{}: {guess}", some_of(files)?));

@@ -6,13 +6,11 @@ use std::sync::{Arc, OnceLock, Weak};
 use parking_lot::Mutex;
 use shardfeed_error::{Cancel, Error, Result};
 use shardfeed_manifest::Manifest;
-use shardfeed_store::Verify;
 
 use crate::activity::Tally;
-use crate::parallel::map_all;
 use crate::request::DatasetSpec;
 use crate::residency::{Residency, SplitOf, Tenant};
-use crate::shard::{Context, Goal, ResolvedDataset, Shard, ShardInfo, ShardPreparer, ShardTask};
+use crate::shard::{Context, ResolvedDataset, Shard, ShardPreparer};
 
 /// When the last clone is dropped, the work stops and the leases end.
 #[derive(Clone)]
@@ -126,40 +124,13 @@ impl DatasetState {
         Ok(SplitOf { preparer: self.preparer.clone(), name: name.to_owned(), shards: resolved.shard_count(name)? })
     }
 
-    pub(crate) fn prepare_shards(&self, shards: &[Shard], task: ShardTask) -> Result<Vec<ShardInfo>> {
-        let context = self.context();
-        let resolved = self.resolved()?;
-        self.require_disk_space(resolved, shards, task.goal)?;
-        if let Some(tokenizer) = resolved.tokenizer.as_ref().filter(|_| task.goal.needs_blobs()) {
-            map_all(&tokenizer.files, context.width(), self.cancel(), |file, cancel| {
-                context.blob(file, Verify::IfChanged, cancel).map(drop)
-            })?;
-        }
-        let name = |shard: &Shard| (shard.split.to_owned(), shard.index);
-        self.progress.lock().wanted.extend(shards.iter().map(name));
-        map_all(shards, context.width(), self.cancel(), |shard, cancel| {
-            let _permit = context.shards.take(cancel)?;
-            let outcome = self.residency.run(&self.preparer, *shard, task, cancel)?;
-            self.progress.lock().done.insert(name(shard));
-            context.activity.tick();
-            Ok(outcome.info)
-        })
+    /// Counts each shard towards the progress.
+    pub(super) fn expect(&self, shards: &[Shard]) {
+        self.progress.lock().wanted.extend(shards.iter().map(|shard| (shard.split.to_owned(), shard.index)));
     }
 
-    /// Says before downloading that the files will not fit on the disk, as far as their sizes are known.
-    fn require_disk_space(&self, resolved: &ResolvedDataset, shards: &[Shard], goal: Goal) -> Result<()> {
-        let context = self.context();
-        let keeps_downloads = goal != Goal::CountOnly && context.space.limit().is_none();
-        if !keeps_downloads || context.settings.fetch.offline || !context.store.is_writable() {
-            return Ok(());
-        }
-        let has_table = |shard: &Shard| {
-            let blobs: Option<Vec<_>> = shard.files().map(|file| context.fetcher.pinned(file)).collect();
-            blobs.is_some_and(|blobs| resolved.table_keys(*shard, &blobs).iter().any(|key| context.tables.exists(*key)))
-        };
-        let absent =
-            shards.iter().filter(|shard| !context.has_blob(shard.data) && (goal.needs_blobs() || !has_table(shard)));
-        let downloads = absent.flat_map(|shard| shard.files()).filter(|file| !file.is_in_place());
-        context.store.require_space(downloads.filter_map(|file| file.size).fold(0, u64::saturating_add))
+    pub(super) fn finish(&self, shard: Shard) {
+        self.progress.lock().done.insert((shard.split.to_owned(), shard.index));
+        self.context().activity.tick();
     }
 }

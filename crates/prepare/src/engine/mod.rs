@@ -7,6 +7,8 @@ mod dataset;
 mod feed;
 mod registry;
 mod served;
+mod shards;
+mod unseen;
 
 pub use choose::Access;
 pub use dataset::Dataset;

@@ -7,7 +7,7 @@ use shardfeed_store::Eviction;
 
 use super::dataset::Dataset;
 use crate::request::{
-    DATASET_OPTIONS, DatasetSpec, Options, Request, TOKENIZER_JSON, TokenizerFiles, image_size, reading,
+    DATASET_OPTIONS, DatasetSpec, Options, Request, TOKENIZER_JSON, TokenizerFiles, choice, image_size, reading,
 };
 use crate::shard::holds;
 
@@ -88,6 +88,7 @@ impl Served {
 /// Takes out the options that may only repeat what `holder` has pinned, and refuses one that differs.
 pub(super) fn drop_pinned(options: &mut Options, pinned: &Recipe, holder: &str) -> Result<()> {
     image_size::drop_restated(options, &pinned.image_size, holder)?;
+    choice::drop_restated(options, &pinned.choice, holder)?;
     reading::drop_restated(options, &pinned.reading, holder)
 }
 

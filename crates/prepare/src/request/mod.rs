@@ -1,5 +1,6 @@
 //! Options to a [`DatasetSpec`]. Nothing here opens the cache.
 
+pub(crate) mod choice;
 pub(crate) mod image_size;
 mod opening;
 mod options;

@@ -2,11 +2,11 @@
 
 use shardfeed_error::Result;
 use shardfeed_fetch::Selection;
-use shardfeed_manifest::{BadRows, FileFormat, ImageSizes, Manifest, Reading};
+use shardfeed_manifest::{BadRows, Choice, FileFormat, ImageSizes, Manifest, Reading};
 
 use super::options::{Options, sorted};
 use super::tokenizer_files::TokenizerFiles;
-use super::{image_size, reading};
+use super::{choice, image_size, reading};
 
 /// One dataset with one recipe. Those who ask for equal specs share all the work.
 #[derive(Clone, Default, PartialEq)]
@@ -26,6 +26,7 @@ pub struct DatasetSpec {
     pub(crate) eos_id: Option<u32>,
     pub(crate) image_size: ImageSizes,
     pub(crate) reading: Reading,
+    pub(crate) choice: Choice,
     pub(crate) offline: bool,
     /// Ask the source whether it has changed, rather than trust what was pinned.
     pub(crate) revalidate: bool,
@@ -61,6 +62,7 @@ impl DatasetSpec {
             eos_id: options.number("eos_id", 0)?,
             image_size: image_size::parse(options)?,
             reading: reading::parse(options)?,
+            choice: choice::parse(options)?,
             ..Self::default()
         })
     }

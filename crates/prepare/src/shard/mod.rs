@@ -1,5 +1,6 @@
 //! Builds one table. Nothing here decides what is kept.
 
+mod chosen;
 mod context;
 mod guess;
 mod in_memory;
@@ -14,6 +15,7 @@ mod tokenizer;
 mod vetting;
 mod work;
 
+pub(crate) use chosen::chosen_selection;
 pub(crate) use context::Context;
 pub(crate) use info::ShardInfo;
 pub(crate) use note::Note;

@@ -11,6 +11,7 @@ use shardfeed_manifest::{
 };
 use shardfeed_table::TOKENS;
 
+use super::chosen;
 use super::context::Context;
 use super::info::ShardInfo;
 use super::tokenizer::Tokenizer;
@@ -53,15 +54,17 @@ impl<'a> Shard<'a> {
 impl ResolvedDataset {
     pub(crate) fn resolve(context: &Context, spec: &DatasetSpec, cancel: &Cancel) -> Result<Self> {
         let _asking = context.activity.asking.raise();
-        let listing = match &spec.manifest {
-            Some(manifest) => context.fetcher.resolve_manifest(manifest.clone(), &spec.selection, cancel)?,
-            None => context.fetcher.resolve(&spec.selection, spec.revalidate, cancel)?,
+        let selection = chosen::chosen_selection(spec);
+        let mut listing = match &spec.manifest {
+            Some(manifest) => context.fetcher.resolve_manifest(manifest.clone(), &selection, cancel)?,
+            None => context.fetcher.resolve(&selection, spec.revalidate, cancel)?,
         };
         let pinned = listing.manifest.as_ref().map(|manifest| manifest.recipe.clone()).unwrap_or_default();
         if listing.manifest.is_some() {
             image_size::require_same(&spec.image_size, &pinned.image_size, "the manifest")?;
             reading::require_same(&spec.reading, &pinned.reading, "the manifest")?;
         }
+        let choice = chosen::settle(spec, &mut listing)?;
         let tokenizer = Tokenizer::settle(context, spec, pinned.tokenizer.as_ref(), cancel)?;
         let card = &listing.card;
         let card_columns = sorted(card.columns.iter().flatten().cloned()).filter(|_| tokenizer.is_none());
@@ -73,6 +76,7 @@ impl ResolvedDataset {
             tokenizer: tokenizer.as_ref().map(|tokenizer| tokenizer.recipe.clone()),
             image_size: if spec.image_size.is_empty() { pinned.image_size } else { spec.image_size.clone() },
             reading: reading::with_card(&spec.reading.or(&pinned.reading), &card.reading)?,
+            choice,
         };
         // Which rows are bad could depend on the columns read, and a Loader's choice of columns must not renumber rows.
         let may_narrow = recipe.columns.is_none() && recipe.tokenizer.is_none() && !recipe.skips_bad_rows();
@@ -137,6 +141,7 @@ impl ResolvedDataset {
             companions: &at.companions,
             promised: pinned.filter(|_| self.promised(split).is_some()),
             by_first_rules: self.recipe.reading.is_empty()
+                && self.recipe.choice.is_empty()
                 && pinned.is_some_and(|entry| entry.rows.is_some() && !entry.revised),
             mixed_columns: self.known_mixed_columns(split),
         })
@@ -167,12 +172,14 @@ impl ResolvedDataset {
 
     pub(crate) fn shard_recipe(&self, shard: Shard) -> ShardRecipe {
         // Columns that are not kept beside a tokenizer's ids change nothing, so its tables and states stay good.
-        let counts = |key: &str| !shard.by_first_rules && (self.recipe.tokenizer.is_none() || self.recipe.keeps(key));
+        let reads_all = self.recipe.tokenizer.is_none() || !self.recipe.choice.is_empty();
+        let counts = |key: &str| !shard.by_first_rules && (reads_all || self.recipe.keeps(key));
         let partitions = partitions(&shard.data.name).filter(|(key, _)| counts(key));
         ShardRecipe {
             by_first_rules: shard.by_first_rules,
             partitions: partitions.map(|(key, value)| (key.to_owned(), value.to_owned())).collect(),
             mixed_columns: shard.mixed_columns.to_vec(),
+            side: self.recipe.choice.side_of(shard.split).map(|_| shard.split.to_owned()),
         }
     }
 
@@ -200,6 +207,16 @@ impl ResolvedDataset {
         if let (Some(columns), None) = (&self.recipe.columns, &self.recipe.tokenizer) {
             let columns: HashSet<&String> = columns.iter().collect();
             schema.retain(|column| columns.contains(&column.name));
+        }
+    }
+
+    /// As a card, a preset or the source manifest does, unless the files have done so.
+    fn name_classes(&self, column: &mut Column) {
+        let pinned = self.listing.manifest.iter().flat_map(|manifest| manifest.splits.values());
+        let declared = self.listing.card.features.iter().chain(pinned.filter_map(|split| split.schema.as_ref()));
+        if column.classes.is_empty() && column.leaf().kind.contains("int") {
+            let named = declared.flatten().find(|other| !other.classes.is_empty() && other.name == column.name);
+            column.classes = named.map(|other| other.classes.clone()).unwrap_or_default();
         }
     }
 
@@ -238,7 +255,10 @@ impl ResolvedDataset {
             }
         }
         let mut schema = schema.or(declared);
-        schema.iter_mut().flatten().for_each(Column::drop_evidence);
+        for column in schema.iter_mut().flatten() {
+            column.drop_evidence();
+            self.name_classes(column);
+        }
         let mut split = Split { schema, files: entries.into_values().collect(), ..Split::default() };
         split.add_up();
         split

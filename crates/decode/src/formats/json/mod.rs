@@ -15,7 +15,7 @@ use self::rows::{RowBuilder, Shape, try_row};
 use super::format::Format;
 use crate::formats::chunks::{Chunk, Chunker};
 use crate::job::Job;
-use crate::rows::Part;
+use crate::rows::{Part, Rows};
 use crate::shard_file::ShardFile;
 use crate::stream::BOM;
 use crate::stream::Stream;
@@ -108,23 +108,45 @@ fn store<'a, T>(job: &Job, shape: Shape, chunk: &Chunk, texts: impl Fn() -> T) -
 where
     T: Iterator<Item = (u64, &'a [u8])>,
 {
-    let mut rows = RowBuilder::new(job, shape, chunk.bytes.len());
+    let builder = || RowBuilder::new(job, shape, chunk.bytes.len());
+    let mut all = builder();
+    let mut rows = if texts().all(|(line, text)| all.push(line, text).is_ok()) {
+        all.finish(0)?
+    } else {
+        // A bad row leaves its values and types behind, so start afresh.
+        drop(all);
+        good_rows(job, shape, builder(), texts())?
+    };
+    let clashing =
+        rows.schema.iter().filter(|column| job.chooses_by(&column.name) && column.describe_clash().is_some());
+    let clashing: Vec<String> = clashing.map(|column| column.name.clone()).collect();
+    if !clashing.is_empty() {
+        let written = good_rows(job, shape, builder().keeping_as_written(&clashing), texts())?.batch;
+        let beside = |name: &String| Some((name.clone(), written.column_by_name(name)?.clone()));
+        rows.as_written = clashing.iter().filter_map(beside).collect();
+    }
+    job.store(rows)
+}
+
+/// Tries each row apart first.
+fn good_rows<'a>(
+    job: &Job,
+    shape: Shape,
+    mut rows: RowBuilder,
+    texts: impl Iterator<Item = (u64, &'a [u8])>,
+) -> Result<Rows> {
     let mut skipped = 0;
-    if texts().any(|(line, text)| rows.push(line, text).is_err()) {
-        // A bad row leaves its values and types behind, so start afresh and try each row apart first.
-        rows = RowBuilder::new(job, shape, chunk.bytes.len());
-        for (line, text) in texts() {
-            job.cancel.check()?;
-            match try_row(job, shape, line, text) {
-                Ok(text) => rows.push(line, &text).map_err(|fault| fault.into_error(job, line, &text))?,
-                Err(Fault::NoText(_)) if job.recipe.skips_bad_rows() => skipped += 1,
-                Err(fault @ Fault::NoText(_)) => return Err(fault.into_error(job, line, text)),
-                Err(fault) => {
-                    let (line, cause) = fault.explain(line, text);
-                    job.bad_line(line, cause, &mut skipped)?;
-                }
+    for (line, text) in texts {
+        job.cancel.check()?;
+        match try_row(job, shape, line, text) {
+            Ok(text) => rows.push(line, &text).map_err(|fault| fault.into_error(job, line, &text))?,
+            Err(Fault::NoText(_)) if job.recipe.skips_bad_rows() => skipped += 1,
+            Err(fault @ Fault::NoText(_)) => return Err(fault.into_error(job, line, text)),
+            Err(fault) => {
+                let (line, cause) = fault.explain(line, text);
+                job.bad_line(line, cause, &mut skipped)?;
             }
         }
     }
-    job.store(rows.finish(skipped)?)
+    rows.finish(skipped)
 }

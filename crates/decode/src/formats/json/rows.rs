@@ -161,6 +161,8 @@ fn wish(job: &Job, column: &str) -> Wish {
 pub(super) struct RowBuilder<'a> {
     job: &'a Job<'a>,
     shape: Shape,
+    /// Besides those that the recipe and the shard name.
+    as_written: &'a [String],
     columns: Members,
     len: usize,
     context: Context,
@@ -170,13 +172,20 @@ pub(super) struct RowBuilder<'a> {
 
 impl<'a> RowBuilder<'a> {
     pub(super) fn new(job: &'a Job<'a>, shape: Shape, bytes: usize) -> Self {
-        Self { job, shape, columns: Members::default(), len: 0, context: Context::new(bytes), tape: Vec::new() }
+        let context = Context::new(bytes);
+        Self { job, shape, as_written: &[], columns: Members::default(), len: 0, context, tape: Vec::new() }
+    }
+
+    pub(super) fn keeping_as_written(self, as_written: &'a [String]) -> Self {
+        Self { as_written, ..self }
     }
 
     /// After a fault the builder is of no further use.
     pub(super) fn push(&mut self, line: u64, text: &[u8]) -> Result<(), Fault> {
         let mut json = Jiter::with_tape(text, std::mem::take(&mut self.tape)).with_allow_inf_nan();
-        let wants = |name: &str| wish(self.job, name);
+        let wants = |name: &str| {
+            if self.as_written.iter().any(|other| other == name) { Wish::AsWritten } else { wish(self.job, name) }
+        };
         self.context.begin_row(line);
         let mut peek = json.peek()?;
         loop {
@@ -192,7 +201,7 @@ impl<'a> RowBuilder<'a> {
             if self.columns.is_too_sparse(self.len) {
                 return Err(Fault::TooManyKeys);
             }
-            if let Some(path) = self.job.text_column() {
+            if let Some(path) = self.job.required_text().filter(|_| self.as_written.is_empty()) {
                 self.columns.require_string(path, self.len).map_err(Fault::NoText)?;
             }
             // Joining files that lack a final newline puts two objects on one line.

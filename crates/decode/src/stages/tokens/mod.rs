@@ -5,6 +5,7 @@ mod fast;
 mod file;
 mod metaspace;
 mod stable;
+mod text;
 mod tokenizer;
 mod words;
 
@@ -13,7 +14,7 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{UInt16Type, UInt32Type};
 use arrow_array::{
-    Array, ArrayRef, ArrowPrimitiveType, BooleanArray, ListArray, PrimitiveArray, RecordBatch, StringArray, StructArray,
+    Array, ArrayRef, ArrowPrimitiveType, BooleanArray, ListArray, PrimitiveArray, RecordBatch, StringArray,
 };
 use arrow_buffer::{ArrowNativeType, OffsetBuffer};
 use arrow_schema::{DataType, Field};
@@ -24,6 +25,8 @@ use shardfeed_table::{EOS_APPENDED, TOKENS, column_of};
 pub use self::eos::eos_id;
 use self::fast::Pipeline;
 use self::stable::Stable;
+pub(super) use self::text::HasText;
+use self::text::{no_text, rows_with_text, text_of};
 use self::tokenizer::{Cause, Tokenizer};
 use super::stage::{Onward, StageContext, TableStage};
 use crate::rows::{Rows, batch_of};
@@ -78,7 +81,7 @@ impl TableStage for Tokens {
     }
 
     fn vet(&self, cx: &StageContext, batch: RecordBatch, before: u64) -> Result<RecordBatch> {
-        rows_with_text(cx, &self.text_column, batch, before)
+        rows_with_text(cx, &self.text_column, batch, Some(before))
     }
 
     fn apply(&self, cx: &StageContext, rows: Rows, onward: Onward) -> Result<()> {
@@ -102,47 +105,8 @@ impl TableStage for Tokens {
         columns.extend(others.map(|(field, array)| (field.as_ref().clone(), array.clone())));
         let (fields, arrays) = columns.into_iter().unzip();
         let batch = batch_of(fields, arrays, batch.num_rows()).map_err(|cause| cx.unfit(cause))?;
-        onward(Rows { batch, schema, skipped, tokens })
+        onward(Rows { batch, schema, skipped, tokens, as_written: Vec::new() })
     }
-}
-
-/// The column of that name, or else the member that a path such as `meta.body` leads to.
-fn text_of(batch: &RecordBatch, path: &str) -> Option<ArrayRef> {
-    fn within(parent: &StructArray, path: &str) -> Option<ArrayRef> {
-        let (fields, members) = parent.flatten();
-        let named = |name: &str| fields.find(name).map(|(at, _)| members[at].clone());
-        let below = |(dot, _)| within(named(&path[..dot])?.as_struct_opt()?, &path[dot + 1..]);
-        named(path).or_else(|| path.match_indices('.').find_map(below))
-    }
-    within(&batch.clone().into(), path)
-}
-
-fn no_text(cx: &StageContext, path: &str) -> Error {
-    Error::unreadable(format!("`{}` has no column `{path}` to tokenise", cx.name))
-        .with_hint("name the column with --text-column; `shardfeed inspect SOURCE` lists them")
-}
-
-fn rows_with_text(cx: &StageContext, name: &str, batch: RecordBatch, before: u64) -> Result<RecordBatch> {
-    let texts = text_of(&batch, name).ok_or_else(|| no_text(cx, name))?;
-    let kind = match texts.data_type() {
-        DataType::Dictionary(_, values) => values,
-        kind => kind,
-    };
-    if !matches!(kind, DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View | DataType::Null) {
-        return Err(Error::unreadable(format!("column `{name}` of `{}` holds {kind}, not text to tokenise", cx.name))
-            .with_hint("name the column with --text-column"));
-    }
-    let Some(valid) = texts.logical_nulls().filter(|nulls| nulls.null_count() > 0) else { return Ok(batch) };
-    if !cx.recipe.skips_bad_rows() {
-        let row = before + valid.iter().take_while(|valid| *valid).count() as u64 + 1;
-        return Err(Error::unreadable(format!(
-            "`{}` row {row}: `{name}` is null, so there is nothing to tokenise",
-            cx.name
-        ))
-        .with_hint("leave such rows out with --on-bad-row skip"));
-    }
-    let keep = BooleanArray::new(valid.into_inner(), None);
-    arrow_select::filter::filter_record_batch(&batch, &keep).map_err(|cause| cx.unfit(cause))
 }
 
 fn load(json: &[u8], threads: usize) -> Result<Box<dyn Tokenizer>, Cause> {

@@ -120,13 +120,17 @@ impl ListContext<'_> {
         self.direct(&mut splits)?;
 
         let entries = manifest.splits.values().flat_map(|split| &split.files);
-        let entries: HashMap<_, _> = entries.map(|entry| ((&entry.name, Some(entry.sha256)), entry)).collect();
+        let key = |entry: &FileEntry| (entry.name.clone(), Some(entry.sha256));
+        let entries: HashMap<_, _> = entries.map(|entry| (key(entry), entry)).collect();
         let cut = |(name, files): (&String, &Vec<SourceFile>)| {
+            let old = manifest.splits.get(name);
+            let own: HashMap<_, _> = old.iter().flat_map(|old| &old.files).map(|entry| (key(entry), entry)).collect();
             let entry = |file: &SourceFile| {
-                entries.get(&(&file.name, file.checksum.as_ref()?.sha256())).map(|entry| (*entry).clone())
+                let key = (file.name.clone(), file.checksum.as_ref()?.sha256());
+                let borrowed = || entries.get(&key).map(|entry| in_another_split(entry, &manifest));
+                own.get(&key).map(|entry| (*entry).clone()).or_else(borrowed)
             };
             let files: Vec<FileEntry> = files.iter().filter_map(entry).collect();
-            let old = manifest.splits.get(name);
             if let Some(old) = old.filter(|old| old.files == files) {
                 return (name.clone(), old.clone());
             }
@@ -147,6 +151,14 @@ impl ListContext<'_> {
         let classes = manifest.classes.clone();
         Ok(Listing { source, revision, config, splits, manifest: Some(manifest), card, classes, decisions })
     }
+}
+
+/// Under a holdout, a file's counts are those of one split.
+fn in_another_split(entry: &FileEntry, manifest: &Manifest) -> FileEntry {
+    if manifest.recipe.choice.holdout.is_empty() {
+        return entry.clone();
+    }
+    FileEntry { rows: None, tokens: None, skipped_rows: None, ..entry.clone() }
 }
 
 /// Where a manifest's `source` says that its files are.

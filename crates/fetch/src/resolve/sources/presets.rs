@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use shardfeed_error::{Error, Kind, Result};
-use shardfeed_manifest::Checksum;
+use shardfeed_manifest::{Checksum, Column};
 
 use super::hub::HubSource;
 use super::resolver::Resolver;
@@ -22,6 +22,7 @@ pub(super) struct Preset {
     name: String,
     pub base: String,
     torchvision: Option<String>,
+    columns: Vec<Column>,
     #[serde(default)]
     files: Vec<PresetFile>,
     default_config: Option<String>,
@@ -59,7 +60,9 @@ impl Resolver for Presets {
 
     fn list(&self, cx: &ListContext, sources: &[String]) -> Result<Listing> {
         let preset = Preset::named(&sources[0]).ok_or_else(|| Error::panicked("finding a preset"))?;
-        cx.arrange(cx.preset(&preset)?)
+        let mut found = cx.preset(&preset)?;
+        found.card.features = Some(preset.columns);
+        cx.arrange(found)
     }
 }
 

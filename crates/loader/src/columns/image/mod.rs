@@ -2,7 +2,9 @@
 
 mod complaints;
 mod device;
+mod draws;
 mod finish;
+mod later;
 mod reader;
 mod view;
 mod wanted;
@@ -16,6 +18,8 @@ use shardfeed_image::{Flaw, Quirk, Renderers, Size};
 use shardfeed_order::SampleRng;
 
 use self::complaints::Complaints;
+use self::draws::Keys;
+pub use self::later::LaterSteps;
 use self::reader::{Reader, Storage};
 use self::view::View;
 pub(crate) use self::view::broken_flag;
@@ -32,13 +36,15 @@ use crate::stats::Notices;
 
 /// Steps on raw pixels take about as long as copying them so many times.
 const COPIES_A_STEP: usize = 8;
+/// Of the black image that stands for a broken one, where nothing else gives it a size.
+const STAND_IN: Size = Size { height: 256, width: 256 };
 
 pub(crate) struct Images {
     reader: Reader,
     /// Each with the place of its first output.
     views: Vec<(View, usize)>,
     outputs: Vec<Output>,
-    seed: u64,
+    keys: Keys,
     form: Form,
     renderers: Arc<Renderers>,
     complaints: Complaints,
@@ -55,7 +61,7 @@ pub(crate) fn ops(all: &[Wanted], config: &LoaderConfig, notices: &Notices) -> R
                 reader: wanted.reader,
                 views: Vec::new(),
                 outputs: Vec::new(),
-                seed: config.order.seed,
+                keys: Keys::new(config),
                 form: config.form,
                 renderers: renderers.clone(),
                 complaints: Complaints::new(notices.clone()),
@@ -112,8 +118,16 @@ impl ColumnOp for Images {
             }
         }
         for (number, ((view, first), placed)) in self.views.iter().zip(placed).enumerate() {
-            let (size, tensor) = self.collect(number, &rows, placed, &pools[*first], picked)?;
-            out.push(Values::Tensor(tensor));
+            let (size, values) = if view.is_ragged {
+                (
+                    Size::default(),
+                    Values::Apart(rows.iter().map(|row| alone(view, number, row, &pools[*first])).collect()),
+                )
+            } else {
+                let (size, tensor) = self.collect(number, &rows, placed, &pools[*first], picked)?;
+                (size, Values::Tensor(tensor))
+            };
+            out.push(values);
             let mut next = first + 1;
             if view.finish.defers_erasing() {
                 out.push(boxes(view, size, &rows, pools[next].take(self.outputs[next].row_bytes() * rows.len())));
@@ -138,7 +152,7 @@ impl Images {
             .map(|memory| memory.map(|memory| memory.chunks_exact_mut(memory.len() / picked.len())))
             .collect();
         let rows = picked.picks.iter().zip(picked.rows()).enumerate().map(|(at, (pick, (block, in_block)))| {
-            let rng = SampleRng::new(self.seed, picked.occasion.epoch, pick.table.source, pick.sample);
+            let rng = self.keys.rng(picked.occasion.epoch, pick.into());
             let row = Row { at, block, in_block, rng, quirk: None, flaw: None, for_device: None, apart: Vec::new() };
             (row, slots.iter_mut().map(|slots| slots.as_mut()?.next()).collect::<Vec<_>>())
         });
@@ -222,14 +236,25 @@ impl Images {
 
     fn name(&self, row: &Row, picked: &Picked) -> String {
         let pick = &picked.picks[row.at];
-        let key =
-            self.reader.key(row.block, row.in_block).map(|key| format!("`{:.200}`", key.escape_debug().to_string()));
-        format!(
-            "the image {} of `{}`",
-            key.unwrap_or_else(|| format!("in row {}", pick.row)),
-            (picked.shard_name)(pick)
-        )
+        match self.reader.key(row.block, row.in_block) {
+            Some(key) => {
+                format!("the image `{:.200}` of `{}`", key.escape_debug().to_string(), picked.names.file(pick))
+            }
+            None => format!("the image in {}", picked.names.row(pick)),
+        }
     }
+}
+
+fn alone(view: &View, number: usize, row: &Row, pool: &Arc<Pool>) -> Tensor {
+    let made = row.apart.get(number).and_then(Option::as_ref).filter(|_| row.flaw.is_none());
+    let size = made.map_or(STAND_IN, |(size, _)| *size);
+    let bytes = size.pixels() * view.finish.pixel_bytes;
+    let mut memory = pool.take(bytes);
+    match made {
+        Some((_, words)) => memory.as_mut().copy_from_slice(&bytemuck::cast_slice(words)[..bytes]),
+        None => view.finish.write([&vec![0; size.pixels()]; 3].map(Vec::as_slice), size, None, memory.as_mut()),
+    }
+    Tensor { memory, shape: Some(vec![1, view.finish.channels(), size.height, size.width]) }
 }
 
 fn boxes(view: &View, size: Size, rows: &[Row], mut memory: Pooled) -> Values {

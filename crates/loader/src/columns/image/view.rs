@@ -1,9 +1,10 @@
 //! One column that is made of an image: its steps, its draws, and the outputs that it adds to the batch.
 
 use shardfeed_error::{Error, Result};
-use shardfeed_image::{Draws, Flaw, Image, ImageStep, Mode, Program, Size, Subject, fixed_size};
+use shardfeed_image::{Flaw, Image, ImageStep, Mode, Program, Size, Subject, fixed_size};
 use shardfeed_order::SampleRng;
 
+use super::draws::{of_later_run, of_view, with_draws};
 use super::finish::Finish;
 use super::reader::{Reader, Storage};
 use super::wanted::Wanted;
@@ -13,6 +14,9 @@ use crate::config::{Form, LoaderConfig};
 use crate::output::{Output, TensorType};
 
 pub(super) struct View {
+    /// The leader's, which come before its own: up to the leader's first callable, and then each later run.
+    inherited: Vec<ImageStep>,
+    inherited_later: Vec<Vec<ImageStep>>,
     steps: Vec<ImageStep>,
     subject: Subject,
     /// The name that keys the draws of a `From`. All other columns draw alike.
@@ -21,6 +25,8 @@ pub(super) struct View {
     leader: Option<(String, Reader)>,
     /// `None` if each batch has the size of its own images.
     pub size: Option<Size>,
+    /// Each image keeps a size of its own.
+    pub is_ragged: bool,
     pub finish: Finish,
 }
 
@@ -33,8 +39,9 @@ impl View {
     pub(super) fn new(wanted: &Wanted, all: &[Wanted], config: &LoaderConfig) -> Result<(Self, Vec<Output>)> {
         let Wanted { name, reader, transform } = wanted;
         let leader = transform.like.as_ref().map(|like| find_leader(name, &like.column, all)).transpose()?;
-        let inherited = leader.iter().flat_map(|leader| &leader.transform.steps);
-        let steps: Vec<ImageStep> = inherited.chain(&transform.steps).cloned().collect();
+        let inherited = leader.map(|leader| leader.transform.steps.clone()).unwrap_or_default();
+        let inherited_later = leader.and_then(|leader| leader.transform.later.clone()).unwrap_or_default();
+        let steps = [inherited.clone(), inherited_later.concat(), transform.steps.clone()].concat();
         let size = fixed_size(&steps, if let Storage::Raw(size) = reader.storage { Some(size) } else { None });
         check_size(wanted, size, config)?;
         let (finish, mut outputs) = Finish::new(wanted, size, config)?;
@@ -44,18 +51,21 @@ impl View {
         }
         let drawer = leader.unwrap_or(wanted);
         let view = Self {
-            steps,
+            inherited,
+            inherited_later,
+            steps: transform.steps.clone(),
             subject: subject(wanted)?,
             draws_as: drawer.transform.input.as_ref().map(|_| drawer.name.clone()),
             leader: leader.map(|leader| (leader.name.clone(), leader.reader)),
             size,
+            is_ragged: size.is_none() && config.is_by_sample(name),
             finish,
         };
         Ok((view, outputs))
     }
 
     pub(super) fn rng(&self, of_sample: &SampleRng) -> SampleRng {
-        self.draws_as.as_ref().map_or_else(|| of_sample.clone(), |name| of_sample.branch("view").branch(name))
+        of_view(of_sample, self.draws_as.as_deref())
     }
 
     pub(super) fn settle(
@@ -77,12 +87,14 @@ impl View {
             }
             program.shrink(leader.size());
         }
-        let mut geometry = self.rng(of_sample);
-        let mut appearance = geometry.branch("appearance");
-        program.settle(
-            &self.steps,
-            &mut Draws { geometry: &mut || geometry.roll(), appearance: &mut || appearance.roll() },
-        )
+        let rng = self.rng(of_sample);
+        with_draws(rng.clone(), |draws| {
+            program = program.settle(&self.inherited, draws)?;
+            for (run, steps) in self.inherited_later.iter().enumerate() {
+                program = with_draws(of_later_run(&rng, run), |draws| program.settle(steps, draws))?;
+            }
+            program.settle(&self.steps, draws)
+        })
     }
 }
 

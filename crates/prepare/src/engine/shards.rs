@@ -1,0 +1,56 @@
+//! Prepares many shards at once.
+
+use std::collections::HashSet;
+
+use parking_lot::Mutex;
+use shardfeed_error::{Error, Result};
+use shardfeed_store::Verify;
+
+use super::dataset::DatasetState;
+use super::unseen::UnseenColumns;
+use crate::parallel::map_all;
+use crate::shard::{Goal, ResolvedDataset, Shard, ShardInfo, ShardTask};
+
+impl DatasetState {
+    pub(crate) fn prepare_shards(&self, shards: &[Shard], task: ShardTask) -> Result<Vec<ShardInfo>> {
+        let context = self.context();
+        let resolved = self.resolved()?;
+        self.require_disk_space(resolved, shards, task.goal)?;
+        if let Some(tokenizer) = resolved.tokenizer.as_ref().filter(|_| task.goal.needs_blobs()) {
+            map_all(&tokenizer.files, context.width(), self.cancel(), |file, cancel| {
+                context.blob(file, Verify::IfChanged, cancel).map(drop)
+            })?;
+        }
+        self.expect(shards);
+        let unseen = Mutex::new(UnseenColumns::new(resolved)?);
+        let all_info = map_all(shards, context.width(), self.cancel(), |shard, cancel| {
+            let _permit = context.shards.take(cancel)?;
+            let info = self.residency.run(&self.preparer, *shard, task, cancel)?.info;
+            self.finish(*shard);
+            if info.counts.as_ref().is_some_and(|counts| unseen.lock().add(*shard, counts)) {
+                return Err(Error::usage("a column is missing"));
+            }
+            Ok(info)
+        });
+        unseen.into_inner().missing.map_or(all_info, |missing| Err(self.explain(&missing)?))
+    }
+
+    /// Says before downloading that the files will not fit on the disk, as far as their sizes are known.
+    fn require_disk_space(&self, resolved: &ResolvedDataset, shards: &[Shard], goal: Goal) -> Result<()> {
+        let context = self.context();
+        let keeps_downloads = goal != Goal::CountOnly && context.space.limit().is_none();
+        if !keeps_downloads || context.settings.fetch.offline || !context.store.is_writable() {
+            return Ok(());
+        }
+        let has_table = |shard: &Shard| {
+            let blobs: Option<Vec<_>> = shard.files().map(|file| context.fetcher.pinned(file)).collect();
+            blobs.is_some_and(|blobs| resolved.table_keys(*shard, &blobs).iter().any(|key| context.tables.exists(*key)))
+        };
+        let absent =
+            shards.iter().filter(|shard| !context.has_blob(shard.data) && (goal.needs_blobs() || !has_table(shard)));
+        let downloads = absent.flat_map(|shard| shard.files()).filter(|file| !file.is_in_place());
+        // A holdout puts a file in several splits.
+        let sizes: HashSet<_> = downloads.filter_map(|file| Some((&file.name, file.size?))).collect();
+        context.store.require_space(sizes.iter().map(|(_, size)| *size).fold(0, u64::saturating_add))
+    }
+}

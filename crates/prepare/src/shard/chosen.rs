@@ -1,0 +1,71 @@
+//! Settles `where` and `holdout` for a listing: checks them as far as its columns are known, and adds the new splits.
+
+use shardfeed_error::{Error, Result};
+use shardfeed_fetch::{Listing, Selection, find_split};
+use shardfeed_manifest::{Choice, Column, Manifest, partitions};
+
+use crate::request::{DatasetSpec, choice};
+
+/// What to list: a split that is yet to be carved has the files of the rest.
+pub(crate) fn chosen_selection(spec: &DatasetSpec) -> Selection {
+    let is_carved = |name: &String| spec.choice.holdout.contains_key(name);
+    let mut selection = spec.selection.clone();
+    if spec.manifest.is_none() && selection.splits.iter().any(is_carved) {
+        selection.splits.retain(|name| !is_carved(name));
+        if !selection.splits.iter().any(|given| given.split('=').next() == Some(Choice::REST)) {
+            selection.splits.push(Choice::REST.to_owned());
+        }
+    }
+    selection
+}
+
+/// A manifest that has chosen no rows may be narrowed into a new one.
+pub(super) fn settle(spec: &DatasetSpec, listing: &mut Listing) -> Result<Choice> {
+    let asked = &spec.choice;
+    if let Some(pinned) = listing.manifest.as_ref().map(|it| &it.recipe.choice).filter(|pinned| !pinned.is_empty()) {
+        choice::require_same(asked, pinned, "the manifest")?;
+        return Ok(pinned.clone());
+    }
+    if asked.is_empty() {
+        return Ok(Choice::default());
+    }
+    if asked.holdout.is_empty() && !asked.holdout_key.is_empty() {
+        return Err(Error::usage("holdout_key needs a holdout").with_hint("add one, such as validation=0.05"));
+    }
+    listing.manifest.iter().try_for_each(|manifest| choice::check_against(asked, manifest))?;
+    if let Some(columns) = declared_columns(spec, listing) {
+        choice::check_columns(asked, &columns, &format!("`{}`", listing.source))?;
+    }
+    carve(asked, listing)?;
+    Ok(asked.clone())
+}
+
+/// They hold only for the files that the card names, read as it says.
+fn declared_columns(spec: &DatasetSpec, listing: &Listing) -> Option<Vec<Column>> {
+    let has_own_files = spec.selection.splits.iter().any(|given| given.contains('='));
+    let is_as_declared = spec.reading.is_empty() && listing.card.columns.is_none() && !has_own_files;
+    let mut columns = listing.card.features.clone().filter(|_| is_as_declared)?;
+    for (key, _) in listing.splits.values().flatten().flat_map(|file| partitions(&file.name)) {
+        if !columns.iter().any(|column| column.name == key) {
+            columns.push(Column::new(key, ""));
+        }
+    }
+    Some(columns)
+}
+
+fn carve(choice: &Choice, listing: &mut Listing) -> Result<()> {
+    if choice.holdout.is_empty() {
+        return Ok(());
+    }
+    let find = |name: &str| find_split(name, listing.splits.keys(), &listing.source).map(str::to_owned);
+    let rest = find(Choice::REST);
+    let rest = rest.ok_or_else(|| Manifest::no_such_split(Choice::REST, listing.splits.keys()).within("holdout"))?;
+    if let Some(existing) = choice.holdout.keys().filter_map(|name| find(name)).find(|existing| *existing != rest) {
+        return Err(Error::usage(format!("holdout cannot make a split that exists already: `{existing}`"))
+            .with_hint("use that split, or give the new one another name"));
+    }
+    let files = listing.splits.remove(&rest).unwrap_or_default();
+    listing.splits.extend(choice.holdout.keys().map(|name| (name.clone(), files.clone())));
+    listing.splits.insert(Choice::REST.to_owned(), files);
+    Ok(())
+}
