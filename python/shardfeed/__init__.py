@@ -1,5 +1,8 @@
 """Fetch a dataset once, verify it, and feed it to every training rank over shared memory."""
 
+import importlib as _importlib
+import typing as _typing
+
 from shardfeed._augment_steps import (
     ColorJitter,
     GaussianBlur,
@@ -33,10 +36,18 @@ from shardfeed._native import VERSION as _VERSION
 from shardfeed._order import Mix, Windowed
 from shardfeed._transforms import From, Like, Normalize
 
+if _typing.TYPE_CHECKING:
+    from shardfeed._dataset import Dataset
+    from shardfeed._user.seeding import rng
+
+# They need NumPy, whose import would slow the command down.
+_LATE = {"Dataset": "shardfeed._dataset", "rng": "shardfeed._user.seeding"}
+
 __version__ = _VERSION
 __all__ = [
     "CenterCrop",
     "ColorJitter",
+    "Dataset",
     "DecodeImage",
     "Error",
     "From",
@@ -63,4 +74,16 @@ __all__ = [
     "UnreadableError",
     "UsageError",
     "Windowed",
+    "rng",
 ]
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name not in _LATE:
+        raise AttributeError(f"module 'shardfeed' has no attribute {name!r}")
+    globals()[name] = getattr(_importlib.import_module(_LATE[name]), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LATE})

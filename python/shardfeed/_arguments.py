@@ -1,20 +1,33 @@
 """Checks a Loader's arguments, and spells them as the engine takes them."""
 
+import difflib
+import inspect
 import operator
 import os
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from typing import Any
 
 from shardfeed import _native
 from shardfeed._errors import UsageError
 
-# What users of torch's DataLoader reach for.
-_NOT_NEEDED = {
-    "num_workers": "a Loader gathers on native threads; num_threads sets how many",
+# What users of torch's DataLoader and of `datasets` reach for.
+_ELSEWHERE = {
+    "transform": 'name the column: transforms={"image": [shardfeed.DecodeImage(), your_transform]}',
+    "target_transform": 'name the column: transforms={"label": your_function}',
+    "collate_fn": "batches come collated, as a dict; map=your_function is called on each",
+    "sampler": "a Loader gives each rank its share by itself; use shuffle=True, and indices= for a subset or weights",
+    "batch_sampler": "use batch_size, and indices= for an order of your own",
     "pin_memory": 'device="cuda" gathers into page-locked memory and copies ahead',
-    "sampler": "a Loader gives each rank its share by itself; use shuffle=True",
-    "collate_fn": "batches come collated; apply the function to each in your loop",
+    "persistent_workers": "leave it out: workers last as long as their Loader",
+    "prefetch_factor": "leave it out: a Loader works ahead by itself",
+    "worker_init_fn": "leave it out: the global generators are seeded before each call of a callable",
+    "generator": "use seed=",
+    "filter": 'use where="score >= 0.5", or indices=',
+    "test_size": 'use holdout={"test": 0.1}',
+    "train": 'use split="train" or split="test"',
 }
+_OF_A_LOADER = ("batch_size", "shuffle", "seed", "drop_last", "device", "map", "map_on_device", "num_workers")
 
 
 def whole(name: str, value: Any, least: int = 0, most: int = 2**64 - 1) -> int:
@@ -46,14 +59,30 @@ def texts(name: str, given: Any) -> list[str]:
     return values
 
 
-def keywords(options: Mapping[str, Any]) -> list[tuple[str, str]]:
+def _no_such_argument(owner: type, name: str) -> UsageError:
+    options = sorted(_native.keywords())
+    near = difflib.get_close_matches(name, [*inspect.signature(owner).parameters, *options], 1, 0.75)
+    if name in _OF_A_LOADER:
+        hint = "a Dataset gives single samples; shardfeed.Loader and torch's DataLoader make batches"
+    elif name in _ELSEWHERE:
+        hint = _ELSEWHERE[name]
+    else:
+        hint = f"did you mean `{near[0]}`?" if near else f"the dataset and cache options are {', '.join(options)}"
+    return UsageError(f"{owner.__name__} has no argument `{name}`\nhint: {hint}")
+
+
+def keywords(owner: type, options: Mapping[str, Any]) -> list[tuple[str, str]]:
     """One pair for each value of each dataset or cache option."""
     known = _native.keywords()
     pairs = []
     for name, given in options.items():
         if name not in known:
-            hint = _NOT_NEEDED.get(name) or f"the dataset and cache options are {', '.join(sorted(known))}"
-            raise UsageError(f"Loader has no argument `{name}`\nhint: {hint}")
+            raise _no_such_argument(owner, name)
+        if name == "where" and not isinstance(given, str | None):
+            raise UsageError(
+                f'where must be SQL, such as "score >= 0.5", not {given!r:.200}\n'
+                "hint: to choose rows in Python, pass their numbers as indices="
+            )
         if isinstance(given, Mapping):
             values = [f"{key}={value}" for key, each in given.items() for value in _spelled(name, each)]
         else:
@@ -64,7 +93,7 @@ def keywords(options: Mapping[str, Any]) -> list[tuple[str, str]]:
 
 def _spelled(name: str, given: Any) -> list[str]:
     if isinstance(given, float):
-        return [f"{given:f}".rstrip("0").rstrip(".")]
+        return [f"{Decimal(repr(float(given))).normalize():f}"]
     if hasattr(given, "__index__"):
         return [str(int(given))]
     return texts(name, given)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from shardfeed._arguments import whole
 from shardfeed._errors import UsageError
 from shardfeed._step_arguments import Sides, bounds, chance, color, interpolation_of, positive_bounds, sides, within
-from shardfeed._transforms import Transform, steps_of
+from shardfeed._transforms import Transform, native_steps_of
 
 Spread = float | Sequence[float] | None
 
@@ -137,7 +137,7 @@ class RandomApply(Transform):
     """Applies all of `transforms` with the probability `p`, and otherwise none."""
 
     def __init__(self, transforms: Sequence[Transform], p: float = 0.5) -> None:
-        self.transforms = steps_of("RandomApply's transforms", transforms)
+        self.transforms = native_steps_of("RandomApply's transforms", transforms)
         self.p = chance("RandomApply", p)
         for step in self.transforms:
             if step._stage != "steps":

@@ -20,19 +20,30 @@ class OrderConfig(TypedDict):
     mix: Mix | None
 
 
+class RowSlice(TypedDict):
+    start: int | None
+    stop: int | None
+    in_percent: bool
+
+
+class Rows(TypedDict):
+    split: str
+    slice: RowSlice | None
+
+
 class Columns(TypedDict):
     columns: list[str] | None
     index: bool
     position_ids: bool
 
 
-class LoaderConfig(Columns):
-    split: str
+class LoaderConfig(Rows, Columns):
     batch_size: int
     order: OrderConfig
     drop_last: bool
     seq_len: int | None
     form: str
     resident: bool
+    random_access: bool
     channels_last: bool
     transforms: list[tuple[str, dict[str, Any]]]

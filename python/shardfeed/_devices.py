@@ -51,6 +51,14 @@ class Device:
         """Starts a copy into a fresh allocation."""
         return host.to(self.device, copy=True)
 
+    def staged(self, host: torch.Tensor) -> torch.Tensor:
+        """In memory that the device can copy from, and that outlasts the copy. Call it on the side stream."""
+        return host
+
+    def generators(self) -> list[torch.Generator]:
+        """Its own global ones."""
+        return []
+
     def record(self) -> Event:
         """Marks the end of the work that is on the side stream so far."""
         return _Finished()
@@ -113,6 +121,12 @@ class Cuda(Device):
     def copy(self, host: torch.Tensor) -> torch.Tensor:
         return host.to(self.device, non_blocking=True)
 
+    def staged(self, host: torch.Tensor) -> torch.Tensor:
+        return host.contiguous().pin_memory() if 0 in host.stride() else host.pin_memory()
+
+    def generators(self) -> list[torch.Generator]:
+        return [torch.cuda.default_generators[self.device.index]]
+
     def record(self) -> Event:
         event: Event = self._stream.record_event()
         return event
@@ -129,6 +143,11 @@ class Cuda(Device):
 
     def is_busy(self) -> bool:
         return not torch.cuda.current_stream(self.device.index).query()
+
+
+def trainable() -> contextlib.AbstractContextManager[Any]:
+    """A batch that is sent ahead during validation may be trained on."""
+    return torch.inference_mode(False) if torch.is_inference_mode_enabled() else contextlib.nullcontext()
 
 
 def parse(given: Any) -> torch.device:

@@ -6,23 +6,22 @@ import jax
 import numpy as np
 
 from shardfeed._errors import UnreadableError
+from shardfeed._uploader import Position, Uploader
 
 
-class JaxUploader:
-    """As `_uploads.Uploads`. JAX orders the copies and their uses itself, so a batch is its own ticket."""
+class JaxUploader(Uploader):
+    """JAX orders the copies and their uses itself, so a batch is its own ticket."""
 
-    group = 1
-
-    def upload(self, batches: list[dict[str, Any]], position: tuple[int, int]) -> list[dict[str, Any]]:
+    def upload(self, batches: list[dict[str, Any]], positions: list[Position]) -> list[dict[str, Any]]:
         (batch,) = batches
-        arrays = {name: _narrowed(name, value) for name, value in batch.items() if isinstance(value, np.ndarray)}
+        arrays = {
+            name: _narrowed(f"column `{name}`", value) for name, value in batch.items() if isinstance(value, np.ndarray)
+        }
         return [{**batch, **jax.device_put(arrays)}]
 
-    def hand_over(self, batch: dict[str, Any]) -> dict[str, Any]:
-        return batch
 
-    def is_busy(self) -> bool:
-        return False
+def put(array: Any) -> Any:
+    return jax.device_put(_narrowed("an array of the batch", array))
 
 
 def _narrowed(name: str, array: Any) -> Any:
@@ -35,7 +34,7 @@ def _narrowed(name: str, array: Any) -> Any:
     kept = np.isinf(narrow) == np.isinf(array) if dtype.kind == "f" else narrow == array
     if not kept.all():
         raise UnreadableError(
-            f"column `{name}` holds {array[~kept][0]}, which does not fit JAX's {dtype}\n"
+            f"{name} holds {array[~kept][0]}, which does not fit JAX's {dtype}\n"
             "hint: set JAX_ENABLE_X64=1, or leave the column out with columns=[…]"
         )
     return narrow

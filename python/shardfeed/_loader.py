@@ -1,51 +1,32 @@
 """The Loader: its arguments, its ranks and its life cycle. Batches come straight from native code."""
 
-import atexit
-import logging
-import os
 import sys
-import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
-from shardfeed import _arguments, _native, _pipelines, _ranks, _state, _transforms
-from shardfeed._arguments import flag, texts, whole
-from shardfeed._config import Columns, LoaderConfig
+from shardfeed import _native, _pipelines, _ranks, _rows, _state, _unpacking
+from shardfeed._arguments import flag, whole
+from shardfeed._config import LoaderConfig
+from shardfeed._described import Described
 from shardfeed._errors import UsageError, log
+from shardfeed._opening import Location, Opening
 from shardfeed._order import Mix, Windowed, order_config
 from shardfeed._output import Output
+from shardfeed._user.code import UserCode
 
 if TYPE_CHECKING:
     import torch
     from typing_extensions import Self
 
-Location = str | os.PathLike[str]
-
 _MAX_THREADS = 1024
-_QUIET_SECONDS = 30
 _NOT_A_DATASET = (
     "a Loader is not a Dataset: in a DataLoader, a worker or another process it would repeat or drop samples\n"
-    "hint: iterate over the Loader itself, in the process that made it; to save its position, use state_dict()"
+    "hint: iterate over the Loader itself, in the process that made it; to save its position, use state_dict(); "
+    "for a DataLoader, use shardfeed.Dataset"
 )
 
-_sessions: "weakref.WeakSet[_native.Session]" = weakref.WeakSet()
 
-
-def _release_all_after_fork() -> None:
-    for session in list(_sessions):
-        session.release_after_fork()
-
-
-def _close_all() -> None:
-    for session in list(_sessions):
-        session.close()
-
-
-os.register_at_fork(after_in_child=_release_all_after_fork)
-atexit.register(_close_all)
-
-
-class Loader:
+class Loader(Described):
     """Gives this rank its batches of a dataset. Each `for` over it is one epoch.
 
     The constructor waits until the split's samples are counted: no time with a manifest or a warm cache, and
@@ -54,18 +35,24 @@ class Loader:
     Args:
         source: A preset, URL, file, folder, glob or manifest, a list of URLs or files, or a `Mix`. The default is
             `$SHARDFEED_SOURCE`, or whatever the daemon serves.
-        split: The split to read.
+        split: The split to read, or a slice of its rows, such as "train[:5000]" or "train[90%:]".
         columns: The columns to read, in order. The default is all.
         batch_size: Rows for this rank.
         shuffle: False is file order; True is a global shuffle, new in each epoch; `Windowed` is for data larger than
             a node.
+        indices: The sample numbers that make an epoch, repeats allowed. The default is all.
         seed: Keys the shuffle. All ranks need the same one.
         drop_last: Leaves out an epoch's last, short step.
         format: What a batch is: a dict of "torch", "numpy" or "jax" arrays, with lists for text, bytes and ragged
             values; or for "arrow", a `pyarrow.RecordBatch`.
         device: The torch device that batches arrive on. "cuda" is the current one at the first `len` or `iter`.
         resident: Copies a fixed-width dataset to the device once, and gathers there.
-        transforms: For each column, a step such as `Normalize`, or a list of steps. `From` makes a new column.
+        transforms: For each column, a step such as `Normalize`, a callable that takes one sample, or a list of those.
+            `From` makes a new column.
+        map: Is called on each batch, ahead of the consumer, and returns the batch.
+        map_on_device: The same once the batch is on its device, on the side stream.
+        num_workers: The processes that run `map` and the callables of `transforms`. The default is 1, and with 0 a
+            thread of this process runs them.
         memory_format: With `torch.channels_last`, images are gathered in that layout.
         tokenizer: A Hub name, a path or a live fast tokenizer. The default is the manifest's.
         seq_len: Packs documents into sequences of this many tokens. Without it `input_ids` is ragged.
@@ -76,7 +63,7 @@ class Loader:
         group: A torch process group that gives `rank` and `world_size`.
         socket: The daemon's socket. The default is `$SHARDFEED_SOCKET`; with neither, this process prepares the data.
         num_threads: Gathering threads. The default follows the batch's size and this rank's share of the CPUs.
-        **options: The command's dataset and cache options, such as `mirror`, `max_shards` and `cache_dir`.
+        **options: The command's dataset and cache options, such as `where`, `holdout`, `mirror` and `cache_dir`.
     """
 
     def __init__(
@@ -87,12 +74,16 @@ class Loader:
         *,
         batch_size: int,
         shuffle: bool | Windowed = False,
+        indices: Iterable[int] | None = None,
         seed: int = 0,
         drop_last: bool = False,
         format: Literal["torch", "numpy", "jax", "arrow"] = "torch",
         device: "torch.device | str | int | None" = None,
         resident: bool = False,
-        transforms: Mapping[str, _transforms.Transform | Sequence[_transforms.Transform]] | None = None,
+        transforms: _pipelines.Transforms | None = None,
+        map: Callable[[Any], Any] | None = None,
+        map_on_device: Callable[[Any], Any] | None = None,
+        num_workers: int | None = None,
         memory_format: "torch.memory_format | str | None" = None,
         tokenizer: Any = None,
         seq_len: int | None = None,
@@ -108,8 +99,7 @@ class Loader:
         data = sys.modules.get("torch.utils.data")
         if data is not None and data.get_worker_info() is not None:
             raise UsageError(_NOT_A_DATASET)
-        if not isinstance(split, str):
-            raise UsageError(f"split must be a name, not {split!r}")
+        rows = _rows.split(split)
         self._given_ranks = _given_ranks(rank, world_size, group)
         self._group = group
         self._ranks: _ranks.Ranks | None = None
@@ -117,18 +107,26 @@ class Loader:
         mix = source if isinstance(source, Mix) else None
         if mix and (isinstance(shuffle, Windowed) or resident):
             raise UsageError("a Mix goes with shuffle=True or False, and not with Windowed or resident=True")
-        pipelines = _pipelines.describe(transforms)
-        self._output = Output(format, device, flag("resident", resident), memory_format)
+        if indices is not None and (mix or isinstance(shuffle, Windowed)):
+            raise UsageError(
+                "indices are sample numbers in one source, all of which a node must hold, so they go with neither a "
+                "Mix nor Windowed\nhint: choose the rows with where= or a slice"
+            )
+        pipelines, tails = _pipelines.describe(transforms)
+        code = UserCode(tails, map, map_on_device, num_workers)
+        self._may_be_mistaken_for_tuples = code.keeps_dicts and format != "arrow"
+        self._output = Output(format, device, flag("resident", resident), memory_format, code)
         self._output.check(pipelines)
         config: LoaderConfig = {
-            "split": split,
+            **rows,
             "batch_size": whole("batch_size", batch_size, 1),
             "order": order_config(shuffle, seed, mix),
             "drop_last": flag("drop_last", drop_last),
             "seq_len": None if seq_len is None else whole("seq_len", seq_len, 1),
-            **_columns(columns, flag("index", index), flag("position_ids", position_ids), seq_len is not None),
+            **_rows.columns(columns, flag("index", index), flag("position_ids", position_ids), seq_len is not None),
             "form": self._output.form,
             "resident": bool(resident),
+            "random_access": False,
             "channels_last": self._output.channels_last,
             "transforms": list(pipelines.items()),
         }
@@ -139,21 +137,12 @@ class Loader:
             "drop_last": config["drop_last"],
             "seq_len": config["seq_len"],
         }
-        sources = [[]] if source is None else [_source(each) for each in (mix.weights if mix else [source])]
-        tokenizer_files = _arguments.tokenizer(tokenizer, options)
-        keywords = _arguments.keywords(options)
-        socket = texts("socket", socket)[0] if socket else None
-        self._meeting_point = "" if world_size == 1 else _ranks.meeting_point(split)
-
-        _native.log_to_stderr(log.isEnabledFor(logging.INFO))
-        self._session = _native.Session(sources, keywords, tokenizer_files, socket, config)
-        _sessions.add(self._session)
-        try:
-            self._session.prepare(_SlowStart())
-            self._output.attach(self._session)
-        except BaseException:
-            self._session.close()
-            raise
+        sources = None if source is None else list(mix.weights if mix else [source])
+        opening = Opening.of(Loader, sources, tokenizer, socket, options, config)
+        self._config = config
+        self._meeting_point = "" if world_size == 1 else _ranks.meeting_point(rows["split"])
+        self._session = opening.open(self._output, _rows.indices(indices))
+        self._describe(self._session, tails)
 
     def _start(self) -> None:
         """Fixes the rank at the first call, and notices later if it has changed."""
@@ -173,13 +162,17 @@ class Loader:
             self._meeting_point = ""
         if self._ranks is None:
             rank_info = (ranks.rank, ranks.world_size, _ranks.neighbours(), _ranks.sharing_cpus())
-            self._output.start(self._session, rank_info, self._threads, min(self.batch_size, self.num_samples))
+            self._output.start(self._session, self._config, rank_info, self._threads)
             self._ranks = ranks
             log.info("reading as %s", ranks)
 
     def __iter__(self) -> Iterator[Any]:
         """Starts a pass, and ends the one before."""
+        if self._may_be_mistaken_for_tuples:
+            _unpacking.check(sys._getframe(1), self.columns)
+            self._may_be_mistaken_for_tuples = False
         self._start()
+        self._output.begin_pass()
         return _native.Pass(self._session)
 
     def __len__(self) -> int:
@@ -231,7 +224,7 @@ class Loader:
 
     @property
     def fingerprint(self) -> str:
-        """A hash of the split's name, its files' digests in order, and the recipe."""
+        """A hash of the split's name, its files' digests in order, the recipe, and any slice or indices."""
         return self._session.fingerprint()
 
     @property
@@ -246,8 +239,9 @@ class Loader:
         return {**self._session.stats(), "rank": rank, "world_size": world_size, "epoch": self.epoch}
 
     def close(self) -> None:
-        """Releases the threads, tables and socket. Batches stay valid, and `state_dict` and `stats` still work."""
+        """Releases the threads, workers, tables and socket. Batches stay valid, and so do `state_dict` and `stats`."""
         self._session.close()
+        self._output.close()
 
     def __enter__(self) -> "Self":
         return self
@@ -268,24 +262,6 @@ class _Sampler:
         self.set_epoch = loader.set_epoch
 
 
-class _SlowStart:
-    """Says once why the constructor has not returned."""
-
-    said = False
-
-    def __call__(self, seconds: float, cause: str) -> None:
-        if seconds > _QUIET_SECONDS and not self.said:
-            self.said = True
-            log.warning("still preparing the dataset (%s); `shardfeed prefetch` does this ahead, with progress", cause)
-
-
-def _source(given: Any) -> list[str]:
-    names = texts("source", given)
-    if not (names and all(names)):
-        raise UsageError(f"source is empty: {given!r}")
-    return names
-
-
 def _given_ranks(rank: int | None, world_size: int | None, group: Any) -> _ranks.Ranks | None:
     if rank is None and world_size is None:
         return None if group is None else _ranks.of_group(group)
@@ -295,14 +271,3 @@ def _given_ranks(rank: int | None, world_size: int | None, group: Any) -> _ranks
     if ranks.rank >= ranks.world_size:
         raise UsageError(f"rank {rank} is not in a world of size {world_size}")
     return ranks
-
-
-def _columns(columns: str | Sequence[str] | None, index: bool, position_ids: bool, packed: bool) -> Columns:
-    """Takes the columns that the Loader makes out of those that it reads."""
-    names = None if columns is None else texts("columns", columns)
-    if names is not None:
-        position_ids |= packed and "position_ids" in names
-        names = [name for name in names if not {"index": index, "position_ids": position_ids}.get(name)]
-        if not (names or index or position_ids):
-            raise UsageError("columns is empty\nhint: leave it out to read every column")
-    return {"columns": names, "index": index, "position_ids": position_ids}

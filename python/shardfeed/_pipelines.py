@@ -1,7 +1,8 @@
 """Checks the order of each column's steps, and spells them as the native loader takes them."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from shardfeed._augment_steps import RandAugment, RandomApply, RandomErasing, TrivialAugmentWide
 from shardfeed._errors import UsageError, warn
@@ -13,9 +14,10 @@ from shardfeed._image_steps import (
     RandomVerticalFlip,
     Resize,
 )
-from shardfeed._transforms import From, Transform, steps_of
+from shardfeed._transforms import From, Step, Transform, steps_of
 
 Pipeline = dict[str, Any]
+Transforms = Mapping[str, Step | Sequence[Step]]
 
 _PLACES = {
     "input": "the first step",
@@ -29,25 +31,70 @@ _MOVING = (*_CROPS_AND_FLIPS, RandAugment, TrivialAugmentWide)
 _LOOKS = ("interpolation", "antialias", "fill", "padding_mode")
 
 
-def describe(transforms: Mapping[str, Transform | Sequence[Transform]] | None) -> dict[str, Pipeline]:
+class Tail(NamedTuple):
+    """A column's steps from its first callable on, which take one sample at a time."""
+
+    column: str
+    # Each with its place in the column's list. A run of native steps is one part.
+    parts: list[tuple[int, Callable[[Any], Any] | Pipeline]]
+    # A `Like` takes its crops and flips.
+    is_followed: bool
+
+
+def describe(transforms: Transforms | None) -> tuple[dict[str, Pipeline], list[Tail]]:
     if not isinstance(transforms, Mapping | None):
         raise UsageError(f'transforms maps columns to steps, as in {{"image": Normalize()}}; it is {transforms!r}')
     pipelines = {}
+    parts = {}
     moves = {}
     for column, given in (transforms or {}).items():
         steps = steps_of(f"the transform of `{column}`", given)
         if not steps:
             continue
-        pipeline = pipelines[column] = _in_stages(column, steps)
+        source = steps[0].column if isinstance(steps[0], From) else None
+        if isinstance(steps[0], From):
+            steps = [*steps[0].steps, *steps[1:]]
+        pipeline, parts[column] = _cut_at_callables(column, source, steps)
+        pipelines[column] = pipeline
         if not (pipeline["input"] or pipeline["like"]):
-            moves[column] = [_draws(step) for step in _leaves(steps) if isinstance(step, _MOVING)]
+            moves[column] = _moves(steps)
     _warn_of_misaligned(pipelines, moves)
-    return pipelines
+    followed = {pipeline["like"]["column"] for pipeline in pipelines.values() if pipeline["like"]}
+    return pipelines, [Tail(column, tail, column in followed) for column, tail in parts.items() if tail]
 
 
-def _in_stages(column: str, given: list[Transform]) -> Pipeline:
-    source = given[0] if isinstance(given[0], From) else None
-    rest = [*source.steps, *given[1:]] if source else list(given)
+def _runs(steps: list[Step]) -> Iterator[tuple[int, Callable[[Any], Any] | list[Transform]]]:
+    """Each callable, and each run of native steps, with its place."""
+    for is_native, group in itertools.groupby(enumerate(steps), lambda item: isinstance(item[1], Transform)):
+        items: list[tuple[int, Any]] = list(group)
+        yield from [(items[0][0], [step for _, step in items])] if is_native else items
+
+
+def _cut_at_callables(column: str, source: str | None, steps: list[Step]) -> tuple[Pipeline, list[Any]]:
+    first = _in_stages(column, source, [])
+    parts: list[Any] = []
+    later = []
+    for place, run in _runs(steps):
+        if not isinstance(run, list):
+            parts.append((place, run))
+        elif place == 0:
+            first = _in_stages(column, source, run)
+        else:
+            later.append(_after_a_callable(column, _in_stages(column, source, run)))
+            parts.append((place, later[-1]))
+    return first | {"later": [run["steps"] for run in later] if parts else None}, parts
+
+
+def _after_a_callable(column: str, run: Pipeline) -> Pipeline:
+    decode = run["decode"] or {}
+    if run["like"] or decode.get("replace") or decode.get("on_device"):
+        step = "Like" if run["like"] else "DecodeImage with on_error or device"
+        raise UsageError(f"`{column}`: {step} must come before any callable")
+    return run
+
+
+def _in_stages(column: str, source: str | None, given: list[Transform]) -> Pipeline:
+    rest = list(given)
 
     def take(stage: str) -> dict[str, Any] | None:
         return rest.pop(0)._describe() if rest and rest[0]._stage == stage else None
@@ -64,7 +111,7 @@ def _in_stages(column: str, given: list[Transform]) -> Pipeline:
             raise UsageError(f"`{column}`: {name} must be {_PLACES[stage]}, and come once")
     _check_pixel_steps(column, steps, on_device=bool(decode and decode["on_device"]))
     return {
-        "input": source.column if source else None,
+        "input": source,
         "decode": decode,
         "like": like,
         "steps": [step._describe() for step in steps],
@@ -91,6 +138,13 @@ def _check_pixel_steps(column: str, steps: list[Transform], on_device: bool) -> 
             f"`{column}`: {type(on_cpu[0]).__name__} runs on the CPU, which therefore also decodes each image that it "
             "changes; image_size spares the decoding instead"
         )
+
+
+def _moves(steps: list[Step]) -> list[dict[str, Any]]:
+    """The runs that follow callables each have draws of their own."""
+    runs = [(place, run) for place, run in _runs(steps) if isinstance(run, list)]
+    numbered = enumerate((run for _, run in runs), 0 if runs and runs[0][0] == 0 else 1)
+    return [_draws(step) | {"run": at} for at, run in numbered for step in _leaves(run) if isinstance(step, _MOVING)]
 
 
 def _draws(step: Transform) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Descriptions of transforms. The work is done on native threads, or on the GPU."""
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, SupportsFloat
 
 from shardfeed._arguments import whole
@@ -20,6 +20,9 @@ class Transform:
 
     def _describe(self) -> dict[str, Any]:
         return {"step": type(self).__name__, **vars(self)}
+
+
+Step = Transform | Callable[[Any], Any]
 
 
 class Normalize(Transform):
@@ -51,7 +54,7 @@ class From(Transform):
 
     _stage = "input"
 
-    def __init__(self, column: str, steps: Transform | Sequence[Transform] = ()) -> None:
+    def __init__(self, column: str, steps: Step | Sequence[Step] = ()) -> None:
         self.column = _column_name("From", column)
         self.steps = steps_of(f"From({column!r}, …)", steps)
 
@@ -69,14 +72,25 @@ class Like(Transform):
         self.fill = whole("Like: fill", fill, 0, 2**16 - 1)
 
 
-def steps_of(owner: str, given: Any) -> list[Transform]:
-    steps = list(given) if isinstance(given, Sequence) else [given]
-    if not all(isinstance(step, Transform) for step in steps):
-        raise UsageError(
-            f"{owner} must be shardfeed's steps, such as shardfeed.Normalize(), not {given!r}\n"
-            "hint: steps run on native threads; apply a Python function to the batch in your loop"
-        )
+def steps_of(owner: str, given: Any) -> list[Step]:
+    steps = list(given) if isinstance(given, Sequence) and not isinstance(given, str) else [given]
+    for step in steps:
+        if isinstance(step, type) and (issubclass(step, Transform) or "__call__" in dir(step)):
+            raise UsageError(f"{owner} has the class {step.__name__}\nhint: make a step of it: {step.__name__}(…)")
+        if not (isinstance(step, Transform) or callable(step)):
+            raise UsageError(f"{owner} must be callables or shardfeed's steps, such as Normalize(), not {given!r}")
     return steps
+
+
+def native_steps_of(owner: str, given: Any) -> list[Transform]:
+    steps = steps_of(owner, given)
+    native = [step for step in steps if isinstance(step, Transform)]
+    if len(native) < len(steps):
+        raise UsageError(
+            f"{owner} must be shardfeed's steps, not {given!r}\n"
+            "hint: for callables use torchvision's RandomApply, or draw with shardfeed.rng()"
+        )
+    return native
 
 
 def _column_name(step: str, given: Any) -> str:

@@ -1,19 +1,18 @@
-"""Takes batches to a device ahead of the user, narrow, and finishes them there. `delivery.rs` calls it."""
+"""Takes batches to a device ahead of the user, narrow, and finishes them there."""
 
 import collections
-import contextlib
 import itertools
 from concurrent import futures
-from typing import Any
 
 import torch
 
 from shardfeed import _columns, _crossing, _native, _stages
 from shardfeed._columns import Column, tensors_among
 from shardfeed._crossing import COPIES_IN_FLIGHT, Batch, Crossing
-from shardfeed._devices import Device, Event
+from shardfeed._devices import Device, Event, trainable
 from shardfeed._stages.resident import Resident
 from shardfeed._stages.stage import BatchInfo, Stage
+from shardfeed._uploader import Position, Uploader
 
 
 class _Sent:
@@ -29,7 +28,7 @@ class _Sent:
 Ticket = tuple[Batch, _Sent]
 
 
-class Uploads:
+class Uploads(Uploader):
     def __init__(self, device: Device, columns: list[Column], cross: Crossing, stages: list[Stage], group: int) -> None:
         # A staging buffer returns to its pool when its array is dropped.
         self._in_flight: collections.deque[tuple[Event, list[Batch]]] = collections.deque()
@@ -38,18 +37,16 @@ class Uploads:
         self._stages = stages
         self._names = [column.name for column in columns if not column.is_internal]
         self._tensors = [column.name for column in tensors_among(columns) if not column.is_internal]
-        # The most batches that `upload` takes.
         self.group = group
 
-    def upload(self, batches: list[Batch], position: tuple[int, int]) -> list[Ticket]:
-        """`position` is the first batch's."""
+    def upload(self, batches: list[Batch], positions: list[Position]) -> list[Ticket]:
         self._release(keep=COPIES_IN_FLIGHT - 1)
-        with _trainable():
+        with trainable():
             try:
                 with self._device.side_stream():
                     group = self._cross(batches)
                     for stage in self._stages:
-                        group = stage(group, BatchInfo(position, batches[0]))
+                        group = stage(group, BatchInfo(positions[0], batches[0]))
             finally:
                 # After a failure too, for some of the copies may have started. A group was packed, and holds no array.
                 event = self._device.record()
@@ -92,35 +89,31 @@ class Uploads:
         self._release(keep=0)
 
 
-class InBackground:
+class InBackground(Uploader):
     """For stages that block, such as decoding. A ticket is a future."""
-
-    group = 1
 
     def __init__(self, uploads: Uploads) -> None:
         self._uploads = uploads
-        self.is_busy = uploads.is_busy
         self._thread = futures.ThreadPoolExecutor(1, "shardfeed-decode")
 
-    def upload(self, batches: list[Batch], position: tuple[int, int]) -> list[futures.Future[list[Ticket]]]:
-        return [self._thread.submit(self._uploads.upload, batches, position)]
+    def upload(self, batches: list[Batch], positions: list[Position]) -> list[futures.Future[list[Ticket]]]:
+        return [self._thread.submit(self._uploads.upload, batches, positions)]
 
     def hand_over(self, ticket: futures.Future[list[Ticket]]) -> Batch | None:
         return self._uploads.hand_over(ticket.result()[0]) if ticket.done() else None
 
-    def wait(self, ticket: futures.Future[list[Ticket]], seconds: float) -> None:
+    def wait(self, ticket: futures.Future[list[Ticket]], seconds: float) -> bool:
         futures.wait([ticket], seconds)
+        return False
+
+    def is_busy(self) -> bool:
+        return self._uploads.is_busy()
 
     def __del__(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
 
 
-def _trainable() -> contextlib.AbstractContextManager[Any]:
-    """A batch that is sent ahead during validation may be trained on."""
-    return torch.inference_mode(False) if torch.is_inference_mode_enabled() else contextlib.nullcontext()
-
-
-def open_uploads(device: Device, session: _native.Session, rows: int, resident: bool) -> Uploads | InBackground:
+def open_uploads(device: Device, session: _native.Session, rows: int, resident: bool) -> Uploader:
     columns = _columns.parse(session.columns())
     staged = _columns.parse(session.staged_columns())
     decoded: dict[str, list[Column]] = {}
@@ -131,7 +124,7 @@ def open_uploads(device: Device, session: _native.Session, rows: int, resident: 
             host_only |= {work["files"], work["windows"]}
     crossing = [column for column in tensors_among(staged) if column.name not in host_only]
     group = _crossing.group_size(columns + staged if resident else columns, rows)
-    with _trainable(), device.side_stream():
+    with trainable(), device.side_stream():
         stages: list[Stage] = []
         if resident:
             numbers = [column.name for column in staged if column.name != "sample"]

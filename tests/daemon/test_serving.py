@@ -85,7 +85,7 @@ def test_status_and_metrics_say_what_each_rank_waited_for(cli, serve, source, or
         1,
         sum(file.stat().st_size for file in origin.root.iterdir()),
     )
-    assert set(status["ranks"][1]["wait_seconds"]) == {"download", "decode", "disk", "gather"}
+    assert set(status["ranks"][1]["wait_seconds"]) == {"download", "decode", "disk", "gather", "python"}
     metrics = dict(line.rsplit(" ", 1) for line in daemon.get("/metrics")[1].splitlines() if line[0] != "#")
     assert (metrics["shardfeed_retries_total"], metrics["shardfeed_cache_bytes"]) == ("1", str(status["cache_bytes"]))
     assert sum(name.startswith('shardfeed_rank_wait_seconds_total{rank="1"') for name in metrics) == 4

@@ -1,4 +1,4 @@
-"""examples/resnet50_recipe.py, examples/simclr.py and examples/segmentation.py learn something easy."""
+"""The examples of image recipes each learn something easy."""
 
 import re
 import sys
@@ -21,9 +21,18 @@ def test_the_resnet_recipe_tells_red_from_blue(cli, tmp_path):
         for color in ("red", "blue")
         for at in range(count)
     }
-    small = ["--model=resnet18", "--classes=2", "--crop=32", "--batch-size=16", "--epochs=10", "--image-size=48"]
+    small = ["--model=resnet18", "--classes=2", "--crop=24", "--batch-size=16", "--epochs=8", "--image-size=48"]
     folder = data.write_all(tmp_path / "colors", files)
     assert figures(cli, "resnet50_recipe.py", r"accuracy ([\d.]+)%", folder, *small)[-1] == 100
+
+
+def test_the_custom_transform_leaves_red_and_blue_apart(cli, tmp_path):
+    colors = {
+        f"{color}/{at}.jpg": Image.new("RGB", (40 + at, 40), color) for color in ("red", "blue") for at in range(48)
+    }
+    folder = data.write_all(tmp_path / "colors", {name: encode(image) for name, image in colors.items()})
+    small = ["--size=32", "--batch-size=16", "--epochs=6"]
+    assert figures(cli, "custom_transform.py", r"accuracy ([\d.]+)%", folder, *small)[-1] == 100
 
 
 def test_simclrs_loss_falls(cli, tmp_path):

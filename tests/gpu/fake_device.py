@@ -61,6 +61,11 @@ class FakeDevice(Device):
         self.staging.append(np.zeros(size, np.uint8))
         return self.staging[-1]
 
+    def staged(self, host):
+        memory = torch.from_numpy(self.allocate_staging(host.nbytes))
+        ctypes.memmove(memory.data_ptr(), host.data_ptr(), host.nbytes)
+        return memory.view(host.dtype).view(host.shape)
+
     def is_staging(self, tensor):
         return any(0 <= tensor.data_ptr() - array.ctypes.data < array.size for array in self.staging)
 

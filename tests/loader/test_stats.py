@@ -20,7 +20,7 @@ def test_stats_count_what_was_delivered(make, numbered):
     assert [stats[name] for name in ("rank", "world_size", "epoch", "batches", "samples")] == [1, 2, 1, 3, 8]
     assert stats["samples_per_second"] == pytest.approx(8 / stats["seconds"])
     assert stats["wait_share"] == pytest.approx(sum(stats["wait_seconds"].values()) / stats["seconds"])
-    assert list(stats["wait_seconds"]) == ["download", "decode", "disk", "gather"]
+    assert list(stats["wait_seconds"]) == ["download", "decode", "disk", "gather", "python"]
 
 
 def test_a_slow_download_is_named_in_the_stats_and_in_one_warning(cli, either, origin, tmp_path, caplog):

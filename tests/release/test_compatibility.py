@@ -39,15 +39,17 @@ def test_the_public_names_are_those_that_were_meant():
 
     assert public(shardfeed) == " ".join(sorted(shardfeed.__all__))
     assert public(shardfeed) == (
-        "CenterCrop ColorJitter DecodeImage Error From GaussianBlur IntegrityError Like Loader Mix NoSpaceError "
+        "CenterCrop ColorJitter Dataset DecodeImage Error From GaussianBlur IntegrityError Like Loader Mix "
+        "NoSpaceError "
         "Normalize OfflineError RandAugment RandomApply RandomCrop RandomErasing RandomGrayscale RandomHorizontalFlip "
         "RandomResizedCrop RandomSolarize RandomVerticalFlip Resize SourceError TrivialAugmentWide UnreadableError "
-        "UsageError Windowed"
+        "UsageError Windowed rng"
     )
     assert public(shardfeed.Loader) == (
-        "batch_size close epoch fingerprint load_state_dict num_samples sampler seek set_epoch state_dict stats "
-        "valid_rows"
+        "batch_size classes close columns epoch fingerprint load_state_dict num_samples sampler schema seek set_epoch "
+        "state_dict stats valid_rows"
     )
+    assert public(shardfeed.Dataset) == "classes close columns fingerprint schema to_datasets"
     assert " ".join(inspect.signature(shardfeed.Loader).parameters) == (
         "source split columns batch_size shuffle seed drop_last format device resident transforms memory_format "
         "tokenizer seq_len position_ids index rank world_size group socket num_threads options"

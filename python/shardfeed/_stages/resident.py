@@ -13,7 +13,7 @@ _CHUNK_BYTES = 32 << 20
 
 class Resident:
     def __init__(self, device: Device, columns: list[Column], session: _native.Session) -> None:
-        samples = session.samples()
+        samples = session.stored_samples()
         row_bytes = sum(column.row_items * column.item_bytes for column in columns)
         free = device.free_bytes()
         if free is not None and samples * row_bytes > free:

@@ -39,7 +39,7 @@ class Datasource(ray.data.Datasource):  # type: ignore[misc]
         **options: Any,
     ) -> None:
         super().__init__()
-        _arguments.keywords(options)
+        _arguments.keywords(Loader, options)
         try:
             text = Path(manifest).read_bytes()
         except OSError as cause:

@@ -1,0 +1,25 @@
+"""What a Loader and a Dataset both say of their data."""
+
+from shardfeed import _native
+from shardfeed._pipelines import Tail
+
+
+class Described:
+    def _describe(self, session: _native.Session, tails: list[Tail]) -> None:
+        self._schema = dict(session.types()) | {tail.column: "object" for tail in tails}
+        self._classes = dict(session.classes())
+
+    @property
+    def columns(self) -> list[str]:
+        """The keys of a batch or a sample, before any `map`."""
+        return list(self._schema)
+
+    @property
+    def schema(self) -> dict[str, str]:
+        """The type of one row of each column, such as "int64" or "uint8 [1, 28, 28]". A callable's is "object"."""
+        return dict(self._schema)
+
+    @property
+    def classes(self) -> dict[str, list[str]]:
+        """For each label column, the names that its numbers stand for, where the source has them."""
+        return {column: list(names) for column, names in self._classes.items()}
