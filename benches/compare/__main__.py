@@ -15,7 +15,7 @@ from pathlib import Path
 
 from support import RELEASE, REPO
 
-from compare import fashion, fetching, images, inputs, mixing, packed, preparing, report, resume, scaling
+from compare import fashion, fetching, images, inputs, mixing, own_code, packed, preparing, report, resume, scaling
 from compare.harness import Suite, measure
 
 PAGE, MARK = REPO / "docs/benchmarks.md", "<!-- `make bench` writes all that follows. -->\n"
@@ -35,6 +35,9 @@ def suites(isolated: bool) -> dict[str, Suite]:
         "images": images.suite(),
         "randaugment": images.rand_augment_suite(),
         "simclr": images.simclr_suite(),
+        "callables": own_code.callables_suite(),
+        "dataset": own_code.dataset_suite(),
+        "where": own_code.where_suite(),
         "download": fetching.download_suite(),
         "throttled": fetching.throttled_suite(),
         "warm": fetching.warm_suite(),
