@@ -12,6 +12,8 @@ from compare.harness import Bar, Contender, Suite, Trial
 from compare.inputs import SHARDFEED, Inputs, run
 
 BATCH, BATCHES = 64, 200
+# `datasets` would turn `timestamp` into datetimes, which takes it longer.
+COLUMNS = ["text", "url"]
 KEEPS_ALL = "length(text) > 0 AND url LIKE 'http%'"
 
 
@@ -50,17 +52,17 @@ def random_batches(dataset: Any) -> Trial:
 def our_dataset(inputs: Inputs) -> Iterator[Trial]:
     import shardfeed
 
-    yield random_batches(shardfeed.Dataset(inputs.shards, cache_dir=inputs.cache))
+    yield random_batches(shardfeed.Dataset(inputs.shards, columns=COLUMNS, cache_dir=inputs.cache))
 
 
 def their_dataset(inputs: Inputs, format: str | None) -> Iterator[Trial]:
-    yield random_batches(preparing.load(inputs.shards, inputs.scratch()).with_format(format))
+    yield random_batches(preparing.load(inputs.shards, inputs.scratch()).select_columns(COLUMNS).with_format(format))
 
 
 def dataset_suite() -> Suite:
     return Suite(
         "Random batches from a Dataset",
-        f"{BATCHES} lists of {BATCH} random C4 rows, each row a dict, through `__getitems__` as a DataLoader asks.",
+        f"{BATCHES} lists of {BATCH} random C4 rows, each a dict of `text` and `url`, through `__getitems__` as a DataLoader asks.",
         "rows",
         [
             Contender("shardfeed.Dataset", "ours", our_dataset),
