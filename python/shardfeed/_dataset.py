@@ -131,8 +131,11 @@ class Dataset(Described):
     def __getitems__(self, keys: Iterable[int]) -> list[dict[str, Any]]:
         """The samples of a batch, gathered together. torch's DataLoader calls it."""
         columns = self._take(keys)
-        rows = zip(*map(arrays.samples_of, columns.values()), strict=True)
-        return [dict(zip(columns, row, strict=False)) for row in rows]
+        samples: list[dict[str, Any]] = [{} for _ in range(len(next(iter(columns.values()), ())))]
+        for name, column in columns.items():
+            for sample, value in zip(samples, arrays.samples_of(column), strict=True):
+                sample[name] = value
+        return samples
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for numbers in self._chunks():
