@@ -88,6 +88,8 @@ pub enum Values {
     Apart(Vec<Tensor>),
     /// May be a view of a table.
     Array(ArrayRef),
+    /// Views of the tables that are yet to be joined, for a consumer that copies each value anyway.
+    Pieces(Vec<ArrayRef>),
 }
 
 #[derive(Debug)]

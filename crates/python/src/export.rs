@@ -12,7 +12,7 @@ use shardfeed_loader::{Batch, Output, Values};
 
 use crate::arrow::Importer;
 use crate::errors::OrRaise;
-use crate::lists::{is_plain, parsed, to_list};
+use crate::lists::{is_plain, joined, parsed, to_list};
 use crate::tensors::ArrayType;
 
 pub(crate) enum Column {
@@ -68,6 +68,7 @@ impl Exporter {
                             };
                             PyList::new(py, rows.into_iter().map(row).collect::<PyResult<Vec<_>>>()?)?.into_any()
                         }
+                        (_, Values::Pieces(pieces)) => joined(py, &pieces)?.into_any(),
                         (Column::ListByPyarrow(importer), values) => {
                             importer.import(py, &into_array(values))?.call_method0(intern!(py, "to_pylist"))?
                         }
@@ -91,6 +92,6 @@ impl Exporter {
 fn into_array(values: Values) -> ArrayRef {
     match values {
         Values::Array(array) => array,
-        Values::Tensor(_) | Values::Apart(_) => unreachable!("the plan has an array here"),
+        Values::Tensor(_) | Values::Apart(_) | Values::Pieces(_) => unreachable!("the plan has an array here"),
     }
 }

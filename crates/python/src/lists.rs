@@ -2,7 +2,7 @@
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, Float16Type, Float32Type, Float64Type};
-use arrow_array::{Array, GenericListArray, OffsetSizeTrait, StructArray, downcast_integer_array};
+use arrow_array::{Array, ArrayRef, GenericListArray, OffsetSizeTrait, StructArray, downcast_integer_array};
 use arrow_schema::DataType;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString};
@@ -51,6 +51,14 @@ pub(crate) fn to_list<'py>(py: Python<'py>, array: &dyn Array) -> PyResult<Bound
         }
         other => unreachable!("{other} is not plain"),
     }
+}
+
+pub(crate) fn joined<'py>(py: Python<'py>, pieces: &[ArrayRef]) -> PyResult<Bound<'py, PyList>> {
+    let mut values = Vec::with_capacity(pieces.len());
+    for piece in pieces {
+        values.extend(to_list(py, piece)?);
+    }
+    PyList::new(py, values)
 }
 
 /// The values of a column of JSON text.

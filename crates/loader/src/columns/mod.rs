@@ -124,7 +124,10 @@ impl Chosen {
             (config.order.shuffle || config.order.mix.is_some()) && !column.nulls && Tensor::fits(field.data_type());
         let keeps_nulls = column.nulls && convert == Convert::Copy && config.is_by_sample(name);
         let Some(mut stored) = stored.filter(|_| (!as_stored || copied) && !keeps_nulls) else {
-            self.add(Arrays { input, output: Output { is_json: column.kind == Column::JSON, ..Output::array(field) } });
+            let is_text_or_bytes = matches!(&*column.kind, "string" | "large_string" | "binary" | "large_binary");
+            let leaves_pieces = config.random_access && self.form != Form::Arrow && is_text_or_bytes;
+            let output = Output { is_json: column.kind == Column::JSON, ..Output::array(field) };
+            self.add(Arrays { input, output, leaves_pieces });
             return Ok(None);
         };
         if column.nulls {

@@ -67,6 +67,7 @@ fn shares<'a, 'b>(sources: &'a [&'a [u8]], mut out: &'b mut [u8]) -> Vec<(&'a [&
 pub(crate) struct Arrays {
     pub input: usize,
     pub output: Output,
+    pub leaves_pieces: bool,
 }
 
 impl ColumnOp for Arrays {
@@ -75,15 +76,23 @@ impl ColumnOp for Arrays {
     }
 
     fn fill(&self, rows: &Picked, _: &[Arc<Pool>], out: &mut Vec<Values>) -> Result<()> {
+        if self.leaves_pieces {
+            out.push(Values::Pieces(rows.spans.iter().map(|span| view(span, self.input)).collect()));
+            return Ok(());
+        }
         let array = join(&rows.spans, self.input, rows.len()).map_err(|cause| too_large(&self.output, &cause))?;
         out.push(Values::Array(array));
         Ok(())
     }
 }
 
+fn view(span: &Span, input: usize) -> ArrayRef {
+    span.block.views[input].array.slice(span.start, span.len)
+}
+
 /// One span is returned as a view.
 fn join(spans: &[Span], at: usize, rows: usize) -> Result<ArrayRef, ArrowError> {
-    let slice = |span: &Span| span.block.views[at].array.slice(span.start, span.len);
+    let slice = |span: &Span| view(span, at);
     if let [only] = spans {
         return Ok(slice(only));
     }
