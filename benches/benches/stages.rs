@@ -18,20 +18,33 @@ use tempfile::{TempDir, tempdir};
 const RANKS: usize = 8;
 
 fn keywords(pairs: &[(&str, &Path)]) -> Vec<(String, String)> {
-    pairs.iter().map(|(name, path)| ((*name).to_owned(), path.display().to_string())).collect()
+    pairs
+        .iter()
+        .map(|(name, path)| ((*name).to_owned(), path.display().to_string()))
+        .collect()
 }
 
 fn prefetch(sources: &[String], options: &[(&str, &Path)], goal: Goal) {
     let options = Options::from_keywords(keywords(options)).unwrap();
     let engine = Engine::new(Settings::parse(&options).unwrap()).unwrap();
-    engine.dataset(DatasetSpec::parse(sources.to_vec(), &options).unwrap()).prepare(goal).unwrap();
+    engine
+        .dataset(DatasetSpec::parse(sources.to_vec(), &options).unwrap())
+        .prepare(goal)
+        .unwrap();
 }
 
 /// One file after another, neither checked nor synced.
 fn download_directly(urls: &[String]) {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
     runtime.block_on(async {
-        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .build()
+            .unwrap();
         for url in urls {
             let mut reply = client.get(url).send().await.unwrap();
             let mut file = tempfile::tempfile().unwrap();
@@ -59,11 +72,15 @@ fn fetch(criterion: &mut Criterion) {
     let _ = rustls::crypto::ring::default_provider().install_default();
     let folder = tempdir().unwrap();
     let files: Vec<PathBuf> = (0..4).map(|at| folder.path().join(format!("{at}.bin"))).collect();
-    (0..).zip(&files).for_each(|(seed, file)| fixtures::random_file(file, 16 << 20, seed).unwrap());
+    (0..)
+        .zip(&files)
+        .for_each(|(seed, file)| fixtures::random_file(file, 16 << 20, seed).unwrap());
     let sums = folder.path().join("sums");
     let origin = Origin::start(folder.path()).unwrap();
     std::fs::write(&sums, fixtures::sha256sums(folder.path(), &files).unwrap()).unwrap();
-    let urls: Vec<String> = (0..files.len()).map(|at| format!("{}/{at}.bin", origin.url())).collect();
+    let urls: Vec<String> = (0..files.len())
+        .map(|at| format!("{}/{at}.bin", origin.url()))
+        .collect();
     let verified = |cache: &TempDir| prefetch(&urls, &[("cache_dir", cache.path()), ("checksums", &sums)], Goal::Blobs);
 
     let mut group = criterion.benchmark_group("fetch");
@@ -73,14 +90,22 @@ fn fetch(criterion: &mut Criterion) {
         group.bench_function(format!("cold verified prefetch, {name}"), |bench| {
             bench.iter_batched_ref(empty_cache, |cache| verified(cache), BatchSize::PerIteration);
         });
-        group.bench_function(format!("direct download, {name}"), |bench| bench.iter(|| download_directly(&urls)));
+        group.bench_function(format!("direct download, {name}"), |bench| {
+            bench.iter(|| download_directly(&urls))
+        });
     }
     let warm = empty_cache();
     group.bench_function("warm prefetch", |bench| bench.iter(|| verified(&warm)));
     group.bench_function("eight ranks share one prefetch", |bench| {
-        bench.iter_batched_ref(empty_cache, |cache| on_each_rank(|| verified(cache)), BatchSize::PerIteration);
+        bench.iter_batched_ref(
+            empty_cache,
+            |cache| on_each_rank(|| verified(cache)),
+            BatchSize::PerIteration,
+        );
     });
-    group.bench_function("eight direct downloads", |bench| bench.iter(|| on_each_rank(|| download_directly(&urls))));
+    group.bench_function("eight direct downloads", |bench| {
+        bench.iter(|| on_each_rank(|| download_directly(&urls)))
+    });
     group.finish();
 }
 
@@ -93,7 +118,9 @@ fn decode(criterion: &mut Criterion) {
         let sources: Vec<String> = files.iter().map(|file| file.display().to_string()).collect();
         let into_table = |cache: &mut TempDir| prefetch(&sources, &[("cache_dir", cache.path())], Goal::Tables);
         group.throughput(total_size(files)).sampling_mode(SamplingMode::Flat);
-        group.bench_function(name, |bench| bench.iter_batched_ref(empty_cache, into_table, BatchSize::PerIteration));
+        group.bench_function(name, |bench| {
+            bench.iter_batched_ref(empty_cache, into_table, BatchSize::PerIteration)
+        });
     }
     group.finish();
 }
@@ -114,18 +141,43 @@ fn gather(criterion: &mut Criterion) {
     fixtures::idx_pair(folder.path(), "train", 60_000, 0).unwrap();
     let sources = vec![folder.path().display().to_string()];
     let options = Options::from_keywords(keywords(&[("cache_dir", cache.path())])).unwrap();
-    let request = Request { sources, options, split: "train".into(), ..Request::default() }.settle().unwrap();
+    let request = Request {
+        sources,
+        options,
+        split: "train".into(),
+        ..Request::default()
+    }
+    .settle()
+    .unwrap();
     let engine = Engine::new(request.settings().unwrap()).unwrap();
     let mut group = criterion.benchmark_group("gather");
     group.throughput(Throughput::Elements(60_000));
-    for (name, normalize) in
-        [("uint8", None), ("float32", Some(Normalize { mean: vec![0.286], std: vec![0.353], dtype: Float::Float32 }))]
-    {
-        let transforms = [("image".into(), Transform { normalize, ..Transform::default() })].into();
+    for (name, normalize) in [
+        ("uint8", None),
+        (
+            "float32",
+            Some(Normalize {
+                mean: vec![0.286],
+                std: vec![0.353],
+                dtype: Float::Float32,
+            }),
+        ),
+    ] {
+        let transforms = [(
+            "image".into(),
+            Transform {
+                normalize,
+                ..Transform::default()
+            },
+        )]
+        .into();
         let config = LoaderConfig {
             split: "train".into(),
             batch_size: 64,
-            order: OrderConfig { shuffle: true, ..OrderConfig::default() },
+            order: OrderConfig {
+                shuffle: true,
+                ..OrderConfig::default()
+            },
             transforms,
             ..Default::default()
         };
@@ -134,7 +186,15 @@ fn gather(criterion: &mut Criterion) {
         let settle = Arc::new(|| ());
         loader
             .start(
-                &RankInfo { rank: 0, world_size: 1, neighbours: 1, sharing_cpus: 1, threads: None, group: 1, settle },
+                &RankInfo {
+                    rank: 0,
+                    world_size: 1,
+                    neighbours: 1,
+                    sharing_cpus: 1,
+                    threads: None,
+                    group: 1,
+                    settle,
+                },
                 |_, _| Ok(vec![]),
             )
             .unwrap();

@@ -27,7 +27,14 @@ impl Arguments {
         while let Some(inner) = matches.subcommand() {
             (command, matches) = inner;
         }
-        let texts = |name: &str| matches.try_get_many::<String>(name).into_iter().flatten().flatten().cloned();
+        let texts = |name: &str| {
+            matches
+                .try_get_many::<String>(name)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .cloned()
+        };
         let own = options_of(command);
         let mut given = Options::default();
         for option in own.iter().chain(DATASET_OPTIONS) {
@@ -39,8 +46,20 @@ impl Arguments {
         let mut options = given.clone();
         options.fill_from_environment(&own);
         let sources = texts("source").filter(|source| !source.is_empty()).collect();
-        let program = matches.try_get_many::<OsString>("command").into_iter().flatten().flatten().cloned().collect();
-        Self { command: command.to_owned(), sources, given, options, program }
+        let program = matches
+            .try_get_many::<OsString>("command")
+            .into_iter()
+            .flatten()
+            .flatten()
+            .cloned()
+            .collect();
+        Self {
+            command: command.to_owned(),
+            sources,
+            given,
+            options,
+            program,
+        }
     }
 
     /// The sources, which may be none, and all options that go with them.
@@ -50,7 +69,9 @@ impl Arguments {
     }
 
     pub(crate) fn required_dataset(&self) -> Result<(Vec<String>, Options)> {
-        Some(self.dataset()).filter(|(sources, _)| !sources.is_empty()).ok_or_else(no_source)
+        Some(self.dataset())
+            .filter(|(sources, _)| !sources.is_empty())
+            .ok_or_else(no_source)
     }
 
     pub(crate) fn engine(&self) -> Result<Engine> {
@@ -59,11 +80,18 @@ impl Arguments {
 
     pub(crate) fn outputs(&self) -> Outputs {
         let path = |name| self.options.path(name);
-        Outputs { manifest: path("write_manifest"), export: path("export"), hub_cache: path("hub_cache"), files: None }
+        Outputs {
+            manifest: path("write_manifest"),
+            export: path("export"),
+            hub_cache: path("hub_cache"),
+            files: None,
+        }
     }
 
     pub(crate) fn socket(&self) -> Result<PathBuf> {
-        self.options.path("socket").map_or_else(shardfeed_daemon::default_socket, Ok)
+        self.options
+            .path("socket")
+            .map_or_else(shardfeed_daemon::default_socket, Ok)
     }
 }
 

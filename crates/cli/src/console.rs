@@ -28,7 +28,11 @@ impl Console {
         let [json, quiet, verbose] =
             ["json", "quiet", "verbose"].map(|name| arguments.options.switch(name).unwrap_or(false));
         let animated = !json && !quiet && std::io::stderr().is_terminal() && !ProgressDrawTarget::stderr().is_hidden();
-        let console = Self { json, quiet, bars: animated.then(MultiProgress::new) };
+        let console = Self {
+            json,
+            quiet,
+            bars: animated.then(MultiProgress::new),
+        };
         let level = match (verbose, quiet) {
             (true, _) => Level::DEBUG,
             (_, true) => Level::WARN,
@@ -43,13 +47,22 @@ impl Console {
     }
 
     pub(crate) fn check_options(arguments: &Arguments) -> Result<()> {
-        ["json", "quiet", "verbose"].into_iter().try_for_each(|name| arguments.options.switch(name).map(drop))
+        ["json", "quiet", "verbose"]
+            .into_iter()
+            .try_for_each(|name| arguments.options.switch(name).map(drop))
     }
 
     /// Prints a result in whichever form was asked for.
     pub(crate) fn result(&self, value: &Value, text: &str) -> Result<()> {
-        let output = if self.json { format!("{value}\n") } else { printable(text) };
-        match std::io::stdout().write_all(output.as_bytes()).and_then(|()| std::io::stdout().flush()) {
+        let output = if self.json {
+            format!("{value}\n")
+        } else {
+            printable(text)
+        };
+        match std::io::stdout()
+            .write_all(output.as_bytes())
+            .and_then(|()| std::io::stdout().flush())
+        {
             Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => Err(Error::io("write the result", cause)),
             _ => Ok(()),
         }
@@ -61,12 +74,18 @@ impl Console {
     }
 
     pub(crate) fn fail(&self, error: &Error) {
-        let Value::Object(fields) = error_json(error) else { return };
+        let Value::Object(fields) = error_json(error) else {
+            return;
+        };
         self.log(Level::ERROR, &error.to_string(), fields);
     }
 
     fn log(&self, level: Level, message: &str, mut fields: Map<String, Value>) {
-        let name = if level == Level::WARN { "warning".to_owned() } else { level.as_str().to_ascii_lowercase() };
+        let name = if level == Level::WARN {
+            "warning".to_owned()
+        } else {
+            level.as_str().to_ascii_lowercase()
+        };
         let line = if self.json {
             let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
             let mut record = Map::from_iter([
@@ -77,8 +96,11 @@ impl Console {
             record.append(&mut fields);
             format!("{}\n", Value::Object(record))
         } else {
-            let details: String =
-                fields.iter().filter(|_| level == Level::DEBUG).map(|(key, value)| format!(" {key}={value}")).collect();
+            let details: String = fields
+                .iter()
+                .filter(|_| level == Level::DEBUG)
+                .map(|(key, value)| format!(" {key}={value}"))
+                .collect();
             printable(&if level == Level::INFO {
                 format!("{message}\n")
             } else {
@@ -101,7 +123,11 @@ pub(crate) fn printable(text: &str) -> String {
 
 /// `1,234 rows`
 pub(crate) fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        indicatif::HumanCount(count),
+        if count == 1 { "" } else { "s" }
+    )
 }
 
 #[derive(Default)]
@@ -126,6 +152,10 @@ impl<S: Subscriber> Layer<S> for Console {
         let mut fields = Fields::default();
         event.record(&mut fields);
         let message = fields.0.shift_remove("message").unwrap_or_default();
-        self.log(*event.metadata().level(), message.as_str().unwrap_or_default(), fields.0);
+        self.log(
+            *event.metadata().level(),
+            message.as_str().unwrap_or_default(),
+            fields.0,
+        );
     }
 }

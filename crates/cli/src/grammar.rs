@@ -13,8 +13,16 @@ const MESSAGES: &[OptionInfo] = &[
 ];
 
 const OUTPUTS: &[OptionInfo] = &[
-    OptionInfo::one("write_manifest", "FILE", "Write the manifest, with which the job runs offline"),
-    OptionInfo::one("export", "DIR", "Lay the files out for programs that know nothing of shardfeed"),
+    OptionInfo::one(
+        "write_manifest",
+        "FILE",
+        "Write the manifest, with which the job runs offline",
+    ),
+    OptionInfo::one(
+        "export",
+        "DIR",
+        "Lay the files out for programs that know nothing of shardfeed",
+    ),
     OptionInfo::one("hub_cache", "DIR", "Lay the tokenizer out as a Hugging Face cache"),
 ];
 
@@ -22,24 +30,54 @@ const SOCKET: OptionInfo = OptionInfo::one("socket", "PATH", "The daemon's socke
 
 const PREFETCH: &[OptionInfo] = &[
     OptionInfo::switch("download_only", "Fetch and verify, but build no tables"),
-    OptionInfo::switch("count_only", "Count the rows and keep nothing, for data larger than the disk"),
-    OptionInfo::one("part", "I/N|auto", "Do only share I of N, from 0; auto asks Slurm or an Indexed Job"),
+    OptionInfo::switch(
+        "count_only",
+        "Count the rows and keep nothing, for data larger than the disk",
+    ),
+    OptionInfo::one(
+        "part",
+        "I/N|auto",
+        "Do only share I of N, from 0; auto asks Slurm or an Indexed Job",
+    ),
 ];
 
 const SERVING: &[OptionInfo] = &[
     SOCKET,
-    OptionInfo::switch("on_demand", "Be ready once the rows are counted, and fetch shards as ranks ask for them"),
-    OptionInfo::one("listen", "ADDR", "Serve /healthz, /readyz, /metrics and peers, such as 0.0.0.0:7070"),
-    OptionInfo::one("peers", "LIST", "The job's daemons: host:port,…, a Slurm host list, or a headless Service"),
+    OptionInfo::switch(
+        "on_demand",
+        "Be ready once the rows are counted, and fetch shards as ranks ask for them",
+    ),
+    OptionInfo::one(
+        "listen",
+        "ADDR",
+        "Serve /healthz, /readyz, /metrics and peers, such as 0.0.0.0:7070",
+    ),
+    OptionInfo::one(
+        "peers",
+        "LIST",
+        "The job's daemons: host:port,…, a Slurm host list, or a headless Service",
+    ),
     OptionInfo::one("peer_token", "TOKEN", "The secret that peers share"),
 ];
 
-const WAIT: &[OptionInfo] =
-    &[SOCKET, OptionInfo::one("timeout", "TIME", "Give up after this long without progress [default: 10m]")];
+const WAIT: &[OptionInfo] = &[
+    SOCKET,
+    OptionInfo::one(
+        "timeout",
+        "TIME",
+        "Give up after this long without progress [default: 10m]",
+    ),
+];
 const STATUS: &[OptionInfo] = &[SOCKET, OptionInfo::switch("watch", "Print it again every second")];
-const VERIFY: &[OptionInfo] = &[OptionInfo::switch("repair", "Fetch and build again whatever is damaged or missing")];
-const INITIALIZER: &[OptionInfo] =
-    &[OptionInfo::one("output", "DIR", "Where the files go [default: /workspace/dataset]")];
+const VERIFY: &[OptionInfo] = &[OptionInfo::switch(
+    "repair",
+    "Fetch and build again whatever is damaged or missing",
+)];
+const INITIALIZER: &[OptionInfo] = &[OptionInfo::one(
+    "output",
+    "DIR",
+    "Where the files go [default: /workspace/dataset]",
+)];
 const REMOVE: &[OptionInfo] = &[OptionInfo::switch("all", "Remove everything that is not in use")];
 
 /// The options that a command reads from the environment, besides the dataset's.
@@ -59,18 +97,36 @@ pub(crate) fn options_of(command: &str) -> Vec<OptionInfo> {
 
 /// Every option of every command.
 pub(crate) fn all_options() -> Vec<OptionInfo> {
-    [PREFETCH, OUTPUTS, SERVING, WAIT, STATUS, VERIFY, INITIALIZER, REMOVE, DATASET_OPTIONS, CACHE_OPTIONS, MESSAGES]
-        .concat()
+    [
+        PREFETCH,
+        OUTPUTS,
+        SERVING,
+        WAIT,
+        STATUS,
+        VERIFY,
+        INITIALIZER,
+        REMOVE,
+        DATASET_OPTIONS,
+        CACHE_OPTIONS,
+        MESSAGES,
+    ]
+    .concat()
 }
 
 fn flag(option: &OptionInfo) -> Arg {
     // Clap wants static names, and these few live as long as the process.
     let long: &'static str = option.flag().leak();
-    let arg =
-        Arg::new(option.name).long(long).help(option.help).short((option.name == "write_manifest").then_some('o'));
+    let arg = Arg::new(option.name)
+        .long(long)
+        .help(option.help)
+        .short((option.name == "write_manifest").then_some('o'));
     match option.value {
         None => arg.action(ArgAction::SetTrue),
-        Some(value) => arg.value_name(value).action(if option.repeats { ArgAction::Append } else { ArgAction::Set }),
+        Some(value) => arg.value_name(value).action(if option.repeats {
+            ArgAction::Append
+        } else {
+            ArgAction::Set
+        }),
     }
 }
 
@@ -80,7 +136,10 @@ fn headed(heading: &'static str, options: &'static [OptionInfo]) -> impl Iterato
 
 fn plain(name: &'static str, about: &'static str, options: &'static [OptionInfo], examples: &str) -> Command {
     let examples: String = examples.lines().map(|line| format!("\n  shardfeed {line}")).collect();
-    Command::new(name).about(about).args(options.iter().map(flag)).after_help(format!("Examples:{examples}"))
+    Command::new(name)
+        .about(about)
+        .args(options.iter().map(flag))
+        .after_help(format!("Examples:{examples}"))
 }
 
 fn with_dataset(command: Command) -> Command {
@@ -115,8 +174,17 @@ pub(crate) fn command() -> Command {
         SERVING,
         "run fashion-mnist -- torchrun --nproc-per-node 8 train.py",
     );
-    let program = Arg::new("command").value_name("COMMAND").num_args(1..).last(true).required(true);
-    let verify = plain("verify", "Rehash everything that a manifest names", VERIFY, "verify c4.json --repair");
+    let program = Arg::new("command")
+        .value_name("COMMAND")
+        .num_args(1..)
+        .last(true)
+        .required(true);
+    let verify = plain(
+        "verify",
+        "Rehash everything that a manifest names",
+        VERIFY,
+        "verify c4.json --repair",
+    );
     let targets = Arg::new("source")
         .value_name("SOURCE|DIGEST")
         .num_args(1..)
@@ -150,24 +218,51 @@ pub(crate) fn command() -> Command {
         .arg_required_else_help(true)
         .args_override_self(true)
         .args(
-            headed("Cache and network", CACHE_OPTIONS).chain(headed("Messages", MESSAGES)).map(|arg| arg.global(true)),
+            headed("Cache and network", CACHE_OPTIONS)
+                .chain(headed("Messages", MESSAGES))
+                .map(|arg| arg.global(true)),
         )
         .subcommands([
             with_outputs(prefetch),
             with_outputs(serve),
             with_outputs(run).arg(program.value_parser(ValueParser::os_string())),
-            plain("wait", "Wait until the daemon's data is ready", WAIT, "wait --socket /run/shardfeed/sock"),
+            plain(
+                "wait",
+                "Wait until the daemon's data is ready",
+                WAIT,
+                "wait --socket /run/shardfeed/sock",
+            ),
             with_dataset(verify),
-            with_dataset(plain("inspect", "Show the splits, schema, counts and first rows", &[], "inspect data/")),
-            plain("status", "Show downloads, ranks, rates and stalls", STATUS, "status --watch"),
+            with_dataset(plain(
+                "inspect",
+                "Show the splits, schema, counts and first rows",
+                &[],
+                "inspect data/",
+            )),
+            plain(
+                "status",
+                "Show downloads, ranks, rates and stalls",
+                STATUS,
+                "status --watch",
+            ),
             cache,
-            plain("initializer", "Download STORAGE_URI, as Kubeflow's dataset initializer", INITIALIZER, "initializer"),
+            plain(
+                "initializer",
+                "Download STORAGE_URI, as Kubeflow's dataset initializer",
+                INITIALIZER,
+                "initializer",
+            ),
             plain(
                 "completions",
                 "Print a shell's completion script",
                 &[],
                 "completions bash > ~/.local/share/bash-completion/completions/shardfeed",
             )
-            .arg(Arg::new("source").value_name("SHELL").required(true).value_parser(SHELLS)),
+            .arg(
+                Arg::new("source")
+                    .value_name("SHELL")
+                    .required(true)
+                    .value_parser(SHELLS),
+            ),
         ])
 }

@@ -41,8 +41,14 @@ fn detect(number: &dyn Fn(&str) -> Option<usize>) -> Result<Part> {
         return Err(unknown("this is not an srun step, a job array or an Indexed Job"));
     }
     let [outer, inner] = [outer, inner].map(|part| part.unwrap_or(Part { index: 0, of: 1 }));
-    let of = outer.of.checked_mul(inner.of).ok_or_else(|| unknown("there are too many tasks"))?;
-    Ok(Part { index: outer.index * inner.of + inner.index, of })
+    let of = outer
+        .of
+        .checked_mul(inner.of)
+        .ok_or_else(|| unknown("there are too many tasks"))?;
+    Ok(Part {
+        index: outer.index * inner.of + inner.index,
+        of,
+    })
 }
 
 fn array_share(id: usize, number: &dyn Fn(&str) -> Option<usize>) -> Option<Part> {

@@ -29,21 +29,37 @@ impl Progress {
     pub(crate) fn new(engine: &Engine, console: &Console) -> Self {
         let bars = console.bars.clone().map(|all| {
             let total = add_bar(&all, "{spinner} {pos}/{len} shards, {msg} [{elapsed}]");
-            Bars { all, total, files: HashMap::new() }
+            Bars {
+                all,
+                total,
+                files: HashMap::new(),
+            }
         });
-        Self { engine: engine.clone(), bars, last_line: (Instant::now(), 0) }
+        Self {
+            engine: engine.clone(),
+            bars,
+            last_line: (Instant::now(), 0),
+        }
     }
 
     pub(crate) fn update(&mut self) {
         let now = self.engine.snapshot();
         let fetched_bytes = now.origin_bytes + now.peer_bytes;
         let (since, fetched_before) = self.last_line;
-        let volume = format!("{} fetched, {} decoded", ByteSize(fetched_bytes), ByteSize(now.decoded_bytes));
+        let volume = format!(
+            "{} fetched, {} decoded",
+            ByteSize(fetched_bytes),
+            ByteSize(now.decoded_bytes)
+        );
         if let Some(bars) = &mut self.bars {
             bars.draw(&now, volume);
         } else if since.elapsed() >= LINE_INTERVAL {
             let rate = ByteSize(((fetched_bytes - fetched_before) as f64 / since.elapsed().as_secs_f64()) as u64);
-            let Snapshot { shards_done, shards_wanted, .. } = now;
+            let Snapshot {
+                shards_done,
+                shards_wanted,
+                ..
+            } = now;
             tracing::info!(
                 shards_done,
                 shards_wanted,
@@ -61,12 +77,16 @@ impl Bars {
         self.total.set_position(now.shards_done);
         self.total.set_message(volume);
         self.total.tick();
-        self.files.retain(|name, _| now.transfers.iter().any(|transfer| transfer.name == *name));
+        self.files
+            .retain(|name, _| now.transfers.iter().any(|transfer| transfer.name == *name));
         for transfer in &now.transfers {
             if !self.files.contains_key(&transfer.name) && self.files.len() < MOST_BARS {
-                let bar =
-                    add_bar(&self.all, "  {msg:40!} {wide_bar} {bytes:>10}/{total_bytes:<10} {bytes_per_sec:>12}");
-                self.files.insert(transfer.name.clone(), bar.with_message(printable(&transfer.name)));
+                let bar = add_bar(
+                    &self.all,
+                    "  {msg:40!} {wide_bar} {bytes:>10}/{total_bytes:<10} {bytes_per_sec:>12}",
+                );
+                self.files
+                    .insert(transfer.name.clone(), bar.with_message(printable(&transfer.name)));
             }
             if let Some(bar) = self.files.get(&transfer.name) {
                 bar.set_length(transfer.size.unwrap_or(transfer.done));
@@ -78,5 +98,9 @@ impl Bars {
 
 fn add_bar(all: &MultiProgress, template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-    all.add(ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear))
+    all.add(
+        ProgressBar::no_length()
+            .with_style(style)
+            .with_finish(ProgressFinish::AndClear),
+    )
 }

@@ -42,15 +42,27 @@ impl Signals {
         let failed = |cause| Error::io("catch signals", cause);
         let hangup = Some(SIGHUP).filter(|_| !is_ignored(SIGHUP));
         // With SIGXFSZ caught, a limit on file sizes is an error like a full disk.
-        let numbers = [SIGINT, SIGTERM, SIGXFSZ].into_iter().chain(hangup).chain(others.iter().copied());
+        let numbers = [SIGINT, SIGTERM, SIGXFSZ]
+            .into_iter()
+            .chain(hangup)
+            .chain(others.iter().copied());
         let mut caught = SignalsInfo::<WithOrigin>::new(numbers).map_err(failed)?;
         let (sender, receiver) = mpsc::channel();
         let forward = move || {
-            for Origin { signal: number, cause, .. } in caught.forever().filter(|origin| origin.signal != SIGXFSZ) {
-                let _ = sender.send(Signal { number, from_terminal: cause == Cause::Kernel });
+            for Origin {
+                signal: number, cause, ..
+            } in caught.forever().filter(|origin| origin.signal != SIGXFSZ)
+            {
+                let _ = sender.send(Signal {
+                    number,
+                    from_terminal: cause == Cause::Kernel,
+                });
             }
         };
-        std::thread::Builder::new().name("sf-signals".into()).spawn(forward).map_err(failed)?;
+        std::thread::Builder::new()
+            .name("sf-signals".into())
+            .spawn(forward)
+            .map_err(failed)?;
         Ok(Self(receiver))
     }
 
@@ -100,6 +112,8 @@ pub(crate) fn wind_down(engine: &Engine) -> Instant {
 
 fn is_ignored(signal: i32) -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    let mask = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
     mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
 }

@@ -34,12 +34,17 @@ impl Groups<'_> {
             Term::Compare(comparison, sides) => compare(*comparison, &sides[0], &sides[1]),
             Term::Between(parts) => {
                 let [value, low, high] = &**parts;
-                let bounds = [compare(Comparison::AtLeast, value, low), compare(Comparison::AtMost, value, high)];
+                let bounds = [
+                    compare(Comparison::AtLeast, value, low),
+                    compare(Comparison::AtMost, value, high),
+                ];
                 self.join(Junction::And, wanted, bounds)
             }
-            Term::In(value, items, _) => {
-                self.join(Junction::Or, wanted, items.iter().map(|item| compare(Comparison::Equal, value, item)))
-            }
+            Term::In(value, items, _) => self.join(
+                Junction::Or,
+                wanted,
+                items.iter().map(|item| compare(Comparison::Equal, value, item)),
+            ),
             Term::IsNull(value) => match self.bounds_of(value) {
                 Some(bounds) => possible(if wanted { &bounds.has_nulls } else { &bounds.has_values }),
                 None => self.all(),
@@ -55,11 +60,17 @@ impl Groups<'_> {
     fn join(&self, junction: Junction, wanted: bool, parts: impl IntoIterator<Item = Vec<bool>>) -> Vec<bool> {
         let needs_all = (junction == Junction::And) == wanted;
         let both = |(ours, theirs)| if needs_all { ours && theirs } else { ours || theirs };
-        parts.into_iter().fold(vec![needs_all; self.count], |all, part| all.into_iter().zip(part).map(both).collect())
+        parts.into_iter().fold(vec![needs_all; self.count], |all, part| {
+            all.into_iter().zip(part).map(both).collect()
+        })
     }
 
     fn bounds_of(&self, node: &Node) -> Option<&Bounds> {
-        if let Term::Column(path) = &node.term { self.bounds.get(&**path) } else { None }
+        if let Term::Column(path) = &node.term {
+            self.bounds.get(&**path)
+        } else {
+            None
+        }
     }
 
     fn may_compare(&self, comparison: Comparison, left: &Node, right: &Node) -> Vec<bool> {
@@ -68,16 +79,20 @@ impl Groups<'_> {
             (Term::Literal(literal), _) => (comparison.mirrored(), right, literal),
             _ => return self.all(),
         };
-        let Some(bounds) = self.bounds_of(column) else { return self.all() };
+        let Some(bounds) = self.bounds_of(column) else {
+            return self.all();
+        };
         let holds = |bound: &ArrayRef, comparison| holds(bound, comparison, literal).unwrap_or_else(|| self.all());
         let smallest = |comparison| holds(&bounds.smallest, comparison);
         let largest = |comparison| holds(&bounds.largest, comparison);
         let within = match comparison {
             Comparison::Less | Comparison::AtMost => smallest(comparison),
             Comparison::Greater | Comparison::AtLeast => largest(comparison),
-            Comparison::Equal => {
-                self.join(Junction::And, true, [smallest(Comparison::AtMost), largest(Comparison::AtLeast)])
-            }
+            Comparison::Equal => self.join(
+                Junction::And,
+                true,
+                [smallest(Comparison::AtMost), largest(Comparison::AtLeast)],
+            ),
             Comparison::Unequal => self.join(Junction::Or, true, [smallest(comparison), largest(comparison)]),
         };
         self.join(Junction::And, true, [within, possible(&bounds.has_values)])

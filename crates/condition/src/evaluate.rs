@@ -22,9 +22,10 @@ pub(crate) struct Evaluation<'a> {
 
 fn fault(node: &Node, misfit: impl Into<Misfit>) -> Fault {
     match misfit.into() {
-        Misfit::Types(cause) => {
-            node.place.fault(cause).with_hint("text goes in single quotes; `shardfeed inspect SOURCE` shows the types")
-        }
+        Misfit::Types(cause) => node
+            .place
+            .fault(cause)
+            .with_hint("text goes in single quotes; `shardfeed inspect SOURCE` shows the types"),
         Misfit::Values(cause) => node.place.fault(format!("{:.200}", cause.to_string())),
     }
 }
@@ -39,17 +40,18 @@ impl Evaluation<'_> {
             Some(one) if values.is_constant => Ok(vec![one.is_valid(0).then(|| one.value(0)); self.rows].into()),
             Some(each) => Ok(each.clone()),
             None if *values.kind() == DataType::Null => Ok(BooleanArray::new_null(self.rows)),
-            None => Err(node.place.fault(format!("this is {}, and not true or false", values.describe()))),
+            None => Err(node
+                .place
+                .fault(format!("this is {}, and not true or false", values.describe()))),
         }
     }
 
     fn values(&self, node: &Node) -> Result<Values> {
         let outcome = match &node.term {
             Term::Column(path) => {
-                return self
-                    .columns
-                    .get(&**path)
-                    .map_or(Ok(Values::null()), |found| found.clone().plain().map_err(|cause| fault(node, cause)));
+                return self.columns.get(&**path).map_or(Ok(Values::null()), |found| {
+                    found.clone().plain().map_err(|cause| fault(node, cause))
+                });
             }
             Term::Literal(value) => return Ok(Values::constant(value.clone())),
             Term::Not(inner) => not(&self.truth(inner)?).map(of_truth).map_err(Misfit::from),
@@ -61,7 +63,11 @@ impl Evaluation<'_> {
                 let [value, low, high] = &**parts;
                 let value = self.values(value)?;
                 let bounds = [(Comparison::AtLeast, low), (Comparison::AtMost, high)];
-                return self.join(node, Junction::And, bounds.into_iter().map(|(by, it)| self.compare(by, &value, it)));
+                return self.join(
+                    node,
+                    Junction::And,
+                    bounds.into_iter().map(|(by, it)| self.compare(by, &value, it)),
+                );
             }
             Term::In(value, items, set) => {
                 let value = self.values(value)?;
@@ -72,7 +78,9 @@ impl Evaluation<'_> {
             Term::Like(value, pattern, case) => operations::like(&self.values(value)?, pattern, *case),
             Term::IsNull(value) => {
                 let value = self.values(value)?;
-                is_null(&value.array).map(|nulls| value.with(Arc::new(nulls))).map_err(Misfit::from)
+                is_null(&value.array)
+                    .map(|nulls| value.with(Arc::new(nulls)))
+                    .map_err(Misfit::from)
             }
             Term::Calculate(operator, sides) => {
                 operations::calculate(*operator, &self.values(&sides[0])?, &self.values(&sides[1])?)
@@ -90,7 +98,9 @@ impl Evaluation<'_> {
     fn join(&self, node: &Node, by: Junction, parts: impl Iterator<Item = Result<BooleanArray>>) -> Result<Values> {
         let kernel = if by == Junction::And { and_kleene } else { or_kleene };
         let joined = parts.reduce(|all, part| kernel(&all?, &part?).map_err(|cause| fault(node, cause)));
-        joined.unwrap_or_else(|| Ok(vec![by == Junction::And; self.rows].into())).map(of_truth)
+        joined
+            .unwrap_or_else(|| Ok(vec![by == Junction::And; self.rows].into()))
+            .map(of_truth)
     }
 }
 

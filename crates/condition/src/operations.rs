@@ -27,7 +27,10 @@ impl From<ArrowError> for Misfit {
 type Outcome = Result<Values, Misfit>;
 
 fn of_both(left: &Values, right: &Values, array: ArrayRef) -> Values {
-    Values { is_constant: left.is_constant && right.is_constant, ..Values::new(array) }
+    Values {
+        is_constant: left.is_constant && right.is_constant,
+        ..Values::new(array)
+    }
 }
 
 pub(crate) fn compare(comparison: Comparison, left: &Values, right: &Values) -> Outcome {
@@ -37,7 +40,11 @@ pub(crate) fn compare(comparison: Comparison, left: &Values, right: &Values) -> 
     let is_text = |values: &Values| values.is_spelled || *values.kind() == DataType::Utf8;
     let as_text = matches!(comparison, Comparison::Equal | Comparison::Unequal) && is_text(left) && is_text(right);
     let Some(kind) = common_type(left.kind(), right.kind()).or(as_text.then_some(DataType::Utf8)) else {
-        return Err(Misfit::Types(format!("{} cannot be compared with {}", left.describe(), right.describe())));
+        return Err(Misfit::Types(format!(
+            "{} cannot be compared with {}",
+            left.describe(),
+            right.describe()
+        )));
     };
     let left = comparable(left, &kind)?;
     let right = comparable(right, &kind)?;
@@ -60,26 +67,36 @@ fn comparable(values: &Values, kind: &DataType) -> Result<Values, ArrowError> {
     }
     let floats = values.cast(&DataType::Float64)?.array;
     let settle = |value: f64| if value.is_nan() { f64::NAN.abs() } else { value + 0.0 };
-    Ok(values.with(Arc::new(floats.as_primitive::<Float64Type>().unary::<_, Float64Type>(settle))))
+    Ok(values.with(Arc::new(
+        floats.as_primitive::<Float64Type>().unary::<_, Float64Type>(settle),
+    )))
 }
 
 /// `None` if the values have another type than the set.
 pub(crate) fn look_up(values: &Values, set: &Set) -> Option<Values> {
     let found = match set {
-        Set::Integers(set) => {
-            BooleanArray::from_unary(values.array.as_primitive_opt::<Int64Type>()?, |value| set.contains(&value))
-        }
+        Set::Integers(set) => BooleanArray::from_unary(values.array.as_primitive_opt::<Int64Type>()?, |value| {
+            set.contains(&value)
+        }),
         Set::Texts(set) => BooleanArray::from_unary(values.array.as_string_opt::<i32>()?, |value| set.contains(value)),
     };
     Some(values.with(Arc::new(found)))
 }
 
 pub(crate) fn calculate(operator: Arithmetic, left: &Values, right: &Values) -> Outcome {
-    if let Some(other) = [left, right].into_iter().find(|side| !side.kind().is_numeric() && !side.kind().is_null()) {
-        return Err(Misfit::Types(format!("arithmetic takes numbers, not {}", other.describe())));
+    if let Some(other) = [left, right]
+        .into_iter()
+        .find(|side| !side.kind().is_numeric() && !side.kind().is_null())
+    {
+        return Err(Misfit::Types(format!(
+            "arithmetic takes numbers, not {}",
+            other.describe()
+        )));
     }
     let common = common_type(left.kind(), right.kind()).filter(DataType::is_numeric);
-    let Some(common) = common else { return Ok(Values::null()) };
+    let Some(common) = common else {
+        return Ok(Values::null());
+    };
     let convert = |side: &Values| match (&common, side.kind()) {
         (DataType::Int64 | DataType::Decimal128(..), _) if operator == Arithmetic::Divide => {
             side.cast(&DataType::Float64)
@@ -116,8 +133,15 @@ fn text_of(values: &Values, user: &str) -> Result<StringArray, Misfit> {
 }
 
 pub(crate) fn like(values: &Values, pattern: &str, case: Case) -> Outcome {
-    let kernel = if case == Case::Matters { arrow_string::like::like } else { arrow_string::like::ilike };
-    Ok(values.with(Arc::new(kernel(&text_of(values, "LIKE")?, &StringArray::new_scalar(pattern))?)))
+    let kernel = if case == Case::Matters {
+        arrow_string::like::like
+    } else {
+        arrow_string::like::ilike
+    };
+    Ok(values.with(Arc::new(kernel(
+        &text_of(values, "LIKE")?,
+        &StringArray::new_scalar(pattern),
+    )?)))
 }
 
 pub(crate) fn call(function: Function, values: &Values) -> Outcome {
@@ -130,12 +154,15 @@ pub(crate) fn call(function: Function, values: &Values) -> Outcome {
             DataType::LargeBinary | DataType::List(_) | DataType::LargeList(_) | DataType::FixedSizeList(..),
         ) => arrow_string::length::length(&values.array)?,
         // Arrow's kernel counts bytes.
-        (Function::Length, _) => {
-            Arc::new(Int64Array::from_unary(&text_of(values, "length()")?, |text| text.chars().count() as i64))
-        }
-        (Function::Lower, _) => {
-            Arc::new(text_of(values, "lower()")?.iter().map(|text| text.map(lower)).collect::<StringArray>())
-        }
+        (Function::Length, _) => Arc::new(Int64Array::from_unary(&text_of(values, "length()")?, |text| {
+            text.chars().count() as i64
+        })),
+        (Function::Lower, _) => Arc::new(
+            text_of(values, "lower()")?
+                .iter()
+                .map(|text| text.map(lower))
+                .collect::<StringArray>(),
+        ),
     };
     Ok(values.with(result).plain()?)
 }

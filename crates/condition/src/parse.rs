@@ -30,7 +30,10 @@ type Result<T> = std::result::Result<T, Fault>;
 
 impl From<Location> for Place {
     fn from(location: Location) -> Self {
-        Self { line: location.line.max(1), column: location.column.max(1) }
+        Self {
+            line: location.line.max(1),
+            column: location.column.max(1),
+        }
     }
 }
 
@@ -39,14 +42,19 @@ pub(crate) fn parse(text: &str) -> Result<Node> {
     let tokens = Tokenizer::new(&dialect, text).tokenize_with_location();
     let tokens = tokens.map_err(|cause| Place::from(cause.location).fault(cause.message.to_lowercase()))?;
     let is_value = |token: &Token| {
-        matches!(token, Token::Whitespace(_) | Token::Comma | Token::Number(..) | Token::SingleQuotedString(_))
+        matches!(
+            token,
+            Token::Whitespace(_) | Token::Comma | Token::Number(..) | Token::SingleQuotedString(_)
+        )
     };
     if tokens.iter().filter(|token| !is_value(&token.token)).count() > MAX_WORDS {
         let fault = START.fault(format!("it has more names and operators than the limit of {MAX_WORDS}"));
         return Err(fault.with_hint("list values with IN (…), which takes any number"));
     }
     let end = tokens.last().map_or(START, |token| token.span.end.into());
-    let mut parser = Parser::new(&dialect).with_recursion_limit(MAX_DEPTH).with_tokens_with_locations(tokens);
+    let mut parser = Parser::new(&dialect)
+        .with_recursion_limit(MAX_DEPTH)
+        .with_tokens_with_locations(tokens);
     let parsed = parser.parse_expr().map_err(|cause| syntax_fault(cause, end))?;
     let rest = parser.peek_token();
     if rest.token != Token::EOF {
@@ -59,15 +67,27 @@ pub(crate) fn parse(text: &str) -> Result<Node> {
 
 /// The parser tells the place only in its message, and not at all if it is the `end`.
 fn syntax_fault(cause: ParserError, end: Place) -> Fault {
-    let (ParserError::ParserError(message) | ParserError::TokenizerError(message)) = cause else { return too_deep() };
+    let (ParserError::ParserError(message) | ParserError::TokenizerError(message)) = cause else {
+        return too_deep();
+    };
     let placed = message.rsplit_once(" at Line: ").and_then(|(cause, place)| {
         let (line, column) = place.split_once(", Column: ")?;
-        Some((cause, Place { line: line.parse().ok()?, column: column.parse().ok()? }))
+        Some((
+            cause,
+            Place {
+                line: line.parse().ok()?,
+                column: column.parse().ok()?,
+            },
+        ))
     });
     let (cause, place) = placed.unwrap_or((&message, end));
-    let cause =
-        cause.replace("Expected:", "expected").replace("found: EOF", "found the end").replace("found:", "found");
-    place.fault(format!("{cause:.200}")).with_hint("write SQL, as in score >= 0.5 AND lang IN ('en', 'de')")
+    let cause = cause
+        .replace("Expected:", "expected")
+        .replace("found: EOF", "found the end")
+        .replace("found:", "found");
+    place
+        .fault(format!("{cause:.200}"))
+        .with_hint("write SQL, as in score >= 0.5 AND lang IN ('en', 'de')")
 }
 
 fn too_deep() -> Fault {
@@ -75,7 +95,9 @@ fn too_deep() -> Fault {
 }
 
 fn unsupported(expr: &Expr) -> Fault {
-    Place::from(expr.span().start).fault(format!("`{:.80}` is not supported", expr.to_string())).with_hint(SUPPORTED)
+    Place::from(expr.span().start)
+        .fault(format!("`{:.80}` is not supported", expr.to_string()))
+        .with_hint(SUPPORTED)
 }
 
 fn node(expr: &Expr, depth: usize) -> Result<Node> {
@@ -85,21 +107,38 @@ fn node(expr: &Expr, depth: usize) -> Result<Node> {
     let child = |expr: &Expr| node(expr, depth + 1);
     let boxed = |expr: &Expr| child(expr).map(Box::new);
     let term = match expr {
-        Expr::Nested(inner) | Expr::UnaryOp { op: UnaryOperator::Plus, expr: inner } => return child(inner),
+        Expr::Nested(inner)
+        | Expr::UnaryOp {
+            op: UnaryOperator::Plus,
+            expr: inner,
+        } => return child(inner),
         Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::CompoundFieldAccess { .. } => {
             Term::Column(path(expr).ok_or_else(|| unsupported(expr))?)
         }
         Expr::Value(value) => Term::Literal(literal(&value.value, "").ok_or_else(|| unsupported(expr))?),
         Expr::TypedString(typed) => Term::Literal(time(typed).ok_or_else(|| unsupported(expr))?),
-        Expr::UnaryOp { op: UnaryOperator::Not, expr } => Term::Not(boxed(expr)?),
-        Expr::UnaryOp { op: UnaryOperator::Minus, expr: inner } => match &**inner {
+        Expr::UnaryOp {
+            op: UnaryOperator::Not,
+            expr,
+        } => Term::Not(boxed(expr)?),
+        Expr::UnaryOp {
+            op: UnaryOperator::Minus,
+            expr: inner,
+        } => match &**inner {
             Expr::Value(value) if matches!(value.value, Value::Number(..)) => {
                 Term::Literal(literal(&value.value, "-").ok_or_else(|| unsupported(expr))?)
             }
             _ => Term::Call(Function::Negate, boxed(inner)?),
         },
-        Expr::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } => {
-            let junction = if *op == BinaryOperator::And { Junction::And } else { Junction::Or };
+        Expr::BinaryOp {
+            op: op @ (BinaryOperator::And | BinaryOperator::Or),
+            ..
+        } => {
+            let junction = if *op == BinaryOperator::And {
+                Junction::And
+            } else {
+                Junction::Or
+            };
             Term::Join(junction, chain(expr, op).into_iter().map(child).collect::<Result<_>>()?)
         }
         Expr::BinaryOp { left, op, right } => {
@@ -107,14 +146,34 @@ fn node(expr: &Expr, depth: usize) -> Result<Node> {
         }
         Expr::IsNull(value) | Expr::IsNotNull(value) => Term::IsNull(boxed(value)?),
         Expr::Between { expr, low, high, .. } => Term::Between(Box::new([child(expr)?, child(low)?, child(high)?])),
-        Expr::In { expr, target: InTarget::List(list), .. } => {
+        Expr::In {
+            expr,
+            target: InTarget::List(list),
+            ..
+        } => {
             let items: Vec<Node> = list.iter().map(child).collect::<Result<_>>()?;
             let set = set_of(&items);
             Term::In(boxed(expr)?, items, set)
         }
-        Expr::Like { any: false, expr: value, pattern, escape_char, .. }
-        | Expr::ILike { any: false, expr: value, pattern, escape_char, .. } => {
-            let case = if matches!(expr, Expr::Like { .. }) { Case::Matters } else { Case::Ignored };
+        Expr::Like {
+            any: false,
+            expr: value,
+            pattern,
+            escape_char,
+            ..
+        }
+        | Expr::ILike {
+            any: false,
+            expr: value,
+            pattern,
+            escape_char,
+            ..
+        } => {
+            let case = if matches!(expr, Expr::Like { .. }) {
+                Case::Matters
+            } else {
+                Case::Ignored
+            };
             Term::Like(boxed(value)?, like_pattern(pattern, escape_char.as_deref())?, case)
         }
         Expr::Function(call) => {
@@ -124,8 +183,18 @@ fn node(expr: &Expr, depth: usize) -> Result<Node> {
         _ => return Err(unsupported(expr)),
     };
     let mut made = Node { term, place: START };
-    made.place = made.children().first().map_or_else(|| expr.span().start.into(), |first| first.place);
-    Ok(if is_negated(expr) { Node { place: made.place, term: Term::Not(Box::new(made)) } } else { made })
+    made.place = made
+        .children()
+        .first()
+        .map_or_else(|| expr.span().start.into(), |first| first.place);
+    Ok(if is_negated(expr) {
+        Node {
+            place: made.place,
+            term: Term::Not(Box::new(made)),
+        }
+    } else {
+        made
+    })
 }
 
 fn is_negated(expr: &Expr) -> bool {
@@ -178,9 +247,9 @@ fn path(expr: &Expr) -> Option<String> {
     let names: Vec<String> = match expr {
         Expr::Identifier(name) => vec![name.value.clone()],
         Expr::CompoundIdentifier(names) => names.iter().map(|name| name.value.clone()).collect(),
-        Expr::CompoundFieldAccess { root, access_chain } => {
-            std::iter::once(path(root)).chain(access_chain.iter().map(member)).collect::<Option<_>>()?
-        }
+        Expr::CompoundFieldAccess { root, access_chain } => std::iter::once(path(root))
+            .chain(access_chain.iter().map(member))
+            .collect::<Option<_>>()?,
         _ => return None,
     };
     Some(names.join("."))
@@ -188,7 +257,10 @@ fn path(expr: &Expr) -> Option<String> {
 
 fn text(expr: &Expr) -> Option<&str> {
     match expr {
-        Expr::Value(ast::ValueWithSpan { value: Value::SingleQuotedString(text), .. }) => Some(text),
+        Expr::Value(ast::ValueWithSpan {
+            value: Value::SingleQuotedString(text),
+            ..
+        }) => Some(text),
         _ => None,
     }
 }
@@ -210,7 +282,11 @@ fn number(text: &str) -> Option<ArrayRef> {
     }
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let digits = format!("{whole}{fraction}");
-    let most_digits = if fraction.is_empty() { MAX_DIGITS.into() } else { EXACT_DIGITS };
+    let most_digits = if fraction.is_empty() {
+        MAX_DIGITS.into()
+    } else {
+        EXACT_DIGITS
+    };
     if let Some(scaled) = digits.parse::<i128>().ok().filter(|_| digits.len() <= most_digits) {
         let decimal = Decimal128Array::from(vec![scaled]).with_precision_and_scale(MAX_DIGITS, fraction.len() as i8);
         return Some(Arc::new(decimal.ok()?));
@@ -230,31 +306,51 @@ fn function(call: &ast::Function) -> Option<(Function, &Expr)> {
         "lower" => Function::Lower,
         _ => return None,
     };
-    let FunctionArguments::List(list) = &call.args else { return None };
-    let [FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))] = &list.args[..] else { return None };
+    let FunctionArguments::List(list) = &call.args else {
+        return None;
+    };
+    let [FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))] = &list.args[..] else {
+        return None;
+    };
     (call.over.is_none() && call.filter.is_none()).then_some((function, argument))
 }
 
 fn set_of(items: &[Node]) -> Option<Set> {
-    let literals = || items.iter().map(|item| if let Term::Literal(value) = &item.term { Some(value) } else { None });
+    let literals = || {
+        items.iter().map(|item| {
+            if let Term::Literal(value) = &item.term {
+                Some(value)
+            } else {
+                None
+            }
+        })
+    };
     let integers = literals().map(|value| Some(value?.as_primitive_opt::<Int64Type>()?.value(0)));
     let texts = literals().map(|value| Some(value?.as_string_opt::<i32>()?.value(0).to_owned()));
-    integers.collect::<Option<_>>().map(Set::Integers).or_else(|| texts.collect::<Option<_>>().map(Set::Texts))
+    integers
+        .collect::<Option<_>>()
+        .map(Set::Integers)
+        .or_else(|| texts.collect::<Option<_>>().map(Set::Texts))
 }
 
 /// In SQL a backslash is plain text, and in Arrow it is the escape.
 fn like_pattern(pattern: &Expr, escape: Option<&Expr>) -> Result<String> {
     let misfit = |expr: &Expr, cause| Place::from(expr.span().start).fault(cause);
     let written = text(pattern).ok_or_else(|| misfit(pattern, "a pattern must be text in single quotes"))?;
-    let one_character =
-        |expr| text(expr).and_then(|text| text.parse().ok()).ok_or_else(|| misfit(expr, "ESCAPE takes one character"));
+    let one_character = |expr| {
+        text(expr)
+            .and_then(|text| text.parse().ok())
+            .ok_or_else(|| misfit(expr, "ESCAPE takes one character"))
+    };
     let escape: Option<char> = escape.map(one_character).transpose()?;
     let mut converted = String::new();
     let mut characters = written.chars();
     while let Some(mut character) = characters.next() {
         let is_escape = Some(character) == escape;
         if is_escape {
-            character = characters.next().ok_or_else(|| misfit(pattern, "the pattern ends with its escape"))?;
+            character = characters
+                .next()
+                .ok_or_else(|| misfit(pattern, "the pattern ends with its escape"))?;
         }
         if character == '\\' || is_escape && matches!(character, '%' | '_') {
             converted.push('\\');

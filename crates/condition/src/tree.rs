@@ -20,13 +20,20 @@ pub(crate) struct Fault {
 
 impl Place {
     pub(crate) fn fault(self, cause: impl ToString) -> Fault {
-        Fault { place: self, cause: cause.to_string(), hint: None }
+        Fault {
+            place: self,
+            cause: cause.to_string(),
+            hint: None,
+        }
     }
 }
 
 impl Fault {
     pub(crate) fn with_hint(self, hint: &'static str) -> Self {
-        Self { hint: Some(hint), ..self }
+        Self {
+            hint: Some(hint),
+            ..self
+        }
     }
 }
 

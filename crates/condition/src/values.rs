@@ -23,12 +23,19 @@ impl Datum for Values {
 
 impl Values {
     pub fn new(array: ArrayRef) -> Self {
-        Self { array, is_constant: false, is_spelled: false }
+        Self {
+            array,
+            is_constant: false,
+            is_spelled: false,
+        }
     }
 
     /// For numbers or booleans that were read from text, and print back as that text.
     pub fn spelled(array: ArrayRef) -> Self {
-        Self { is_spelled: true, ..Self::new(array) }
+        Self {
+            is_spelled: true,
+            ..Self::new(array)
+        }
     }
 
     pub fn into_array(self) -> ArrayRef {
@@ -36,7 +43,10 @@ impl Values {
     }
 
     pub(crate) fn constant(array: ArrayRef) -> Self {
-        Self { is_constant: true, ..Self::new(array) }
+        Self {
+            is_constant: true,
+            ..Self::new(array)
+        }
     }
 
     pub(crate) fn null() -> Self {
@@ -49,7 +59,10 @@ impl Values {
 
     /// A result for each of these values.
     pub(crate) fn with(&self, array: ArrayRef) -> Self {
-        Self { is_constant: self.is_constant, ..Self::new(array) }
+        Self {
+            is_constant: self.is_constant,
+            ..Self::new(array)
+        }
     }
 
     pub(crate) fn cast(&self, to: &DataType) -> Result<Self, ArrowError> {
@@ -57,7 +70,10 @@ impl Values {
     }
 
     pub(crate) fn plain(self) -> Result<Self, ArrowError> {
-        Ok(Self { array: cast(&self.array, &plain_type(self.kind()))?, ..self })
+        Ok(Self {
+            array: cast(&self.array, &plain_type(self.kind()))?,
+            ..self
+        })
     }
 
     /// As a message names it.
@@ -77,7 +93,14 @@ impl Values {
 }
 
 pub(crate) fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
-    cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })
+    cast_with_options(
+        array,
+        to,
+        &CastOptions {
+            safe: false,
+            ..CastOptions::default()
+        },
+    )
 }
 
 /// Times are in UTC.

@@ -20,7 +20,9 @@ impl Daemon {
         let daemon = self.clone();
         let runtime = new_runtime().doing("bind", path)?;
         listener.set_nonblocking(true).doing("bind", path)?;
-        let listener = runtime.block_on(async { UnixListener::from_std(listener) }).doing("bind", path)?;
+        let listener = runtime
+            .block_on(async { UnixListener::from_std(listener) })
+            .doing("bind", path)?;
         spawn("sf-accept", move || {
             for id in 1.. {
                 if let Err(error) = runtime.block_on(daemon.accept(&listener, id)) {

@@ -34,8 +34,20 @@ impl RemoteFeed {
         Request::pack_files(&mut requests)?;
         let path = std::path::absolute(path).doing("find", path)?;
         let patience = requests[0].socket_timeout()?;
-        let main = Connection::start(path.clone(), wire::Open::new(&requests[0], &requests[1..], scope), patience)?;
-        Ok(Self { path, patience, requests, scope, main, apart: OnceLock::new(), is_closed: false.into() })
+        let main = Connection::start(
+            path.clone(),
+            wire::Open::new(&requests[0], &requests[1..], scope),
+            patience,
+        )?;
+        Ok(Self {
+            path,
+            patience,
+            requests,
+            scope,
+            main,
+            apart: OnceLock::new(),
+            is_closed: false.into(),
+        })
     }
 
     fn apart(&self) -> &[Connection] {
@@ -47,9 +59,16 @@ impl RemoteFeed {
     }
 
     fn connect_apart(&self) -> Result<()> {
-        let connect =
-            |request| Connection::start(self.path.clone(), wire::Open::new(request, &[], self.scope), self.patience);
-        let _ = self.apart.set(self.requests[1..].iter().map(connect).collect::<Result<_>>()?);
+        let connect = |request| {
+            Connection::start(
+                self.path.clone(),
+                wire::Open::new(request, &[], self.scope),
+                self.patience,
+            )
+        };
+        let _ = self
+            .apart
+            .set(self.requests[1..].iter().map(connect).collect::<Result<_>>()?);
         if self.is_closed.load(SeqCst) {
             self.close();
         }
@@ -78,12 +97,20 @@ impl Feed for RemoteFeed {
                 manifests.extend(connection.manifests()?);
             }
         }
-        if manifests.len() == self.requests.len() { Ok(manifests) } else { Err(unexpected()) }
+        if manifests.len() == self.requests.len() {
+            Ok(manifests)
+        } else {
+            Err(unexpected())
+        }
     }
 
     fn admit(&self, first: TableId, tables: usize) -> Result<Retain> {
         let (connection, first_source) = self.route(first.source);
-        let room = wire::RequireRoom { first_source, first_shard: first.shard as u64, tables: tables as u64 };
+        let room = wire::RequireRoom {
+            first_source,
+            first_shard: first.shard as u64,
+            tables: tables as u64,
+        };
         match connection.call(&Question::Room(room))? {
             // The first release says only whether it has a limit.
             (Answer::Room(room), _) => Ok(match self.scope {
@@ -109,7 +136,11 @@ impl Feed for RemoteFeed {
     fn lease(&self, table: TableId, damage: Option<&Error>) -> Result<Lease> {
         let (connection, source) = self.route(table.source);
         let damage = damage.map(|damage| damage.message.clone());
-        match connection.call(&Question::Lease(wire::Lease { source, shard: table.shard as u64, damage }))? {
+        match connection.call(&Question::Lease(wire::Lease {
+            source,
+            shard: table.shard as u64,
+            damage,
+        }))? {
             (Answer::Leased(leased), Some(descriptor)) => Ok(Lease {
                 file: File::from(descriptor),
                 key: Digest(leased.key.try_into().map_err(|_| unexpected())?),

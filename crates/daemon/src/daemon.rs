@@ -22,7 +22,13 @@ pub struct Daemon {
 impl Daemon {
     /// `source` is only shown, so it must be redacted.
     pub fn new(engine: Result<Engine>, source: Option<String>) -> Arc<Self> {
-        Arc::new(Self { engine, source, outcome: Mutex::default(), settled: Condvar::new(), clients: Mutex::default() })
+        Arc::new(Self {
+            engine,
+            source,
+            outcome: Mutex::default(),
+            settled: Condvar::new(),
+            clients: Mutex::default(),
+        })
     }
 
     /// Says how preparing ended. From then on a failure is the answer to everyone who asks.
@@ -37,7 +43,8 @@ impl Daemon {
     /// `None` if it is still preparing after `patience`.
     pub(crate) fn outcome(&self, patience: Duration) -> Option<Result<()>> {
         let mut outcome = self.outcome.lock();
-        self.settled.wait_while_for(&mut outcome, |outcome| outcome.is_none(), patience);
+        self.settled
+            .wait_while_for(&mut outcome, |outcome| outcome.is_none(), patience);
         outcome.clone()
     }
 
@@ -45,11 +52,19 @@ impl Daemon {
         let outcome = self.outcome(patience);
         let ready = outcome == Some(Ok(()));
         let failure = outcome.and_then(Result::err).map(Into::into);
-        let status = Status { ready, failure, source: self.source.clone(), ..Status::default() };
+        let status = Status {
+            ready,
+            failure,
+            source: self.source.clone(),
+            ..Status::default()
+        };
         let Ok(engine) = &self.engine else { return status };
         let now = engine.snapshot();
-        let transfers =
-            now.transfers.into_iter().map(|file| Transfer { name: file.name, done: file.done, size: file.size });
+        let transfers = now.transfers.into_iter().map(|file| Transfer {
+            name: file.name,
+            done: file.done,
+            size: file.size,
+        });
         Status {
             ticks: now.ticks,
             cache_dir: engine.settings().cache_dir.to_string_lossy().into_owned(),
@@ -69,7 +84,11 @@ impl Daemon {
     pub(crate) fn status(&self) -> Status {
         let cache_bytes = self.engine.as_ref().map_or(0, |engine| engine.catalog().used());
         let clients = self.clients.lock().values().cloned().collect();
-        Status { cache_bytes, clients, ..self.readiness(Duration::ZERO) }
+        Status {
+            cache_bytes,
+            clients,
+            ..self.readiness(Duration::ZERO)
+        }
     }
 }
 

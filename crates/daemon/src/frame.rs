@@ -50,7 +50,10 @@ fn check_size(len: u64, limit: u64) -> io::Result<()> {
     if len <= limit {
         return Ok(());
     }
-    Err(io::Error::new(ErrorKind::InvalidData, format!("a message of {len} bytes is over the limit of {limit}")))
+    Err(io::Error::new(
+        ErrorKind::InvalidData,
+        format!("a message of {len} bytes is over the limit of {limit}"),
+    ))
 }
 
 fn send_some(stream: &UnixStream, bytes: &[u8], descriptor: Option<BorrowedFd>, flags: SendFlags) -> io::Result<usize> {
@@ -59,15 +62,28 @@ fn send_some(stream: &UnixStream, bytes: &[u8], descriptor: Option<BorrowedFd>, 
     if descriptor.is_some() {
         control.push(SendAncillaryMessage::ScmRights(descriptor.as_slice()));
     }
-    Ok(retry_on_intr(|| sendmsg(stream, &[IoSlice::new(bytes)], &mut control, flags | SendFlags::NOSIGNAL))?)
+    Ok(retry_on_intr(|| {
+        sendmsg(
+            stream,
+            &[IoSlice::new(bytes)],
+            &mut control,
+            flags | SendFlags::NOSIGNAL,
+        )
+    })?)
 }
 
 pub(crate) fn receive<M: Message + Default>(stream: &UnixStream, limit: u64) -> io::Result<(M, Option<OwnedFd>)> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let mut header = [0; 4];
-    let first =
-        retry_on_intr(|| recvmsg(stream, &mut [IoSliceMut::new(&mut header)], &mut control, RecvFlags::CMSG_CLOEXEC))?;
+    let first = retry_on_intr(|| {
+        recvmsg(
+            stream,
+            &mut [IoSliceMut::new(&mut header)],
+            &mut control,
+            RecvFlags::CMSG_CLOEXEC,
+        )
+    })?;
     let descriptor = control.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
         _ => None,
@@ -85,9 +101,14 @@ pub(crate) fn receive<M: Message + Default>(stream: &UnixStream, limit: u64) -> 
 
 /// Waits until there is something to read, and says whether there is.
 pub(crate) fn wait_readable(stream: &UnixStream, timeout: Option<std::time::Duration>) -> io::Result<bool> {
-    let timeout = timeout.map(rustix::event::Timespec::try_from).transpose().map_err(io::Error::other)?;
-    match rustix::event::poll(&mut [rustix::event::PollFd::new(stream, rustix::event::PollFlags::IN)], timeout.as_ref())
-    {
+    let timeout = timeout
+        .map(rustix::event::Timespec::try_from)
+        .transpose()
+        .map_err(io::Error::other)?;
+    match rustix::event::poll(
+        &mut [rustix::event::PollFd::new(stream, rustix::event::PollFlags::IN)],
+        timeout.as_ref(),
+    ) {
         Err(Errno::INTR) => Ok(false),
         ready => Ok(ready? > 0),
     }

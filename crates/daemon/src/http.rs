@@ -18,9 +18,14 @@ impl Daemon {
     /// Serves HTTP until the process ends. Without `peer_token` it gives out no data.
     pub fn listen(self: &Arc<Self>, listener: TcpListener, peer_token: Option<String>) -> Result<SocketAddr> {
         let failed = |cause| Error::io("listen for HTTP", cause);
-        let address = listener.set_nonblocking(true).and_then(|()| listener.local_addr()).map_err(failed)?;
+        let address = listener
+            .set_nonblocking(true)
+            .and_then(|()| listener.local_addr())
+            .map_err(failed)?;
         let runtime = new_runtime().map_err(failed)?;
-        let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) }).map_err(failed)?;
+        let listener = runtime
+            .block_on(async { tokio::net::TcpListener::from_std(listener) })
+            .map_err(failed)?;
         let mut routes = Router::new()
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(readiness))
@@ -29,7 +34,9 @@ impl Daemon {
         if let Some(token) = peer_token {
             routes = routes.merge(peer::routes(self.clone(), &token));
         }
-        spawn("sf-http", move || drop(runtime.block_on(axum::serve(listener, routes).into_future())))?;
+        spawn("sf-http", move || {
+            drop(runtime.block_on(axum::serve(listener, routes).into_future()))
+        })?;
         Ok(address)
     }
 }
@@ -45,7 +52,11 @@ async fn readiness(State(daemon): State<Arc<Daemon>>) -> (StatusCode, String) {
 async fn measurements(State(daemon): State<Arc<Daemon>>) -> Response {
     // Sizing the cache reads the disk, which must not hold up a probe.
     match tokio::task::spawn_blocking(move || metrics::render(&daemon.status())).await {
-        Ok(text) => ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response(),
+        Ok(text) => (
+            [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
+            text,
+        )
+            .into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }
 }

@@ -32,8 +32,13 @@ pub fn open(requests: Vec<Request>, scope: Scope, socket: Option<PathBuf>) -> Re
     let requests = requests.into_iter().map(Request::settle).collect::<Result<Vec<_>>>()?;
     let first = requests.first().ok_or_else(|| Error::usage("a Mix needs a source"))?;
     let named = |path: &PathBuf| !path.as_os_str().is_empty();
-    Ok(match socket.filter(named).or_else(|| std::env::var_os("SHARDFEED_SOCKET").map(PathBuf::from).filter(named)) {
-        Some(socket) => Arc::new(client::RemoteFeed::start(&socket, requests, scope)?),
-        None => Arc::new(Engine::new(first.settings()?)?.feed(requests, scope, Access::Embedded)),
-    })
+    Ok(
+        match socket
+            .filter(named)
+            .or_else(|| std::env::var_os("SHARDFEED_SOCKET").map(PathBuf::from).filter(named))
+        {
+            Some(socket) => Arc::new(client::RemoteFeed::start(&socket, requests, scope)?),
+            None => Arc::new(Engine::new(first.settings()?)?.feed(requests, scope, Access::Embedded)),
+        },
+    )
 }

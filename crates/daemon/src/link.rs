@@ -72,14 +72,25 @@ impl Connection {
         let link = Arc::new(Link {
             path,
             patience,
-            open: wire::Request { id: OPEN_ID, body: Some(Question::Open(open)) },
+            open: wire::Request {
+                id: OPEN_ID,
+                body: Some(Question::Open(open)),
+            },
             descriptor: NO_SOCKET.into(),
-            state: Mutex::new(State { last_id: OPEN_ID, ..State::default() }),
+            state: Mutex::new(State {
+                last_id: OPEN_ID,
+                ..State::default()
+            }),
             changed: Condvar::new(),
         });
         let kept = link.clone();
-        let keeper = std::thread::Builder::new().name("sf-socket".into()).spawn(move || kept.keep());
-        Ok(Self { link, keeper: Mutex::new(Some(keeper.map_err(|cause| Error::io("start a thread", cause))?)) })
+        let keeper = std::thread::Builder::new()
+            .name("sf-socket".into())
+            .spawn(move || kept.keep());
+        Ok(Self {
+            link,
+            keeper: Mutex::new(Some(keeper.map_err(|cause| Error::io("start a thread", cause))?)),
+        })
     }
 
     pub(crate) fn manifests(&self) -> Result<Vec<Arc<Manifest>>> {
@@ -147,7 +158,8 @@ impl Link {
             state.ended = state.ended.take().or_else(|| socket::refusal(&self.path, &cause));
             self.changed.notify_all();
             pause = (pause * 2).clamp(Duration::from_millis(5), LONGEST_RETRY_PAUSE);
-            self.changed.wait_while_for(&mut state, |state| state.ended.is_none(), pause);
+            self.changed
+                .wait_while_for(&mut state, |state| state.ended.is_none(), pause);
             if state.ended.is_some() {
                 return;
             }
@@ -188,8 +200,11 @@ impl Link {
             if let Some(outcome) = state.ended.clone().map(Err).or_else(|| ready(&mut state)) {
                 return outcome;
             }
-            let patience =
-                self.patience.unwrap_or(if state.heard.is_some() { RESTART_PATIENCE } else { FIRST_PATIENCE });
+            let patience = self.patience.unwrap_or(if state.heard.is_some() {
+                RESTART_PATIENCE
+            } else {
+                FIRST_PATIENCE
+            });
             let deadline = state.heard.map_or(started, |heard| heard.max(started)) + patience;
             if Instant::now() >= deadline || state.generation > generation + MOST_RESTARTS {
                 return Err(self.given_up(&state, patience));
@@ -199,8 +214,15 @@ impl Link {
     }
 
     fn given_up(&self, state: &State, patience: Duration) -> Error {
-        let why = state.absence.as_deref().filter(|_| state.stream.is_none()).unwrap_or("it is silent");
-        let message = format!("no answer from a daemon at `{}` in {patience:?}: {why}", self.path.display());
+        let why = state
+            .absence
+            .as_deref()
+            .filter(|_| state.stream.is_none())
+            .unwrap_or("it is silent");
+        let message = format!(
+            "no answer from a daemon at `{}` in {patience:?}: {why}",
+            self.path.display()
+        );
         Error::other(message)
             .with_hint("start `shardfeed serve` there, or unset the socket (SHARDFEED_SOCKET) to work without one")
     }
@@ -238,7 +260,9 @@ impl State {
             _ => return Err(unexpected()),
         };
         let texts = std::iter::once(&opened.manifest).chain(&opened.more);
-        let manifests = texts.map(|text| Manifest::parse(text).map(Arc::new)).collect::<Result<Vec<_>>>()?;
+        let manifests = texts
+            .map(|text| Manifest::parse(text).map(Arc::new))
+            .collect::<Result<Vec<_>>>()?;
         let first = self.manifests.get_or_insert_with(|| manifests.clone());
         if manifests.len() < first.len() {
             return Err(unexpected());
@@ -258,8 +282,16 @@ impl State {
 
     /// Never blocks, and says whether it was sent.
     fn send(&self, id: u64, question: Question) -> bool {
-        let Some(stream) = self.stream.as_ref().filter(|_| self.greeted) else { return false };
-        let sent = frame::send_now(stream, &wire::Request { id, body: Some(question) });
+        let Some(stream) = self.stream.as_ref().filter(|_| self.greeted) else {
+            return false;
+        };
+        let sent = frame::send_now(
+            stream,
+            &wire::Request {
+                id,
+                body: Some(question),
+            },
+        );
         if sent.as_ref().is_err_and(|cause| cause.kind() != ErrorKind::WouldBlock) {
             self.hang_up();
         }

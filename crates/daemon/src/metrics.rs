@@ -7,14 +7,30 @@ use crate::wire::{Report, Status};
 pub(crate) fn render(status: &Status) -> String {
     let mut text = String::new();
     let node = [
-        ("ready", "1 once the served dataset is prepared", Some(u64::from(status.ready))),
-        ("failed", "1 if preparing it failed", Some(u64::from(status.failure.is_some()))),
-        ("origin_bytes_total", "Bytes received from origins and mirrors", Some(status.origin_bytes)),
+        (
+            "ready",
+            "1 once the served dataset is prepared",
+            Some(u64::from(status.ready)),
+        ),
+        (
+            "failed",
+            "1 if preparing it failed",
+            Some(u64::from(status.failure.is_some())),
+        ),
+        (
+            "origin_bytes_total",
+            "Bytes received from origins and mirrors",
+            Some(status.origin_bytes),
+        ),
         ("peer_bytes_total", "Bytes received from peers", Some(status.peer_bytes)),
         ("retries_total", "Downloads tried again", Some(status.retries)),
         ("repairs_total", "Damaged blobs and tables found", Some(status.repairs)),
         ("tables_built_total", "Shards decoded", Some(status.tables_built)),
-        ("downloads", "Downloads in progress", Some(status.transfers.len() as u64)),
+        (
+            "downloads",
+            "Downloads in progress",
+            Some(status.transfers.len() as u64),
+        ),
         ("cache_bytes", "Bytes in blobs and tables", Some(status.cache_bytes)),
         ("cache_limit_bytes", "The cache limit", status.cache_limit),
         ("clients", "Connected Loaders", Some(status.clients.len() as u64)),
@@ -28,21 +44,48 @@ pub(crate) fn render(status: &Status) -> String {
         .filter_map(|client| {
             let report = client.report?;
             let split = escape(&client.split);
-            Some((format!("rank=\"{}\",split=\"{split}\",client=\"{}\"", report.rank, client.id), report))
+            Some((
+                format!("rank=\"{}\",split=\"{split}\",client=\"{}\"", report.rank, client.id),
+                report,
+            ))
         })
         .collect();
     let mut by_rank = |name, help, value: fn(&Report) -> f64| {
-        family(&mut text, name, help, ranks.iter().map(|(labels, report)| (labels.clone(), value(report))));
+        family(
+            &mut text,
+            name,
+            help,
+            ranks.iter().map(|(labels, report)| (labels.clone(), value(report))),
+        );
     };
-    by_rank("rank_samples_total", "Samples delivered", |report| report.samples as f64);
-    by_rank("rank_batches_total", "Batches delivered", |report| report.batches as f64);
-    by_rank("rank_seconds_total", "Time spent in passes", |report| report.seconds);
-    by_rank("rank_samples_per_second", "Samples a second, over all passes", Report::samples_per_second);
-    by_rank("rank_wait_ratio", "The share of that time spent waiting for data", Report::wait_share);
-    let waits = ranks.iter().flat_map(|(labels, report)| {
-        report.waits().map(|(cause, seconds)| (format!("{labels},cause=\"{cause}\""), seconds))
+    by_rank("rank_samples_total", "Samples delivered", |report| {
+        report.samples as f64
     });
-    family(&mut text, "rank_wait_seconds_total", "Time spent waiting for data, by cause", waits);
+    by_rank("rank_batches_total", "Batches delivered", |report| {
+        report.batches as f64
+    });
+    by_rank("rank_seconds_total", "Time spent in passes", |report| report.seconds);
+    by_rank(
+        "rank_samples_per_second",
+        "Samples a second, over all passes",
+        Report::samples_per_second,
+    );
+    by_rank(
+        "rank_wait_ratio",
+        "The share of that time spent waiting for data",
+        Report::wait_share,
+    );
+    let waits = ranks.iter().flat_map(|(labels, report)| {
+        report
+            .waits()
+            .map(|(cause, seconds)| (format!("{labels},cause=\"{cause}\""), seconds))
+    });
+    family(
+        &mut text,
+        "rank_wait_seconds_total",
+        "Time spent waiting for data, by cause",
+        waits,
+    );
     text
 }
 
@@ -50,11 +93,19 @@ fn family(text: &mut String, name: &str, help: &str, samples: impl IntoIterator<
     let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
     let _ = writeln!(text, "# HELP shardfeed_{name} {help}.\n# TYPE shardfeed_{name} {kind}");
     for (labels, value) in samples {
-        let labels = if labels.is_empty() { labels } else { format!("{{{labels}}}") };
+        let labels = if labels.is_empty() {
+            labels
+        } else {
+            format!("{{{labels}}}")
+        };
         let _ = writeln!(text, "shardfeed_{name}{labels} {value}");
     }
 }
 
 fn escape(label: &str) -> String {
-    label.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n").replace(char::is_control, "\u{fffd}")
+    label
+        .replace('\\', r"\\")
+        .replace('"', "\\\"")
+        .replace('\n', r"\n")
+        .replace(char::is_control, "\u{fffd}")
 }

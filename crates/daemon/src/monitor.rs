@@ -20,7 +20,11 @@ pub struct Monitor {
 impl Monitor {
     /// A daemon that is silent for `patience` counts as absent.
     pub fn new(path: PathBuf, patience: Duration) -> Self {
-        Self { path, patience, stream: None }
+        Self {
+            path,
+            patience,
+            stream: None,
+        }
     }
 
     /// The inner error says that no daemon answers now, and the outer that none ever will.
@@ -52,7 +56,14 @@ impl Monitor {
 
     fn exchange(&mut self, query: StatusQuery) -> io::Result<Option<reply::Body>> {
         let stream = self.stream.take().map_or_else(|| self.connect(), Ok)?;
-        frame::send(&stream, &Request { id: 1, body: Some(request::Body::Status(query)) }, None)?;
+        frame::send(
+            &stream,
+            &Request {
+                id: 1,
+                body: Some(request::Body::Status(query)),
+            },
+            None,
+        )?;
         let (reply, _): (Reply, _) = frame::receive(&stream, MAX_FRAME_BYTES)?;
         self.stream = Some(stream);
         Ok(reply.body)

@@ -32,16 +32,27 @@ struct Peers {
 }
 
 pub(crate) fn routes(daemon: Arc<Daemon>, token: &str) -> Router {
-    let peers =
-        Peers { daemon, authorization: Digest::of(format!("Bearer {token}").as_bytes()), turns: Mutex::default() };
-    Router::new().route("/v1/files/{key}", get(file)).with_state(Arc::new(peers))
+    let peers = Peers {
+        daemon,
+        authorization: Digest::of(format!("Bearer {token}").as_bytes()),
+        turns: Mutex::default(),
+    };
+    Router::new()
+        .route("/v1/files/{key}", get(file))
+        .with_state(Arc::new(peers))
 }
 
 async fn file(State(peers): State<Arc<Peers>>, Path(key): Path<String>, headers: HeaderMap) -> Response {
-    if headers.get(header::AUTHORIZATION).map(|value| Digest::of(value.as_bytes())) != Some(peers.authorization) {
+    if headers
+        .get(header::AUTHORIZATION)
+        .map(|value| Digest::of(value.as_bytes()))
+        != Some(peers.authorization)
+    {
         return StatusCode::UNAUTHORIZED.into_response();
     }
-    let Ok(key) = key.parse() else { return StatusCode::NOT_FOUND.into_response() };
+    let Ok(key) = key.parse() else {
+        return StatusCode::NOT_FOUND.into_response();
+    };
     let Some(dataset) = peers.daemon.engine.as_ref().ok().and_then(Engine::served) else {
         return StatusCode::NOT_FOUND.into_response();
     };
@@ -79,9 +90,16 @@ fn send(blob: Blob) -> Response {
     let chunks = futures_util::stream::try_unfold(file, async |file| {
         let read = move || {
             let mut chunk = Vec::with_capacity(CHUNK_BYTES as usize);
-            (&file).take(CHUNK_BYTES).read_to_end(&mut chunk).map(|len| (len > 0).then_some((chunk, file)))
+            (&file)
+                .take(CHUNK_BYTES)
+                .read_to_end(&mut chunk)
+                .map(|len| (len > 0).then_some((chunk, file)))
         };
         tokio::task::spawn_blocking(read).await?
     });
-    ([(header::CONTENT_LENGTH, blob.size.to_string())], Body::from_stream(chunks)).into_response()
+    (
+        [(header::CONTENT_LENGTH, blob.size.to_string())],
+        Body::from_stream(chunks),
+    )
+        .into_response()
 }

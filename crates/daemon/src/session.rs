@@ -49,9 +49,17 @@ pub(crate) fn run(daemon: Arc<Daemon>, id: u64, peer: UCred, stream: UnixStream)
     if let Err(cause) = session.converse()
         && matches!(cause.kind(), ErrorKind::InvalidData | ErrorKind::WouldBlock)
     {
-        let why = if cause.kind() == ErrorKind::WouldBlock { "it stalled".to_owned() } else { cause.to_string() };
+        let why = if cause.kind() == ErrorKind::WouldBlock {
+            "it stalled".to_owned()
+        } else {
+            cause.to_string()
+        };
         tracing::warn!(client = id, "dropped a connection: {why}");
-        session.reply(0, Err(Error::usage(format!("the daemon dropped the connection: {why}"))), None);
+        session.reply(
+            0,
+            Err(Error::usage(format!("the daemon dropped the connection: {why}"))),
+            None,
+        );
     }
     let _ = session.stream.shutdown(Shutdown::Both);
     session.feed.get().inspect(|feed| feed.close());
@@ -63,10 +71,16 @@ impl Session {
         self.stream.set_read_timeout(Some(STALL_LIMIT))?;
         self.stream.set_write_timeout(Some(STALL_LIMIT))?;
         match frame::receive::<Request>(&self.stream, MAX_HELLO_BYTES)?.0 {
-            Request { id, body: Some(Question::Hello(hello)) } if hello.protocol > 0 => {
-                self.reply(id, Ok(Answer::Hello(Hello::ours())), None)
+            Request {
+                id,
+                body: Some(Question::Hello(hello)),
+            } if hello.protocol > 0 => self.reply(id, Ok(Answer::Hello(Hello::ours())), None),
+            _ => {
+                return Err(io::Error::new(
+                    ErrorKind::InvalidData,
+                    "it did not begin with a greeting",
+                ));
             }
-            _ => return Err(io::Error::new(ErrorKind::InvalidData, "it did not begin with a greeting")),
         }
         let mut beaten = Instant::now();
         loop {
@@ -77,9 +91,19 @@ impl Session {
                     self.reply(id, Err(error), None);
                 }
             }
-            if let Some(feed) = self.feed.get().filter(|_| is_working() && beaten.elapsed() >= HEARTBEAT) {
+            if let Some(feed) = self
+                .feed
+                .get()
+                .filter(|_| is_working() && beaten.elapsed() >= HEARTBEAT)
+            {
                 beaten = Instant::now();
-                self.reply(0, Ok(Answer::Working(Working { stage: Stage::from(feed.cause()).into() })), None);
+                self.reply(
+                    0,
+                    Ok(Answer::Working(Working {
+                        stage: Stage::from(feed.cause()).into(),
+                    })),
+                    None,
+                );
             }
         }
     }
@@ -89,26 +113,55 @@ impl Session {
             Some(Question::Open(open)) => {
                 self.open(open)?;
                 self.work(id, |feed| {
-                    let mut manifests = feed.manifests()?.into_iter().map(|manifest| manifest.to_json().into_bytes());
+                    let mut manifests = feed
+                        .manifests()?
+                        .into_iter()
+                        .map(|manifest| manifest.to_json().into_bytes());
                     let manifest = manifests.next().unwrap_or_default();
-                    Ok((Answer::Opened(Opened { manifest, more: manifests.collect() }), None))
+                    Ok((
+                        Answer::Opened(Opened {
+                            manifest,
+                            more: manifests.collect(),
+                        }),
+                        None,
+                    ))
                 })?;
             }
             Some(Question::Lease(lease)) => self.work(id, move |feed| {
-                let leased =
-                    feed.lease(table_id(lease.source, lease.shard), lease.damage.map(Error::integrity).as_ref())?;
-                Ok((Answer::Leased(Leased { key: leased.key.0.to_vec() }), Some(leased.file)))
+                let leased = feed.lease(
+                    table_id(lease.source, lease.shard),
+                    lease.damage.map(Error::integrity).as_ref(),
+                )?;
+                Ok((
+                    Answer::Leased(Leased {
+                        key: leased.key.0.to_vec(),
+                    }),
+                    Some(leased.file),
+                ))
             })?,
             Some(Question::Room(room)) => self.work(id, move |feed| {
                 let retain = feed.admit(table_id(room.first_source, room.first_shard), room.tables as usize)?;
-                Ok((Answer::Room(Room { limited: retain == Retain::Window }), None))
+                Ok((
+                    Answer::Room(Room {
+                        limited: retain == Retain::Window,
+                    }),
+                    None,
+                ))
             })?,
             Some(Question::Announce(announce)) => self.feed()?.demand(&announce.into()),
             Some(Question::Report(report)) => {
-                self.daemon.clients.lock().entry(self.id).and_modify(|client| client.report = Some(report));
+                self.daemon
+                    .clients
+                    .lock()
+                    .entry(self.id)
+                    .and_modify(|client| client.report = Some(report));
             }
             Some(Question::Status(query)) => {
-                let status = if query.readiness { self.daemon.readiness(HEARTBEAT) } else { self.daemon.status() };
+                let status = if query.readiness {
+                    self.daemon.readiness(HEARTBEAT)
+                } else {
+                    self.daemon.status()
+                };
                 self.reply(id, Ok(Answer::Status(status)), None);
             }
             Some(Question::Hello(_)) | None => {
@@ -121,18 +174,31 @@ impl Session {
     fn open(&self, open: Open) -> Result<()> {
         let uid = self.peer.uid();
         let pid = self.peer.pid().unwrap_or(0).unsigned_abs();
-        let access = if uid == rustix::process::geteuid().as_raw() { Access::Trusted } else { Access::Guest };
+        let access = if uid == rustix::process::geteuid().as_raw() {
+            Access::Trusted
+        } else {
+            Access::Guest
+        };
         let scope = open.scope();
-        let client = Client { id: self.id, pid, split: open.split.chars().take(200).collect(), report: None };
+        let client = Client {
+            id: self.id,
+            pid,
+            split: open.split.chars().take(200).collect(),
+            report: None,
+        };
         let feed = self.daemon.engine.clone()?.feed(open.into_requests()?, scope, access);
-        self.feed.set(feed).map_err(|_| Error::usage("a connection opens one split"))?;
+        self.feed
+            .set(feed)
+            .map_err(|_| Error::usage("a connection opens one split"))?;
         tracing::debug!(client = self.id, pid, uid, split = client.split, "a rank connected");
         self.daemon.clients.lock().insert(self.id, client);
         Ok(())
     }
 
     fn feed(&self) -> Result<&LocalFeed> {
-        self.feed.get().ok_or_else(|| Error::usage("no split is open on this connection"))
+        self.feed
+            .get()
+            .ok_or_else(|| Error::usage("no split is open on this connection"))
     }
 
     /// Answers on a thread of its own, so that this one still sees the client leave.
@@ -142,7 +208,9 @@ impl Session {
         answer: impl FnOnce(&LocalFeed) -> Result<(Answer, Option<File>)> + Send + 'static,
     ) -> Result<()> {
         if self.in_flight.load(Ordering::Relaxed) >= MOST_REQUESTS_AT_ONCE {
-            return Err(Error::usage(format!("a connection may have {MOST_REQUESTS_AT_ONCE} requests at once")));
+            return Err(Error::usage(format!(
+                "a connection may have {MOST_REQUESTS_AT_ONCE} requests at once"
+            )));
         }
         self.in_flight.fetch_add(1, Ordering::Relaxed);
         let session = self.clone();
@@ -162,7 +230,10 @@ impl Session {
         if self.daemon.engine.as_ref().is_ok_and(Engine::is_stopped) {
             return;
         }
-        let reply = Reply { id, body: Some(answer.unwrap_or_else(|error| Answer::Failure(error.into()))) };
+        let reply = Reply {
+            id,
+            body: Some(answer.unwrap_or_else(|error| Answer::Failure(error.into()))),
+        };
         let _sending = self.sending.lock();
         if frame::send(&self.stream, &reply, file.map(AsFd::as_fd)).is_err() {
             let _ = self.stream.shutdown(Shutdown::Both);

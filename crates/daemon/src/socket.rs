@@ -18,7 +18,10 @@ const LONGEST_ADDRESS: usize = 107;
 
 /// The socket of `serve`, `wait` and `status` where none is named.
 pub fn default_socket() -> Result<PathBuf> {
-    if let Some(folder) = std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from).filter(|folder| folder.is_dir()) {
+    if let Some(folder) = std::env::var_os("XDG_RUNTIME_DIR")
+        .map(PathBuf::from)
+        .filter(|folder| folder.is_dir())
+    {
         return Ok(folder.join("shardfeed.sock"));
     }
     let uid = rustix::process::geteuid().as_raw();
@@ -47,14 +50,23 @@ pub(crate) fn connect(path: &Path) -> io::Result<UnixStream> {
 
 /// An error that carries our [`Error`] is a refusal, and trying again will not help.
 pub(crate) fn greet(stream: &UnixStream) -> io::Result<()> {
-    frame::send(stream, &Request { id: 0, body: Some(request::Body::Hello(Hello::ours())) }, None)?;
+    frame::send(
+        stream,
+        &Request {
+            id: 0,
+            body: Some(request::Body::Hello(Hello::ours())),
+        },
+        None,
+    )?;
     match frame::receive::<Reply>(stream, MAX_HELLO_BYTES).map(|(reply, _)| reply.body) {
         Ok(Some(reply::Body::Hello(hello))) if hello.protocol == PROTOCOL => Ok(()),
         Ok(Some(reply::Body::Failure(failure))) => Err(Error::from(failure).into()),
         Err(cause) if cause.kind() != ErrorKind::InvalidData => Err(cause),
-        _ => Err(Error::other(format!("what listens there does not speak shardfeed's protocol {PROTOCOL}"))
-            .with_hint("check the socket's path, and run the same version of shardfeed on both ends")
-            .into()),
+        _ => Err(Error::other(format!(
+            "what listens there does not speak shardfeed's protocol {PROTOCOL}"
+        ))
+        .with_hint("check the socket's path, and run the same version of shardfeed on both ends")
+        .into()),
     }
 }
 
@@ -98,7 +110,10 @@ pub(crate) fn bind(path: &Path) -> Result<(UnixListener, BoundSocket)> {
     let hidden = folder.join(format!(".shardfeed-{}.sock", std::process::id()));
     let _ = fs::remove_file(&hidden);
     let listener = addressed(&hidden, |path| UnixListener::bind(path)).doing("bind", &path)?;
-    let mut bound = BoundSocket { inode: fs::metadata(&hidden).doing("bind", &path)?.ino(), path: hidden };
+    let mut bound = BoundSocket {
+        inode: fs::metadata(&hidden).doing("bind", &path)?.ino(),
+        path: hidden,
+    };
     fs::set_permissions(&bound.path, Permissions::from_mode(0o660))
         .and_then(|()| fs::rename(&bound.path, &path))
         .doing("bind", &path)?;

@@ -22,19 +22,30 @@ pub(crate) fn unexpected() -> Error {
 
 impl Hello {
     pub(crate) fn ours() -> Self {
-        Self { protocol: PROTOCOL, software: format!("shardfeed {}", env!("CARGO_PKG_VERSION")) }
+        Self {
+            protocol: PROTOCOL,
+            software: format!("shardfeed {}", env!("CARGO_PKG_VERSION")),
+        }
     }
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { code: error.kind as u32, message: error.message, hint: error.hint }
+        Self {
+            code: error.kind as u32,
+            message: error.message,
+            hint: error.hint,
+        }
     }
 }
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
-        Self { kind: Kind::from_code(failure.code), message: failure.message, hint: failure.hint }
+        Self {
+            kind: Kind::from_code(failure.code),
+            message: failure.message,
+            hint: failure.hint,
+        }
     }
 }
 
@@ -60,7 +71,15 @@ impl From<Stage> for WaitCause {
 
 impl From<&RankReport> for Report {
     fn from(report: &RankReport) -> Self {
-        let RankReport { rank, world_size, epoch, batches, samples, seconds, waited } = *report;
+        let RankReport {
+            rank,
+            world_size,
+            epoch,
+            batches,
+            samples,
+            seconds,
+            waited,
+        } = *report;
         let [wait_download, wait_decode, wait_disk, wait_gather, wait_python] = waited;
         Self {
             rank,
@@ -96,11 +115,14 @@ impl Report {
 
     /// The share of its time that the rank waited for data.
     pub fn wait_share(&self) -> f64 {
-        self.per_second(self.waits().iter().map(|(_, seconds)| seconds).sum()).clamp(0.0, 1.0)
+        self.per_second(self.waits().iter().map(|(_, seconds)| seconds).sum())
+            .clamp(0.0, 1.0)
     }
 
     fn per_second(&self, amount: f64) -> f64 {
-        Some(amount / self.seconds).filter(|rate| rate.is_finite()).unwrap_or(0.0)
+        Some(amount / self.seconds)
+            .filter(|rate| rate.is_finite())
+            .unwrap_or(0.0)
     }
 }
 
@@ -119,14 +141,20 @@ impl From<&Demand> for Announce {
 impl From<Announce> for Demand {
     fn from(announce: Announce) -> Self {
         let sources = announce.sources.into_iter().chain(std::iter::repeat(0));
-        let mut now: Vec<_> = sources.zip(announce.shards).map(|(source, shard)| table_id(source, shard)).collect();
+        let mut now: Vec<_> = sources
+            .zip(announce.shards)
+            .map(|(source, shard)| table_id(source, shard))
+            .collect();
         let next = now.split_off(now.len().saturating_sub(announce.later as usize));
         Self { now, next }
     }
 }
 
 pub(crate) fn table_id(source: u64, shard: u64) -> TableId {
-    TableId { source: source as usize, shard: shard as usize }
+    TableId {
+        source: source as usize,
+        shard: shard as usize,
+    }
 }
 
 impl From<&prepare::Request> for MoreSource {
@@ -137,20 +165,29 @@ impl From<&prepare::Request> for MoreSource {
         Self {
             sources: request.sources.clone(),
             options: options.map(|(name, value)| Keyword { name, value }).collect(),
-            manifest: request.manifest.as_ref().map(|manifest| manifest.to_json().into_bytes()),
+            manifest: request
+                .manifest
+                .as_ref()
+                .map(|manifest| manifest.to_json().into_bytes()),
         }
     }
 }
 
 impl Open {
     pub(crate) fn new(first: &prepare::Request, more: &[prepare::Request], scope: Scope) -> Self {
-        let MoreSource { sources, options, manifest } = first.into();
+        let MoreSource {
+            sources,
+            options,
+            manifest,
+        } = first.into();
         let tokenizer_files = first.tokenizer_files.files().iter().cloned();
         Self {
             sources,
             options,
             manifest,
-            tokenizer_files: tokenizer_files.map(|(name, content)| NamedBytes { name, content }).collect(),
+            tokenizer_files: tokenizer_files
+                .map(|(name, content)| NamedBytes { name, content })
+                .collect(),
             split: first.split.clone(),
             columns: first.columns.clone().unwrap_or_default(),
             lazy: scope == Scope::Window,
@@ -168,9 +205,17 @@ impl Open {
     }
 
     pub(crate) fn into_requests(self) -> Result<Vec<prepare::Request>> {
-        let first = MoreSource { sources: self.sources, options: self.options, manifest: self.manifest };
-        let files =
-            TokenizerFiles::new(self.tokenizer_files.into_iter().map(|file| (file.name, file.content)).collect());
+        let first = MoreSource {
+            sources: self.sources,
+            options: self.options,
+            manifest: self.manifest,
+        };
+        let files = TokenizerFiles::new(
+            self.tokenizer_files
+                .into_iter()
+                .map(|file| (file.name, file.content))
+                .collect(),
+        );
         let request = |source: MoreSource| {
             Ok(prepare::Request {
                 sources: source.sources,

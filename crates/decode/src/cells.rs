@@ -43,7 +43,11 @@ fn class(cell: &[u8]) -> u8 {
     };
     let is_plain = exponent.is_empty() && whole.len() < 300;
     let is_held = |value: f64| value.is_finite() && (value != 0.0 || whole == b"0");
-    if is_plain || parse_float(cell).is_some_and(is_held) { class } else { TEXT }
+    if is_plain || parse_float(cell).is_some_and(is_held) {
+        class
+    } else {
+        TEXT
+    }
 }
 
 fn parse<T: std::str::FromStr>(cell: &[u8]) -> Option<T> {
@@ -84,7 +88,9 @@ impl Seen {
                 let value: i128 = parse(cell).unwrap_or_default();
                 self.smallest = self.smallest.min(value);
                 self.largest = self.largest.max(value);
-                self.wide = self.wide.or((value.unsigned_abs() > 1 << f64::MANTISSA_DIGITS).then_some(line));
+                self.wide = self
+                    .wide
+                    .or((value.unsigned_abs() > 1 << f64::MANTISSA_DIGITS).then_some(line));
             }
             BOOL => self.respelled |= cell[0].is_ascii_uppercase(),
             _ => self.respelled = true,
@@ -104,7 +110,11 @@ impl Seen {
     }
 
     pub(crate) fn text(line: u64) -> Self {
-        Self { classes: TEXT, lines: [line; 6], ..Self::default() }
+        Self {
+            classes: TEXT,
+            lines: [line; 6],
+            ..Self::default()
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -136,7 +146,10 @@ impl Seen {
             negative: self.smallest < 0,
             spelled: !self.respelled,
         };
-        Column { evidence, ..Column::new(name, kind) }
+        Column {
+            evidence,
+            ..Column::new(name, kind)
+        }
     }
 }
 

@@ -42,7 +42,11 @@ pub struct Decoder {
 
 impl Decoder {
     pub fn new(recipe: &Recipe, tokenizer_json: Option<&[u8]>, pool: Pool) -> Result<Self> {
-        Ok(Self { recipe: recipe.clone(), stages: stages::of(recipe, tokenizer_json, pool.threads())?, pool })
+        Ok(Self {
+            recipe: recipe.clone(),
+            stages: stages::of(recipe, tokenizer_json, pool.threads())?,
+            pool,
+        })
     }
 
     /// With no `writer`, only counts. `progress` grows by the bytes of the shard's files as they are decoded.
@@ -67,7 +71,11 @@ impl Decoder {
             findings: &findings,
             cancel,
         };
-        let meters: Vec<_> = shard.companions.iter().map(|(name, _)| Meter::new(name, progress, cancel)).collect();
+        let meters: Vec<_> = shard
+            .companions
+            .iter()
+            .map(|(name, _)| Meter::new(name, progress, cancel))
+            .collect();
         let part = catch_panic(&format!("decoding `{}`", shard.name), || {
             let mut data = ShardFile::open(shard.data, &meter)?;
             let format = detect::format(shard.name, self.recipe.file_format, &mut data.stream)?;
@@ -85,7 +93,10 @@ impl Decoder {
             unseen: expected.filter(|path| !findings.has_seen(path)).collect(),
             rows: part.rows,
             tokens: self.recipe.tokenizer.as_ref().map(|_| part.tokens),
-            skipped_rows: self.recipe.skips_bad_rows().then_some(part.skipped + findings.skipped()),
+            skipped_rows: self
+                .recipe
+                .skips_bad_rows()
+                .then_some(part.skipped + findings.skipped()),
             schema: part.schema,
             rules: match (shard.recipe.by_first_rules, findings.is_revised()) {
                 (true, _) => Rules::First,
@@ -94,7 +105,10 @@ impl Decoder {
             },
             guesses: findings.into_guesses(),
         };
-        Ok(Decoded { blocks: part.blocks, counts })
+        Ok(Decoded {
+            blocks: part.blocks,
+            counts,
+        })
     }
 }
 
@@ -103,7 +117,11 @@ pub fn check(name: &str, recipe: &Recipe, data: &mut dyn Input, pool: &Pool, can
     let format = recipe.file_format;
     let progress = AtomicU64::new(0);
     let meter = Meter::new(name, &progress, cancel);
-    let recipe = &Recipe { on_bad_row: recipe.on_bad_row, reading: recipe.reading.clone(), ..Recipe::default() };
+    let recipe = &Recipe {
+        on_bad_row: recipe.on_bad_row,
+        reading: recipe.reading.clone(),
+        ..Recipe::default()
+    };
     let job = Job {
         name,
         recipe,

@@ -12,10 +12,15 @@ pub(crate) fn format(name: &str, forced: Option<FileFormat>, stream: &mut Stream
     let head = stream.head()?;
     let named = FileFormat::from_name(name);
     let text = head.strip_prefix(BOM).unwrap_or(head).trim_ascii_start();
-    let opens = |start: &str| text.get(..start.len()).is_some_and(|text| text.eq_ignore_ascii_case(start.as_bytes()));
+    let opens = |start: &str| {
+        text.get(..start.len())
+            .is_some_and(|text| text.eq_ignore_ascii_case(start.as_bytes()))
+    };
     if opens("version https://git-lfs.github.com/spec/") {
-        return Err(Error::unreadable(format!("`{name}` is a Git LFS pointer, not the data"))
-            .with_hint("run `git lfs pull` in the repository, or name the dataset as hf://datasets/ORG/NAME"));
+        return Err(
+            Error::unreadable(format!("`{name}` is a Git LFS pointer, not the data"))
+                .with_hint("run `git lfs pull` in the repository, or name the dataset as hf://datasets/ORG/NAME"),
+        );
     }
     let is_data = named.is_some() || shardfeed_manifest::is_compressed_name(name);
     if forced != Some(FileFormat::Text) && (is_data || forced.is_some()) && (opens("<!doctype html") || opens("<html"))
@@ -46,6 +51,8 @@ fn archive(head: &[u8]) -> Option<&'static str> {
 }
 
 pub(crate) fn unknown(name: &str) -> Error {
-    Error::unreadable(format!("the format of `{name}` is not known from its name or its content"))
-        .with_hint("say it with --file-format, or leave the file out with a glob; for images, name their local folder")
+    Error::unreadable(format!(
+        "the format of `{name}` is not known from its name or its content"
+    ))
+    .with_hint("say it with --file-format, or leave the file out with a glob; for images, name their local folder")
 }

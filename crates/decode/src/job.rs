@@ -96,10 +96,17 @@ impl Job<'_> {
     /// Fails unless the column to tokenise is among `names`.
     pub(crate) fn require_text<'n>(&self, names: impl Iterator<Item = &'n str>) -> Result<()> {
         let names: Vec<&str> = names.collect();
-        let Some(text) = self.text_column().filter(|_| !names.iter().any(|name| self.holds_text(name))) else {
+        let Some(text) = self
+            .text_column()
+            .filter(|_| !names.iter().any(|name| self.holds_text(name)))
+        else {
             return Ok(());
         };
-        let message = format!("`{}` has no column `{text}` to tokenise; it has: {:.300}", self.name, names.join(", "));
+        let message = format!(
+            "`{}` has no column `{text}` to tokenise; it has: {:.300}",
+            self.name,
+            names.join(", ")
+        );
         Err(Error::unreadable(message).with_hint("name the column with --text-column"))
     }
 
@@ -170,7 +177,13 @@ impl Job<'_> {
             batch = stage.vet(&self.stage_context(), batch, before)?;
         }
         let skipped = (len - batch.num_rows()) as u64;
-        self.finish(Rows { schema: describe(&batch), skipped, tokens: 0, batch, as_written: Vec::new() })
+        self.finish(Rows {
+            schema: describe(&batch),
+            skipped,
+            tokens: 0,
+            batch,
+            as_written: Vec::new(),
+        })
     }
 
     /// Stores rows that were parsed. Each must have what the stages need.
@@ -182,7 +195,10 @@ impl Job<'_> {
     }
 
     fn finish(&self, rows: Rows) -> Result<Part> {
-        let mut part = Part { skipped: rows.skipped, ..Part::default() };
+        let mut part = Part {
+            skipped: rows.skipped,
+            ..Part::default()
+        };
         self.pass(rows, self.stages, &mut part)?;
         Ok(part)
     }
@@ -192,7 +208,11 @@ impl Job<'_> {
             return stage.apply(&self.stage_context(), rows, &mut |rows| self.pass(rows, later, part));
         }
         let writer = self.writer.filter(|_| rows.batch.num_rows() > 0);
-        part.blocks.extend(writer.map(|writer| writer.write(&rows.batch, rows.tokens)).transpose()?);
+        part.blocks.extend(
+            writer
+                .map(|writer| writer.write(&rows.batch, rows.tokens))
+                .transpose()?,
+        );
         part.rows += rows.batch.num_rows() as u64;
         part.tokens += rows.tokens;
         part.schema = rows.schema;
@@ -200,7 +220,21 @@ impl Job<'_> {
     }
 
     fn stage_context(&self) -> StageContext<'_> {
-        let Self { name, recipe, shard, findings, cancel, .. } = *self;
-        StageContext { name, recipe, shard, findings, cancel, is_stored: self.writer.is_some() }
+        let Self {
+            name,
+            recipe,
+            shard,
+            findings,
+            cancel,
+            ..
+        } = *self;
+        StageContext {
+            name,
+            recipe,
+            shard,
+            findings,
+            cancel,
+            is_stored: self.writer.is_some(),
+        }
     }
 }

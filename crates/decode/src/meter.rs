@@ -15,12 +15,18 @@ pub(crate) struct Meter<'a> {
 
 impl<'a> Meter<'a> {
     pub(crate) fn new(name: &'a str, progress: &'a AtomicU64, cancel: &'a Cancel) -> Self {
-        Self { name, cancel, progress, reached: AtomicU64::new(0) }
+        Self {
+            name,
+            cancel,
+            progress,
+            reached: AtomicU64::new(0),
+        }
     }
 
     pub(crate) fn reach(&self, position: u64) {
         let before = self.reached.fetch_max(position, Ordering::Relaxed);
-        self.progress.fetch_add(position.saturating_sub(before), Ordering::Relaxed);
+        self.progress
+            .fetch_add(position.saturating_sub(before), Ordering::Relaxed);
     }
 
     pub(crate) fn reached(&self) -> u64 {

@@ -48,15 +48,28 @@ impl Rows {
     /// For formats whose types are inferred, and so always allow nulls.
     pub(crate) fn new(columns: Vec<(Column, ArrayRef)>, len: usize, skipped: u64) -> Result<Self, ArrowError> {
         let (schema, arrays): (Vec<Column>, Vec<ArrayRef>) = columns.into_iter().unzip();
-        let fields =
-            schema.iter().zip(&arrays).map(|(column, array)| Field::new(&column.name, array.data_type().clone(), true));
-        Ok(Self { batch: batch_of(fields.collect(), arrays, len)?, schema, skipped, tokens: 0, as_written: Vec::new() })
+        let fields = schema
+            .iter()
+            .zip(&arrays)
+            .map(|(column, array)| Field::new(&column.name, array.data_type().clone(), true));
+        Ok(Self {
+            batch: batch_of(fields.collect(), arrays, len)?,
+            schema,
+            skipped,
+            tokens: 0,
+            as_written: Vec::new(),
+        })
     }
 
     /// In place of the column of that name, or else last.
     pub(crate) fn with_column(mut self, column: Column, array: ArrayRef) -> Result<Self, ArrowError> {
         let field = Field::new(&column.name, array.data_type().clone(), true);
-        let fields = self.batch.schema_ref().fields().iter().map(|field| field.as_ref().clone());
+        let fields = self
+            .batch
+            .schema_ref()
+            .fields()
+            .iter()
+            .map(|field| field.as_ref().clone());
         let mut columns: Vec<(Field, ArrayRef)> = fields.zip(self.batch.columns().to_vec()).collect();
         if let Some(at) = self.schema.iter().position(|other| other.name == column.name) {
             self.schema[at] = column;
@@ -66,7 +79,10 @@ impl Rows {
             columns.push((field, array));
         }
         let (fields, arrays) = columns.into_iter().unzip();
-        Ok(Self { batch: batch_of(fields, arrays, self.batch.num_rows())?, ..self })
+        Ok(Self {
+            batch: batch_of(fields, arrays, self.batch.num_rows())?,
+            ..self
+        })
     }
 }
 

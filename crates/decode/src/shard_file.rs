@@ -32,7 +32,10 @@ impl Read for SharedInput<'_> {
 impl<'a> ShardFile<'a> {
     pub(crate) fn open(input: &'a mut dyn Input, meter: &'a Meter<'a>) -> Result<Self> {
         let input = SharedInput(Rc::new(RefCell::new(input)));
-        Ok(Self { stream: Stream::open(input.clone(), meter)?, input })
+        Ok(Self {
+            stream: Stream::open(input.clone(), meter)?,
+            input,
+        })
     }
 
     /// Waits for all of the file, for a format that reads it out of order or twice.
@@ -57,7 +60,11 @@ pub(crate) struct FileAt {
 
 impl FileAt {
     fn new(file: File) -> io::Result<Self> {
-        Ok(Self { len: file.metadata()?.len(), file: Arc::new(file), position: 0 })
+        Ok(Self {
+            len: file.metadata()?.len(),
+            file: Arc::new(file),
+            position: 0,
+        })
     }
 }
 
@@ -102,7 +109,12 @@ impl<'a> Seekable<'a> {
         if !stream.is_compressed() {
             return Ok(self.file.clone());
         }
-        let failed = |cause| Error::io(format_args!("unpack `{}` into a temporary file", self.meter.name), cause);
+        let failed = |cause| {
+            Error::io(
+                format_args!("unpack `{}` into a temporary file", self.meter.name),
+                cause,
+            )
+        };
         let mut copy = tempfile::tempfile().map_err(failed)?;
         let mut bytes = Vec::new();
         while stream.append(&mut bytes, BLOCK_BYTES)? > 0 {
@@ -114,6 +126,7 @@ impl<'a> Seekable<'a> {
 
     /// Reports that `done` of `all` parts are decoded.
     pub(crate) fn reach(&self, done: usize, all: usize) {
-        self.meter.reach((self.file.len as f64 * done as f64 / all.max(1) as f64) as u64);
+        self.meter
+            .reach((self.file.len as f64 * done as f64 / all.max(1) as f64) as u64);
     }
 }

@@ -96,7 +96,14 @@ impl<'a> Stream<'a> {
     }
 
     fn new(source: Box<dyn Read + 'a>, layer: Layer, meter: &'a Meter<'a>) -> Self {
-        Self { source, layer, meter, head: Vec::new(), head_at: 0, total: 0 }
+        Self {
+            source,
+            layer,
+            meter,
+            head: Vec::new(),
+            head_at: 0,
+            total: 0,
+        }
     }
 
     /// Reads the rest through `filter`.
@@ -143,7 +150,10 @@ impl<'a> Stream<'a> {
                 // A header may promise far more than the file holds, so memory follows the bytes.
                 out.resize((start + len).min(filled + BLOCK_BYTES), 0);
             }
-            match self.read(&mut out[filled..]).map_err(|cause| self.meter.failed(cause))? {
+            match self
+                .read(&mut out[filled..])
+                .map_err(|cause| self.meter.failed(cause))?
+            {
                 0 => break,
                 read => filled += read,
             }

@@ -24,10 +24,17 @@ pub enum Kind {
 
 impl Kind {
     pub fn from_code(code: u32) -> Self {
-        [Self::Usage, Self::Source, Self::Integrity, Self::Offline, Self::Unreadable, Self::NoSpace]
-            .into_iter()
-            .find(|kind| *kind as u32 == code)
-            .unwrap_or(Self::Other)
+        [
+            Self::Usage,
+            Self::Source,
+            Self::Integrity,
+            Self::Offline,
+            Self::Unreadable,
+            Self::NoSpace,
+        ]
+        .into_iter()
+        .find(|kind| *kind as u32 == code)
+        .unwrap_or(Self::Other)
     }
 
     pub fn name(self) -> &'static str {
@@ -62,7 +69,11 @@ macro_rules! constructors {
 
 impl Error {
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), hint: None }
+        Self {
+            kind,
+            message: message.into(),
+            hint: None,
+        }
     }
 
     constructors!(other: Other, usage: Usage, source: Source, integrity: Integrity, offline: Offline, unreadable: Unreadable);
@@ -147,7 +158,10 @@ impl Cancel {
     /// For a part of the work: it stops with the whole, and can be stopped alone.
     #[must_use]
     pub fn child(&self) -> Self {
-        Self(Arc::new(Flag { raised: AtomicBool::new(false), parent: Some(self.clone()) }))
+        Self(Arc::new(Flag {
+            raised: AtomicBool::new(false),
+            parent: Some(self.clone()),
+        }))
     }
 
     pub fn cancel(&self) {
@@ -159,6 +173,10 @@ impl Cancel {
     }
 
     pub fn check(&self) -> Result<()> {
-        if self.is_cancelled() { Err(Error::other("stopped before the work was done")) } else { Ok(()) }
+        if self.is_cancelled() {
+            Err(Error::other("stopped before the work was done"))
+        } else {
+            Ok(())
+        }
     }
 }

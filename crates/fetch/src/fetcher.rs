@@ -38,8 +38,18 @@ impl Fetcher {
     pub fn new(store: Store, settings: Settings, progress: Arc<Progress>) -> Self {
         let peers = Arc::new(Peers::new(&settings));
         let net = Arc::new(Net::new(settings, progress));
-        let runtime = Arc::new(LazyRuntime { cell: OnceLock::new(), owner: std::process::id() });
-        Self { store, clouds: Arc::new(Clouds::new(net.clone())), net, peers, started: SystemTime::now(), runtime }
+        let runtime = Arc::new(LazyRuntime {
+            cell: OnceLock::new(),
+            owner: std::process::id(),
+        });
+        Self {
+            store,
+            clouds: Arc::new(Clouds::new(net.clone())),
+            net,
+            peers,
+            started: SystemTime::now(),
+            runtime,
+        }
     }
 
     /// Runs `work` on the calling thread, which may therefore block on the disk.
@@ -49,8 +59,14 @@ impl Fetcher {
         work: impl Future<Output = Result<T, Fault>>,
     ) -> Result<T, Fault> {
         let runtime = self.runtime.cell.get_or_init(|| {
-            let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_IO_THREADS);
-            let built = Builder::new_multi_thread().worker_threads(threads).thread_name("sf-net").enable_all().build();
+            let threads = std::thread::available_parallelism()
+                .map_or(1, usize::from)
+                .min(MOST_IO_THREADS);
+            let built = Builder::new_multi_thread()
+                .worker_threads(threads)
+                .thread_name("sf-net")
+                .enable_all()
+                .build();
             built.map_err(|cause| Error::io("start the network threads", cause))
         });
         runtime.as_ref().map_err(Error::clone)?.block_on(async {
@@ -76,9 +92,10 @@ impl Fetcher {
 
     pub(crate) fn not_cached(&self, what: impl fmt::Display, setting: &str) -> Error {
         let root = self.store.root().display();
-        Error::offline(format!("{what} is not in the cache `{root}`, and {setting} forbids fetching it")).with_hint(
-            "run `shardfeed prefetch` with the network first, and give the same --splits and --max-shards now",
-        )
+        Error::offline(format!(
+            "{what} is not in the cache `{root}`, and {setting} forbids fetching it"
+        ))
+        .with_hint("run `shardfeed prefetch` with the network first, and give the same --splits and --max-shards now")
     }
 }
 
@@ -94,6 +111,8 @@ impl Drop for LazyRuntime {
 
 impl fmt::Debug for Fetcher {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Fetcher").field("store", &self.store).finish_non_exhaustive()
+        f.debug_struct("Fetcher")
+            .field("store", &self.store)
+            .finish_non_exhaustive()
     }
 }

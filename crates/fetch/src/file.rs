@@ -125,6 +125,9 @@ impl SourceFile {
 impl fmt::Debug for SourceFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let origin = self.origin.as_ref().map(Place::to_string);
-        f.debug_struct("SourceFile").field("name", &self.name).field("origin", &origin).finish_non_exhaustive()
+        f.debug_struct("SourceFile")
+            .field("name", &self.name)
+            .field("origin", &origin)
+            .finish_non_exhaustive()
     }
 }

@@ -32,7 +32,9 @@ pub(crate) trait PackedFolder: Send + Sync {
 
 impl Pack {
     pub(crate) fn size_of(images: &[Image]) -> u64 {
-        let records = images.iter().map(|image| (PackedImage::BYTES + image.name.len()) as u64 + image.size);
+        let records = images
+            .iter()
+            .map(|image| (PackedImage::BYTES + image.name.len()) as u64 + image.size);
         IMAGE_PACK_MAGIC.len() as u64 + records.sum::<u64>()
     }
 }

@@ -34,10 +34,15 @@ impl Fetcher {
         }
         let digest = self.known_digest(file)?;
         let pinned_size = || {
-            let mut pins = [file.key(), file.origin_key()].into_iter().filter_map(|key| self.pin_at(key));
+            let mut pins = [file.key(), file.origin_key()]
+                .into_iter()
+                .filter_map(|key| self.pin_at(key));
             pins.find(|pin| pin.sha256 == digest).map(|pin| pin.size)
         };
-        Some((digest, file.size.filter(|_| file.checksum.is_some()).or_else(pinned_size)?))
+        Some((
+            digest,
+            file.size.filter(|_| file.checksum.is_some()).or_else(pinned_size)?,
+        ))
     }
 
     pub(crate) fn known_digest(&self, file: &SourceFile) -> Option<Digest> {
@@ -53,8 +58,17 @@ impl Fetcher {
     }
 
     pub(crate) fn pin(&self, file: &SourceFile, blob: &Blob, validator: Option<Validator>) -> Result<()> {
-        let pin = Pin { sha256: blob.digest, size: blob.size, time: SystemTime::now(), validator };
-        if file.checksum.as_ref().is_some_and(|checksum| checksum.sha256().is_none()) {
+        let pin = Pin {
+            sha256: blob.digest,
+            size: blob.size,
+            time: SystemTime::now(),
+            validator,
+        };
+        if file
+            .checksum
+            .as_ref()
+            .is_some_and(|checksum| checksum.sha256().is_none())
+        {
             self.store.put_record(PIN, file.key(), &pin)?;
         }
         // An old manifest says nothing of what its URLs hold today.
@@ -85,12 +99,16 @@ impl Fetcher {
         };
         let path = path.display();
         let found = hashes.comparable();
-        Err(Error::integrity(format!("checksum mismatch for `{path}`\n  expected {expected}, found {found}"))
-            .with_hint("restore the file; if it changed on purpose, write the manifest or the checksums again"))
+        Err(Error::integrity(format!(
+            "checksum mismatch for `{path}`\n  expected {expected}, found {found}"
+        ))
+        .with_hint("restore the file; if it changed on purpose, write the manifest or the checksums again"))
     }
 
     fn in_cache(&self, file: &SourceFile, verify: Verify, cancel: &Cancel) -> Result<Option<Blob>> {
-        let Some(digest) = self.known_digest(file) else { return self.under_new_checksum(file, cancel) };
+        let Some(digest) = self.known_digest(file) else {
+            return self.under_new_checksum(file, cancel);
+        };
         match self.store.blob(digest, verify, cancel)? {
             Lookup::Found(blob) => Ok(Some(blob)),
             Lookup::Missing => Ok(None),
@@ -109,9 +127,15 @@ impl Fetcher {
 
     /// A file that was fetched before its MD5 or git hash was known need not be fetched again.
     fn under_new_checksum(&self, file: &SourceFile, cancel: &Cancel) -> Result<Option<Blob>> {
-        let Some(expected) = &file.checksum else { return Ok(None) };
-        let Some(pin) = self.pin_at(file.origin_key()) else { return Ok(None) };
-        let Lookup::Found(blob) = self.store.blob(pin.sha256, Verify::IfChanged, cancel)? else { return Ok(None) };
+        let Some(expected) = &file.checksum else {
+            return Ok(None);
+        };
+        let Some(pin) = self.pin_at(file.origin_key()) else {
+            return Ok(None);
+        };
+        let Lookup::Found(blob) = self.store.blob(pin.sha256, Verify::IfChanged, cancel)? else {
+            return Ok(None);
+        };
         let hashes = blob.hashes(Some(expected), cancel)?;
         if hashes.sha256 != blob.digest || !hashes.satisfy(expected) {
             return Ok(None);
@@ -127,11 +151,13 @@ impl Fetcher {
         }
         std::thread::scope(|scope| {
             let (_working, done) = mpsc::channel::<()>();
-            let _ = std::thread::Builder::new().name("sf-alive".into()).spawn_scoped(scope, move || {
-                while done.recv_timeout(Duration::from_millis(500)) == Err(mpsc::RecvTimeoutError::Timeout) {
-                    self.net.progress.tick();
-                }
-            });
+            let _ = std::thread::Builder::new()
+                .name("sf-alive".into())
+                .spawn_scoped(scope, move || {
+                    while done.recv_timeout(Duration::from_millis(500)) == Err(mpsc::RecvTimeoutError::Timeout) {
+                        self.net.progress.tick();
+                    }
+                });
             work()
         })
     }

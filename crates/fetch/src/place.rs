@@ -25,12 +25,17 @@ impl Place {
         let invalid =
             |cause: &dyn fmt::Display| Error::usage(format!("`{}` is not a valid URL: {cause}", redact(text)));
         let Some((scheme, rest)) = split_scheme(text) else {
-            return std::path::absolute(text).map(Self::Path).map_err(|cause| invalid(&cause));
+            return std::path::absolute(text)
+                .map(Self::Path)
+                .map_err(|cause| invalid(&cause));
         };
         match scheme.as_str() {
             "http" | "https" => Url::parse(text).map(Self::Http).map_err(|cause| invalid(&cause)),
-            "file" => (Url::parse(text).ok().and_then(|url| url.to_file_path().ok()).map(Self::Path))
-                .ok_or_else(|| invalid(&"it needs an absolute path")),
+            "file" => (Url::parse(text)
+                .ok()
+                .and_then(|url| url.to_file_path().ok())
+                .map(Self::Path))
+            .ok_or_else(|| invalid(&"it needs an absolute path")),
             _ => {
                 let (name, key) = rest.split_once('/').unwrap_or((rest, ""));
                 Ok(Self::Object(Bucket::new(&scheme, name)?, key.to_owned()))
@@ -40,8 +45,11 @@ impl Place {
 
     /// The file `name` in this folder.
     pub(crate) fn join(&self, name: &str) -> Self {
-        let under =
-            |folder: &str| format!("{}/{name}", folder.trim_end_matches('/')).trim_start_matches('/').to_owned();
+        let under = |folder: &str| {
+            format!("{}/{name}", folder.trim_end_matches('/'))
+                .trim_start_matches('/')
+                .to_owned()
+        };
         match self {
             Self::Http(base) => Self::Http(join_url(base, name)),
             Self::Hub(repo, folder) => Self::Hub(repo.clone(), under(folder)),

@@ -26,7 +26,11 @@ pub struct Transfer {
 impl Progress {
     /// The downloads under way, oldest first.
     pub fn transfers(&self) -> Vec<Transfer> {
-        self.active.lock().iter().filter_map(|transfer| Some(transfer.upgrade()?.lock().clone())).collect()
+        self.active
+            .lock()
+            .iter()
+            .filter_map(|transfer| Some(transfer.upgrade()?.lock().clone()))
+            .collect()
     }
 
     pub(crate) fn tick(&self) {
@@ -35,7 +39,11 @@ impl Progress {
 
     /// Shows a download for as long as the result lives.
     pub(crate) fn begin(&self, name: &str, size: Option<u64>) -> Arc<Mutex<Transfer>> {
-        let transfer = Arc::new(Mutex::new(Transfer { name: name.to_owned(), done: 0, size }));
+        let transfer = Arc::new(Mutex::new(Transfer {
+            name: name.to_owned(),
+            done: 0,
+            size,
+        }));
         let mut active = self.active.lock();
         active.retain(|transfer| transfer.strong_count() > 0);
         active.push(Arc::downgrade(&transfer));

@@ -26,8 +26,15 @@ const HARMLESS: [&str; 22] = [
     "versionid",
 ];
 /// Query keys that grant access, and never say which file is meant.
-const GRANTING: [&str; 7] =
-    ["access_token", "api_key", "apikey", "awsaccesskeyid", "googleaccessid", "sig", "signature"];
+const GRANTING: [&str; 7] = [
+    "access_token",
+    "api_key",
+    "apikey",
+    "awsaccesskeyid",
+    "googleaccessid",
+    "sig",
+    "signature",
+];
 /// The terms of a signature, by the key that holds it. In a URL with no such key they may say which file is meant.
 const TERMS: [(&str, &[&str]); 2] = [
     ("signature", &["expires", "key-pair-id", "policy"]),
@@ -42,7 +49,9 @@ const TERMS: [(&str, &[&str]); 2] = [
 
 /// A source, mirror or URL without its password or any part of its query that could be a secret.
 pub fn redact(source: &str) -> String {
-    let lines = source.split('\n').map(|line| keep_query(line, |key| HARMLESS.contains(&key)));
+    let lines = source
+        .split('\n')
+        .map(|line| keep_query(line, |key| HARMLESS.contains(&key)));
     lines.collect::<Vec<_>>().join("\n")
 }
 
@@ -52,21 +61,29 @@ pub fn redact(source: &str) -> String {
 pub(crate) fn unsigned(url: &str) -> String {
     let has = |wanted: &str| keep_query(url, |key| key == wanted).contains('?');
     keep_query(url, |key| {
-        let is_term = TERMS.iter().any(|(signature, terms)| terms.contains(&key) && has(signature));
+        let is_term = TERMS
+            .iter()
+            .any(|(signature, terms)| terms.contains(&key) && has(signature));
         !(is_term || GRANTING.contains(&key) || key.starts_with("x-amz-") || key.starts_with("x-goog-"))
     })
 }
 
 /// Works on the text, because a source may have braces or be no valid URL at all.
 fn keep_query(url: &str, keep: impl Fn(&str) -> bool) -> String {
-    let Some((scheme, rest)) = url.split_once("://") else { return url.to_owned() };
+    let Some((scheme, rest)) = url.split_once("://") else {
+        return url.to_owned();
+    };
     let (authority, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
     if scheme == "hf" {
         return url.to_owned();
     }
     // Azure's container stands where a user's name would.
     let has_container = crate::urls::AZURE_HOST_SCHEMES.contains(&scheme) && !authority.contains(':');
-    let host = if has_container { authority } else { authority.rsplit('@').next().unwrap_or_default() };
+    let host = if has_container {
+        authority
+    } else {
+        authority.rsplit('@').next().unwrap_or_default()
+    };
     // In a bucket, `?` is a wildcard.
     if !scheme.to_ascii_lowercase().starts_with("http") && !rest.contains('=') {
         return format!("{scheme}://{host}{rest}");
@@ -76,7 +93,11 @@ fn keep_query(url: &str, keep: impl Fn(&str) -> bool) -> String {
     let kept: Vec<&str> = (query.split('&'))
         .filter(|pair| !pair.is_empty() && keep(&pair.split('=').next().unwrap_or_default().to_ascii_lowercase()))
         .collect();
-    format!("{scheme}://{host}{path}{}{}", if kept.is_empty() { "" } else { "?" }, kept.join("&"))
+    format!(
+        "{scheme}://{host}{path}{}{}",
+        if kept.is_empty() { "" } else { "?" },
+        kept.join("&")
+    )
 }
 
 #[cfg(test)]
@@ -94,11 +115,17 @@ mod tests {
 
     #[test]
     fn signing_again_keeps_the_identity_and_another_query_changes_it() {
-        assert_eq!(unsigned("http://h/f?which=1&Signature=a"), unsigned("http://h/f?which=1&Signature=b"));
+        assert_eq!(
+            unsigned("http://h/f?which=1&Signature=a"),
+            unsigned("http://h/f?which=1&Signature=b")
+        );
         assert_ne!(unsigned("http://h/f?which=1"), unsigned("http://h/f?which=2"));
         assert_eq!(unsigned("http://h/f?st=1&sig=a"), unsigned("http://h/f?st=2&sig=b"));
         for key in ["st", "se", "si", "sp", "sr", "sv", "policy", "expires"] {
-            assert_ne!(unsigned(&format!("http://h/f?{key}=1")), unsigned(&format!("http://h/f?{key}=2")));
+            assert_ne!(
+                unsigned(&format!("http://h/f?{key}=1")),
+                unsigned(&format!("http://h/f?{key}=2"))
+            );
         }
     }
 }

@@ -20,7 +20,10 @@ impl Fetcher {
         let mut headers = vec![(TICKS_HEADER, ticks.to_string())];
         if let Some(digest) = blob {
             // With the origin's ETag the peer can later tell that the file has changed, just as this node can.
-            let validator = self.pin_at(key).filter(|pin| pin.sha256 == digest).and_then(|pin| pin.validator);
+            let validator = self
+                .pin_at(key)
+                .filter(|pin| pin.sha256 == digest)
+                .and_then(|pin| pin.validator);
             headers.extend(validator.map(|Validator { place, value }| (VALIDATOR_HEADER, format!("{place} {value}"))));
             headers.push((DIGEST_HEADER, digest.to_string()));
         }

@@ -41,8 +41,21 @@ impl Default for Settings {
 impl std::fmt::Debug for Settings {
     /// Leaves out the token.
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { offline, retries, idle_timeout, connections, bandwidth, peers, listen, peer_token: _ } = self;
-        write!(f, "Settings{:?}", (offline, retries, idle_timeout, connections, bandwidth, peers, listen))
+        let Self {
+            offline,
+            retries,
+            idle_timeout,
+            connections,
+            bandwidth,
+            peers,
+            listen,
+            peer_token: _,
+        } = self;
+        write!(
+            f,
+            "Settings{:?}",
+            (offline, retries, idle_timeout, connections, bandwidth, peers, listen)
+        )
     }
 }
 
@@ -68,7 +81,10 @@ pub struct Selection {
 
 /// An environment variable. Empty means unset.
 pub(crate) fn env(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    std::env::var(name)
+        .ok()
+        .map(|value| value.trim().to_owned())
+        .filter(|value| !value.is_empty())
 }
 
 pub(crate) fn env_flag(name: &str) -> bool {

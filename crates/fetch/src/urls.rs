@@ -8,13 +8,20 @@ const IN_PATH: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'?').add(b'#').add
 /// The lower-case scheme and what follows it, if `text` is a URL.
 pub(crate) fn split_scheme(text: &str) -> Option<(String, &str)> {
     let (scheme, rest) = text.split_once("://")?;
-    scheme.bytes().all(|byte| byte.is_ascii_alphanumeric()).then(|| (scheme.to_ascii_lowercase(), rest))
+    scheme
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric())
+        .then(|| (scheme.to_ascii_lowercase(), rest))
 }
 
 /// Keeps the query, which may be a signature for the whole folder.
 pub(crate) fn join_url(base: &Url, name: &str) -> Url {
     let mut url = base.clone();
-    url.set_path(&format!("{}/{}", base.path().trim_end_matches('/'), utf8_percent_encode(name, IN_PATH)));
+    url.set_path(&format!(
+        "{}/{}",
+        base.path().trim_end_matches('/'),
+        utf8_percent_encode(name, IN_PATH)
+    ));
     url
 }
 

@@ -14,6 +14,9 @@ pub(crate) struct Validator {
 
 impl Validator {
     pub(crate) fn new(place: &Place, value: String) -> Self {
-        Self { place: Digest::of(place.identity().as_bytes()), value }
+        Self {
+            place: Digest::of(place.identity().as_bytes()),
+            value,
+        }
     }
 }

@@ -20,7 +20,11 @@ pub(crate) struct Visit {
 
 impl From<Place> for Visit {
     fn from(place: Place) -> Self {
-        Self { place, redirected: RefCell::default(), is_direct: Cell::default() }
+        Self {
+            place,
+            redirected: RefCell::default(),
+            is_direct: Cell::default(),
+        }
     }
 }
 
@@ -28,9 +32,26 @@ impl Fetcher {
     /// The server may answer a range with the whole file.
     pub(crate) async fn open(&self, visit: &Visit, range: Option<Range<u64>>) -> Result<Reply, Fault> {
         match &visit.place {
-            Place::Http(url) => self.open_url(visit, Ask { range, ..Ask::get(url.clone()) }).await,
+            Place::Http(url) => {
+                self.open_url(
+                    visit,
+                    Ask {
+                        range,
+                        ..Ask::get(url.clone())
+                    },
+                )
+                .await
+            }
             Place::Hub(repo, path) => {
-                let opened = self.open_url(visit, Ask { range, ..repo.file(path)? }).await;
+                let opened = self
+                    .open_url(
+                        visit,
+                        Ask {
+                            range,
+                            ..repo.file(path)?
+                        },
+                    )
+                    .await;
                 opened.map_err(|fault| repo.explain(fault))
             }
             Place::Object(bucket, key) => self.clouds.open(bucket, key, range).await,
@@ -64,7 +85,9 @@ impl Fetcher {
         // Only a range is followed by more requests, and a redirect to a sign-in page must not be remembered.
         if response.status() == StatusCode::PARTIAL_CONTENT && response.url().as_str() != ask.url.as_str() {
             let has_password = !ask.url.username().is_empty() && response.url().origin() == ask.url.origin();
-            visit.redirected.replace((!has_password).then(|| response.url().clone()));
+            visit
+                .redirected
+                .replace((!has_password).then(|| response.url().clone()));
         }
         Reply::of_response(response)
     }

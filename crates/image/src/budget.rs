@@ -21,8 +21,10 @@ impl Budget {
     pub(crate) fn take(&self, bytes: usize) -> Share<'_> {
         let bytes = bytes.min(BYTES);
         let used = self.used.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut used =
-            self.freed.wait_while(used, |used| *used + bytes > BYTES).unwrap_or_else(PoisonError::into_inner);
+        let mut used = self
+            .freed
+            .wait_while(used, |used| *used + bytes > BYTES)
+            .unwrap_or_else(PoisonError::into_inner);
         *used += bytes;
         Share { budget: self, bytes }
     }

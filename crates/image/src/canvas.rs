@@ -17,8 +17,16 @@ fn missing_blur((stretch, results, factor): (Stretch, usize, usize)) -> f64 {
     let step = stretch.len / results as f64;
     let of_radius = |radius: f64| radius * radius / 6.0;
     let offset = stretch.start.fract();
-    let ours = if step == 1.0 { offset * (1.0 - offset) } else { of_radius(step.max(1.0)) };
-    if factor == 2 { (SMOOTHING + of_radius(step.max(0.5)) - ours).max(0.0) } else { 0.0 }
+    let ours = if step == 1.0 {
+        offset * (1.0 - offset)
+    } else {
+        of_radius(step.max(1.0))
+    };
+    if factor == 2 {
+        (SMOOTHING + of_radius(step.max(0.5)) - ours).max(0.0)
+    } else {
+        0.0
+    }
 }
 
 #[derive(Default)]
@@ -66,7 +74,9 @@ impl Canvas {
     pub(crate) fn make_room_for(&mut self, colour: [u8; 3]) {
         if self.in_colour && self.channels == 1 && colour != [colour[0]; 3] {
             let [gray, others @ ..] = &mut self.planes;
-            others.iter_mut().for_each(|plane| plane.reset(gray.size).copy_from_slice(gray.pixels()));
+            others
+                .iter_mut()
+                .for_each(|plane| plane.reset(gray.size).copy_from_slice(gray.pixels()));
             self.channels = 3;
         }
     }
@@ -83,7 +93,10 @@ impl Canvas {
     pub(crate) fn start(&mut self, source: Pixels, channels: usize, mut passes: &[Pass], mut turn: Turn) {
         self.channels = source.channels;
         self.in_colour = channels == 3;
-        let resize = passes.first().copied().filter(|pass| matches!(pass, Pass::Resize { .. }));
+        let resize = passes
+            .first()
+            .copied()
+            .filter(|pass| matches!(pass, Pass::Resize { .. }));
         passes = &passes[usize::from(resize.is_some())..];
         let pairs = source.planes[..source.channels].iter().zip(&mut self.planes);
         match (source.chroma, resize) {
@@ -92,7 +105,11 @@ impl Canvas {
                 pairs.for_each(|(view, out)| self.scaler.resize(*view, (across, down), by, size, out));
             }
             (None, _) => {
-                let now = if passes.is_empty() { std::mem::take(&mut turn) } else { Turn::default() };
+                let now = if passes.is_empty() {
+                    std::mem::take(&mut turn)
+                } else {
+                    Turn::default()
+                };
                 pairs.for_each(|(view, out)| view.turn(now, out));
             }
         }
@@ -108,12 +125,21 @@ impl Canvas {
             match *pass {
                 Pass::Resize { across, down, size, by } => {
                     let mut scaler = std::mem::take(&mut self.scaler);
-                    self.redraw(within, |view, _, out| scaler.resize(view, (across, down), by, size, out));
+                    self.redraw(within, |view, _, out| {
+                        scaler.resize(view, (across, down), by, size, out)
+                    });
                     self.scaler = scaler;
                 }
-                Pass::Pick { across, down, size, fill } => {
+                Pass::Pick {
+                    across,
+                    down,
+                    size,
+                    fill,
+                } => {
                     self.make_room_for(fill);
-                    self.redraw(within, |view, channel, out| view.pick((across, down), size, fill[channel], out));
+                    self.redraw(within, |view, channel, out| {
+                        view.pick((across, down), size, fill[channel], out)
+                    });
                 }
             }
             within = Rect::whole(pass.size());
@@ -126,11 +152,19 @@ impl Canvas {
     /// Brings the three planes to one resolution, that of `resize` if there is one, and converts them.
     fn resize_to_rgb(&mut self, source: Pixels, resize: Option<Pass>, (wider, taller): (usize, usize)) {
         let within = source.planes[0].within;
-        let all = |len: usize| Stretch { start: 0.0, len: len as f64 };
+        let all = |len: usize| Stretch {
+            start: 0.0,
+            len: len as f64,
+        };
         let (across, down, size, by) = match resize {
             Some(Pass::Resize { across, down, size, by }) => (across, down, size, by),
             // What libjpeg does to colour that is stored at half the resolution.
-            _ => (all(within.size.width), all(within.size.height), within.size, Resampling::BILINEAR),
+            _ => (
+                all(within.size.width),
+                all(within.size.height),
+                within.size,
+                Resampling::BILINEAR,
+            ),
         };
         // The colour pixels that cover a part of the image, with a neighbour on each side, and where the stretch is.
         let cover = |start: usize, len: usize, stretch: Stretch, factor: usize, most: usize| {
@@ -138,13 +172,27 @@ impl Canvas {
             let first = (start / factor).saturating_sub(margin);
             let last = ((start + len).div_ceil(factor) + margin).min(most);
             let start = (start as f64 + stretch.start) / factor as f64 - first as f64;
-            (first, last - first, Stretch { start, len: stretch.len / factor as f64 })
+            (
+                first,
+                last - first,
+                Stretch {
+                    start,
+                    len: stretch.len / factor as f64,
+                },
+            )
         };
         for (channel, (plane, out)) in source.planes.into_iter().zip(&mut self.planes).enumerate() {
             let (wider, taller) = if channel == 0 { (1, 1) } else { (wider, taller) };
             let (left, width, across) = cover(within.left, within.size.width, across, wider, plane.size.width);
             let (top, height, down) = cover(within.top, within.size.height, down, taller, plane.size.height);
-            let mut part = View { within: Rect { left, top, size: Size { height, width } }, ..plane };
+            let mut part = View {
+                within: Rect {
+                    left,
+                    top,
+                    size: Size { height, width },
+                },
+                ..plane
+            };
             if resize.is_some() {
                 let [x, y] = [(across, size.width, wider), (down, size.height, taller)].map(missing_blur);
                 part = part.soften(x, y, &mut self.spare[0]);

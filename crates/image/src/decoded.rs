@@ -58,8 +58,18 @@ impl Decoded {
     }
 
     pub(crate) fn pixels(&self) -> Pixels<'_> {
-        let view = |at: usize| if at < self.channels { self.planes[at].view(self.within) } else { View::default() };
-        Pixels { planes: std::array::from_fn(view), channels: self.channels, chroma: self.chroma }
+        let view = |at: usize| {
+            if at < self.channels {
+                self.planes[at].view(self.within)
+            } else {
+                View::default()
+            }
+        };
+        Pixels {
+            planes: std::array::from_fn(view),
+            channels: self.channels,
+            chroma: self.chroma,
+        }
     }
 }
 
@@ -67,8 +77,16 @@ impl<'a> Pixels<'a> {
     /// `bytes` are one channel or three, one after the other.
     pub(crate) fn raw(bytes: &'a [u8], size: Size, within: Rect) -> Self {
         let mut planes = bytes.chunks_exact(size.pixels());
-        let view = |_| View { pixels: planes.next().unwrap_or_default(), size, within };
-        Self { planes: std::array::from_fn(view), channels: bytes.len() / size.pixels(), chroma: None }
+        let view = |_| View {
+            pixels: planes.next().unwrap_or_default(),
+            size,
+            within,
+        };
+        Self {
+            planes: std::array::from_fn(view),
+            channels: bytes.len() / size.pixels(),
+            chroma: None,
+        }
     }
 
     /// These show the image's part `held`, and the result shows `wanted`, which lies inside that.

@@ -25,7 +25,11 @@ pub(crate) fn below(count: usize, roll: &mut Roll) -> usize {
 pub(crate) fn anywhere(size: Size, within: Size, roll: &mut Roll) -> Rect {
     let spare = within.beyond(size);
     let top = below(spare.height + 1, roll);
-    Rect { left: below(spare.width + 1, roll), top, size }
+    Rect {
+        left: below(spare.width + 1, roll),
+        top,
+        size,
+    }
 }
 
 pub(crate) fn whole(side: f64) -> usize {
@@ -36,5 +40,8 @@ pub(crate) fn whole(side: f64) -> usize {
 pub(crate) fn shape(input: Size, scale: (f64, f64), ratio: (f64, f64), roll: &mut Roll) -> Size {
     let area = input.width as f64 * input.height as f64 * between(scale, roll);
     let aspect = between((ratio.0.ln(), ratio.1.ln()), roll).exp();
-    Size { height: whole((area / aspect).sqrt()), width: whole((area * aspect).sqrt()) }
+    Size {
+        height: whole((area / aspect).sqrt()),
+        width: whole((area * aspect).sqrt()),
+    }
 }

@@ -17,7 +17,10 @@ impl Size {
 
     /// By how much each side exceeds the other size's.
     pub(crate) fn beyond(self, other: Self) -> Self {
-        Self { height: self.height.saturating_sub(other.height), width: self.width.saturating_sub(other.width) }
+        Self {
+            height: self.height.saturating_sub(other.height),
+            width: self.width.saturating_sub(other.width),
+        }
     }
 
     /// With the shorter side at `to_short`, and the longer one at most `max_size`.
@@ -31,9 +34,15 @@ impl Size {
         };
         let short = short.max(1);
         if self.width <= self.height {
-            Self { height: long, width: short }
+            Self {
+                height: long,
+                width: short,
+            }
         } else {
-            Self { height: short, width: long }
+            Self {
+                height: short,
+                width: long,
+            }
         }
     }
 }
@@ -69,7 +78,14 @@ impl Rect {
         let left = self.left.min(other.left);
         let top = self.top.min(other.top);
         let height = self.bottom().max(other.bottom()) - top;
-        Self { left, top, size: Size { height, width: self.right().max(other.right()) - left } }
+        Self {
+            left,
+            top,
+            size: Size {
+                height,
+                width: self.right().max(other.right()) - left,
+            },
+        }
     }
 }
 
@@ -102,16 +118,35 @@ impl Turn {
 
     /// From stored to seen, or back.
     pub(crate) fn size(self, size: Size) -> Size {
-        if self.transposed { Size { height: size.width, width: size.height } } else { size }
+        if self.transposed {
+            Size {
+                height: size.width,
+                width: size.height,
+            }
+        } else {
+            size
+        }
     }
 
     /// Where a part of what is seen lies in an image that is stored at this size.
     pub(crate) fn stored_rect(self, seen: Rect, stored: Size) -> Rect {
         let size = self.size(seen.size);
-        let (left, top) = if self.transposed { (seen.top, seen.left) } else { (seen.left, seen.top) };
+        let (left, top) = if self.transposed {
+            (seen.top, seen.left)
+        } else {
+            (seen.left, seen.top)
+        };
         Rect {
-            left: if self.mirrored { stored.width - left - size.width } else { left },
-            top: if self.upside_down { stored.height - top - size.height } else { top },
+            left: if self.mirrored {
+                stored.width - left - size.width
+            } else {
+                left
+            },
+            top: if self.upside_down {
+                stored.height - top - size.height
+            } else {
+                top
+            },
             size,
         }
     }

@@ -33,6 +33,12 @@ pub struct Decode {
 
 impl Decode {
     pub fn new(mode: Mode) -> Self {
-        Self { mode, max_pixels: MAX_PIXELS, replace: false, apply_exif_orientation: false, on_device: false }
+        Self {
+            mode,
+            max_pixels: MAX_PIXELS,
+            replace: false,
+            apply_exif_orientation: false,
+            on_device: false,
+        }
     }
 }

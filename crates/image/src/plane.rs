@@ -41,7 +41,11 @@ impl Plane {
     }
 
     pub(crate) fn view(&self, within: Rect) -> View<'_> {
-        View { pixels: self.pixels(), size: self.size, within }
+        View {
+            pixels: self.pixels(),
+            size: self.size,
+            within,
+        }
     }
 
     /// Copies 8 × 8 pixels in, less those that would lie outside.
@@ -67,7 +71,11 @@ impl<'a> View<'a> {
     /// Each pixel of `out` is a copy of one of these, or else `fill`.
     pub(crate) fn pick(self, (across, down): (Picks, Picks), size: Size, fill: u8, out: &mut Plane) {
         let columns = across.list(size.width, self.within.size.width);
-        for (y, row) in down.list(size.height, self.within.size.height).into_iter().zip(out.reset_rows(size)) {
+        for (y, row) in down
+            .list(size.height, self.within.size.height)
+            .into_iter()
+            .zip(out.reset_rows(size))
+        {
             let source = y.map(|y| self.row(y));
             for (pixel, x) in row.iter_mut().zip(&columns) {
                 *pixel = source.zip(*x).map_or(fill, |(source, x)| source[x]);
@@ -120,7 +128,9 @@ fn mirror(row: &[u8], out: &mut [u8]) {
     for (out, source) in chunks.iter_mut().zip(sources.iter().rev()) {
         *out = std::array::from_fn(|at| source[31 - at]);
     }
-    tail.iter_mut().zip(head.iter().rev()).for_each(|(out, pixel)| *out = *pixel);
+    tail.iter_mut()
+        .zip(head.iter().rev())
+        .for_each(|(out, pixel)| *out = *pixel);
 }
 
 /// Each side has `weight` parts of 256.

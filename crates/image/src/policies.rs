@@ -57,7 +57,13 @@ impl Policy {
         // torchvision's magnitudes are float32, which decides where a whole number of pixels or bits falls.
         let magnitude = |top: f64| f64::from((top * bin as f64 / (self.num_magnitude_bins - 1) as f64) as f32);
         let signed = |top: f64| sign * magnitude(top);
-        let warp = |matrix| Effect::Warp(Warp { matrix, filter: self.interpolation, fill: self.fill });
+        let warp = |matrix| {
+            Effect::Warp(Warp {
+                matrix,
+                filter: self.interpolation,
+                fill: self.fill,
+            })
+        };
         let factor = 1.0 + signed(top.enhancement);
         Some(match operation {
             0 => warp([[1.0, signed(top.shear), 0.0], [0.0, 1.0, 0.0]]),
@@ -69,8 +75,12 @@ impl Policy {
             6 => Effect::Saturation(factor),
             7 => Effect::Contrast(factor),
             8 => Effect::Sharpness(factor),
-            9 => Effect::Posterize { bits: (8.0 - magnitude(top.bits_dropped)).round_ties_even() as u8 },
-            10 => Effect::Solarize { threshold: 255.0 * f64::from((1.0 - magnitude(1.0)) as f32) },
+            9 => Effect::Posterize {
+                bits: (8.0 - magnitude(top.bits_dropped)).round_ties_even() as u8,
+            },
+            10 => Effect::Solarize {
+                threshold: 255.0 * f64::from((1.0 - magnitude(1.0)) as f32),
+            },
             11 => Effect::Autocontrast,
             12 => Effect::Equalize,
             _ => return None,

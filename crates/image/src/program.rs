@@ -45,7 +45,11 @@ pub struct Axis {
 
 impl Program {
     pub(crate) fn new(stored: Size, turn: Turn, subject: Subject) -> Self {
-        Self { first: Route::new(stored, turn), later: Vec::new(), subject }
+        Self {
+            first: Route::new(stored, turn),
+            later: Vec::new(),
+            subject,
+        }
     }
 
     /// Of the result so far.
@@ -63,7 +67,11 @@ impl Program {
     }
 
     pub(crate) fn resize(&mut self, size: Size, by: Resampling) {
-        let by = if self.subject == Subject::Picture { by } else { Resampling::NEAREST };
+        let by = if self.subject == Subject::Picture {
+            by
+        } else {
+            Resampling::NEAREST
+        };
         self.route().resize(size, by);
     }
 
@@ -83,9 +91,11 @@ impl Program {
         for effect in effects {
             let effect = match (self.subject, effect) {
                 (Subject::Picture, effect) => effect,
-                (_, Effect::Warp(warp)) => {
-                    Effect::Warp(Warp { filter: Filter::Nearest, fill: self.fill(warp.fill), ..warp })
-                }
+                (_, Effect::Warp(warp)) => Effect::Warp(Warp {
+                    filter: Filter::Nearest,
+                    fill: self.fill(warp.fill),
+                    ..warp
+                }),
                 _ => continue,
             };
             self.later.push((effect, Route::new(self.size(), Turn::default())));
@@ -95,9 +105,17 @@ impl Program {
     /// `None` if it does more than a window can say.
     pub fn window(&self) -> Option<Window> {
         let (needed, passes) = self.first.passes();
-        let all = |len: usize| Stretch { start: 0.0, len: len as f64 };
+        let all = |len: usize| Stretch {
+            start: 0.0,
+            len: len as f64,
+        };
         let (across, down, size, by) = match passes[..] {
-            [] => (all(needed.size.width), all(needed.size.height), needed.size, Resampling::BILINEAR),
+            [] => (
+                all(needed.size.width),
+                all(needed.size.height),
+                needed.size,
+                Resampling::BILINEAR,
+            ),
             [Pass::Resize { across, down, size, by }] => (across, down, size, by),
             _ => return None,
         };
@@ -108,8 +126,18 @@ impl Program {
             let start = first as f64 + stretch.start;
             let step = stretch.len / results as f64;
             let spread = if by.antialias { step.max(1.0) } else { 1.0 };
-            let (origin, step) = if flipped { (start + stretch.len, -step) } else { (start, step) };
-            Axis { first, end, origin, step, spread }
+            let (origin, step) = if flipped {
+                (start + stretch.len, -step)
+            } else {
+                (start, step)
+            };
+            Axis {
+                first,
+                end,
+                origin,
+                step,
+                spread,
+            }
         };
         let turn = self.first.turn;
         Some(Window {

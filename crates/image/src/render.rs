@@ -43,7 +43,9 @@ impl Renderers {
     ) -> Result<(), Flaw> {
         let decode = image.decode;
         let routes: Vec<_> = programs.iter().map(|program| program.first.passes()).collect();
-        let Some(held) = routes.iter().map(|(needed, _)| *needed).reduce(Rect::union) else { return Ok(()) };
+        let Some(held) = routes.iter().map(|(needed, _)| *needed).reduce(Rect::union) else {
+            return Ok(());
+        };
         let mut largest = 0;
         for (program, (needed, first)) in programs.iter().zip(&routes) {
             let later = program.later.iter().flat_map(|(_, route)| route.passes().1);
@@ -59,7 +61,12 @@ impl Renderers {
         let Buffers { decoded, canvas } = &mut buffers;
         let source = catch_damage(|| image.pixels(held, decoded))?;
         for (number, (program, (needed, passes))) in programs.iter().zip(&routes).enumerate() {
-            canvas.start(source.narrowed(held, *needed), decode.mode.channels(), passes, program.first.turn);
+            canvas.start(
+                source.narrowed(held, *needed),
+                decode.mode.channels(),
+                passes,
+                program.first.turn,
+            );
             for (effect, route) in &program.later {
                 effect.apply(canvas);
                 let (needed, passes) = route.passes();

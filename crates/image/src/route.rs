@@ -15,7 +15,11 @@ pub(crate) struct Stretch {
 impl Stretch {
     /// Rounding must not carry its far edge past the image's.
     pub(crate) fn len_within(self, side: usize) -> f64 {
-        if self.start + self.len > side as f64 { (side as f64 - self.start).next_down() } else { self.len }
+        if self.start + self.len > side as f64 {
+            (side as f64 - self.start).next_down()
+        } else {
+            self.len
+        }
     }
 }
 
@@ -23,9 +27,19 @@ impl Stretch {
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Pass {
     /// Of the part `across` and `down` of what it reads.
-    Resize { across: Stretch, down: Stretch, size: Size, by: Resampling },
+    Resize {
+        across: Stretch,
+        down: Stretch,
+        size: Size,
+        by: Resampling,
+    },
     /// Each pixel is a copy of one that it reads, or else its channel's `fill`.
-    Pick { across: Picks, down: Picks, size: Size, fill: [u8; 3] },
+    Pick {
+        across: Picks,
+        down: Picks,
+        size: Size,
+        fill: [u8; 3],
+    },
 }
 
 /// Which pixels a pass copies, along one axis.
@@ -34,7 +48,13 @@ pub(crate) enum Picks {
     /// The result starts this far into what is read, or before it where negative.
     Padded(isize, PaddingMode),
     /// The results from `start` on, of `input` pixels that become `output` and are read from `first` on.
-    Nearest { start: usize, first: usize, input: usize, output: usize, flipped: bool },
+    Nearest {
+        start: usize,
+        first: usize,
+        input: usize,
+        output: usize,
+        flipped: bool,
+    },
 }
 
 impl Picks {
@@ -42,13 +62,26 @@ impl Picks {
     pub(crate) fn list(self, count: usize, len: usize) -> Vec<Option<usize>> {
         match self {
             Self::Padded(corner, mode) => (corner..).take(count).map(|at| pad(at, len, mode)).collect(),
-            Self::Nearest { start, first, input, output, flipped } => {
+            Self::Nearest {
+                start,
+                first,
+                input,
+                output,
+                flipped,
+            } => {
                 // Added up as PIL does, and from the same side, for its rounding decides the ties.
                 let step = input as f64 / output as f64;
                 let places = successors(Some(step / 2.0), |at| Some(at + step)).map(|at| (at as usize).min(input - 1));
-                let places = places.skip(if flipped { output - start - count } else { start }).take(count);
-                let read =
-                    |at: usize| Some(if flipped { input - 1 - at } else { at }.saturating_sub(first).min(len - 1));
+                let places = places
+                    .skip(if flipped { output - start - count } else { start })
+                    .take(count);
+                let read = |at: usize| {
+                    Some(
+                        if flipped { input - 1 - at } else { at }
+                            .saturating_sub(first)
+                            .min(len - 1),
+                    )
+                };
                 let mut picks: Vec<_> = places.map(read).collect();
                 if flipped {
                     picks.reverse();
@@ -97,7 +130,11 @@ pub(crate) struct Route {
 
 impl Route {
     pub(crate) fn new(size: Size, turn: Turn) -> Self {
-        Self { operations: Vec::new(), size, turn }
+        Self {
+            operations: Vec::new(),
+            size,
+            turn,
+        }
     }
 
     pub(crate) fn size(&self) -> Size {
@@ -106,7 +143,8 @@ impl Route {
 
     fn push(&mut self, size: Size, operation: Operation) {
         if size != self.size {
-            self.operations.push((std::mem::replace(&mut self.size, size), operation));
+            self.operations
+                .push((std::mem::replace(&mut self.size, size), operation));
         }
     }
 
@@ -121,7 +159,10 @@ impl Route {
 
     pub(crate) fn pad(&mut self, [left, top, right, bottom]: [usize; 4], border: Border) {
         let seen = self.size();
-        let size = self.turn.size(Size { height: seen.height + top + bottom, width: seen.width + left + right });
+        let size = self.turn.size(Size {
+            height: seen.height + top + bottom,
+            width: seen.width + left + right,
+        });
         let Rect { left, top, .. } = self.turn.stored_rect(Rect { left, top, size: seen }, size);
         self.push(size, Operation::Pad { left, top, border });
     }
@@ -134,12 +175,21 @@ impl Route {
         for (input, operation) in self.operations.iter().rev() {
             let Rect { left, top, size } = needed;
             needed = match *operation {
-                Operation::Crop(crop) => Rect { left: left + crop.left, top: top + crop.top, size },
+                Operation::Crop(crop) => Rect {
+                    left: left + crop.left,
+                    top: top + crop.top,
+                    size,
+                },
                 Operation::Resize { by, turn } => {
                     let (first_x, width, across) = read_for(left, size.width, input.width, output.width, by);
                     let (first_y, height, down) = read_for(top, size.height, input.height, output.height, by);
-                    let nearest =
-                        |start, first, input, output, flipped| Picks::Nearest { start, first, input, output, flipped };
+                    let nearest = |start, first, input, output, flipped| Picks::Nearest {
+                        start,
+                        first,
+                        input,
+                        output,
+                        flipped,
+                    };
                     passes.push(match by.interpolation {
                         Filter::Nearest => Pass::Pick {
                             across: nearest(left, first_x, input.width, output.width, turn.mirrored),
@@ -149,11 +199,24 @@ impl Route {
                         },
                         _ => Pass::Resize { across, down, size, by },
                     });
-                    Rect { left: first_x, top: first_y, size: Size { height, width } }
+                    Rect {
+                        left: first_x,
+                        top: first_y,
+                        size: Size { height, width },
+                    }
                 }
-                Operation::Pad { left: before, top: above, border: Border { padding_mode, fill } } => {
+                Operation::Pad {
+                    left: before,
+                    top: above,
+                    border: Border { padding_mode, fill },
+                } => {
                     let padded = |at: usize, by: usize| Picks::Padded(at as isize - by as isize, padding_mode);
-                    passes.push(Pass::Pick { across: padded(left, before), down: padded(top, above), size, fill });
+                    passes.push(Pass::Pick {
+                        across: padded(left, before),
+                        down: padded(top, above),
+                        size,
+                        fill,
+                    });
                     Rect::whole(*input)
                 }
             };
@@ -178,5 +241,12 @@ fn read_for(start: usize, len: usize, input: usize, output: usize, by: Resamplin
     let reach = radius * to_input(1).max(1.0);
     let first = (from - reach).max(0.0) as usize;
     let last = ((to + reach).ceil() as usize).min(input);
-    (first, last - first, Stretch { start: from - first as f64, len: to - from })
+    (
+        first,
+        last - first,
+        Stretch {
+            start: from - first as f64,
+            len: to - from,
+        },
+    )
 }

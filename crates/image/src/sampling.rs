@@ -20,8 +20,14 @@ pub struct Resampling {
 }
 
 impl Resampling {
-    pub(crate) const BILINEAR: Self = Self { interpolation: Filter::Bilinear, antialias: true };
-    pub(crate) const NEAREST: Self = Self { interpolation: Filter::Nearest, antialias: false };
+    pub(crate) const BILINEAR: Self = Self {
+        interpolation: Filter::Bilinear,
+        antialias: true,
+    };
+    pub(crate) const NEAREST: Self = Self {
+        interpolation: Filter::Nearest,
+        antialias: false,
+    };
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]

@@ -76,7 +76,9 @@ pub enum ImageStep {
 /// The size of every result, if the steps and `input` decide it.
 pub fn fixed_size(steps: &[ImageStep], input: Option<Size>) -> Option<Size> {
     steps.iter().fold(input, |input, step| match *step {
-        ImageStep::Resize { size, short, max_size, .. } => size.or(input.map(|input| input.scaled(short, max_size))),
+        ImageStep::Resize {
+            size, short, max_size, ..
+        } => size.or(input.map(|input| input.scaled(short, max_size))),
         ImageStep::CenterCrop { size }
         | ImageStep::RandomCrop { size, .. }
         | ImageStep::RandomResizedCrop { size, .. } => Some(size),
@@ -106,21 +108,45 @@ impl ImageStep {
 
     pub(crate) fn apply(&self, program: &mut Program, draws: &mut Draws) -> Result<(), Flaw> {
         let input = program.size();
-        let roll = if self.has_geometry() { &mut *draws.geometry } else { &mut *draws.appearance };
+        let roll = if self.has_geometry() {
+            &mut *draws.geometry
+        } else {
+            &mut *draws.appearance
+        };
         match *self {
-            Self::Resize { size, short, max_size, by } => {
+            Self::Resize {
+                size,
+                short,
+                max_size,
+                by,
+            } => {
                 program.resize(size.unwrap_or_else(|| input.scaled(short, max_size)), by);
             }
             Self::CenterCrop { size } => {
                 let Size { width, height } = size.beyond(input);
-                let black = Border { padding_mode: PaddingMode::Constant, fill: [0; 3] };
+                let black = Border {
+                    padding_mode: PaddingMode::Constant,
+                    fill: [0; 3],
+                };
                 program.pad([width / 2, height / 2, width.div_ceil(2), height.div_ceil(2)], black);
                 let spare = program.size().beyond(size);
                 let half = |spare: usize| whole(spare as f64 / 2.0);
-                program.route().crop(Rect { left: half(spare.width), top: half(spare.height), size });
+                program.route().crop(Rect {
+                    left: half(spare.width),
+                    top: half(spare.height),
+                    size,
+                });
             }
-            Self::RandomCrop { size, padding: [left, top, right, bottom], pad_if_needed, border } => {
-                let padded = Size { height: input.height + top + bottom, width: input.width + left + right };
+            Self::RandomCrop {
+                size,
+                padding: [left, top, right, bottom],
+                pad_if_needed,
+                border,
+            } => {
+                let padded = Size {
+                    height: input.height + top + bottom,
+                    width: input.width + left + right,
+                };
                 let Size { width, height } = size.beyond(padded);
                 if width + height > 0 && !pad_if_needed {
                     return Err(format!("is {padded}, which is smaller than the RandomCrop of {size}"));
@@ -140,7 +166,11 @@ impl ImageStep {
                     step.apply(program, draws)?;
                 }
             }
-            Self::RandAugment { num_ops, magnitude, policy } => {
+            Self::RandAugment {
+                num_ops,
+                magnitude,
+                policy,
+            } => {
                 let top = Strongest::rand_augment(input);
                 program.add((0..num_ops).filter_map(|_| policy.draw(&top, magnitude, input, roll)));
             }
@@ -151,7 +181,10 @@ impl ImageStep {
             Self::ColorJitter(jitter) => program.add(jitter.draw(roll)),
             Self::RandomGrayscale { p } if roll() < p => program.add([Effect::Grayscale]),
             Self::GaussianBlur { kernel_size, sigma } => {
-                program.add([Effect::Blur { kernel_size, sigma: between(sigma, roll) }]);
+                program.add([Effect::Blur {
+                    kernel_size,
+                    sigma: between(sigma, roll),
+                }]);
             }
             Self::RandomSolarize { threshold, p } if roll() < p => program.add([Effect::Solarize { threshold }]),
             Self::RandomErasing(erasing) => {
@@ -180,7 +213,11 @@ fn random_area(input: Size, scale: (f64, f64), ratio: (f64, f64), roll: &mut Rol
         width: whole(input.height as f64 * ratio.1).clamp(1, input.width),
     };
     let spare = input.beyond(size);
-    Rect { left: spare.width / 2, top: spare.height / 2, size }
+    Rect {
+        left: spare.width / 2,
+        top: spare.height / 2,
+        size,
+    }
 }
 
 impl Program {

@@ -28,15 +28,28 @@ impl Dtype {
     /// numpy has no such type, so it gets the bits as int16.
     pub const BF16: Self = Self::new("bfloat16", 2);
     pub const BOOL: Self = Self::new("bool", 1);
-    const OTHERS: [Self; 4] =
-        [Self::new("int8", 1), Self::new("int16", 2), Self::new("int32", 4), Self::new("uint64", 8)];
+    const OTHERS: [Self; 4] = [
+        Self::new("int8", 1),
+        Self::new("int16", 2),
+        Self::new("int32", 4),
+        Self::new("uint64", 8),
+    ];
 
     const fn new(name: &'static str, bytes: usize) -> Self {
         Self { name, bytes }
     }
 
     pub(crate) fn named(name: &str) -> Option<Self> {
-        let all = [Self::U8, Self::U16, Self::U32, Self::I64, Self::F16, Self::F32, Self::F64, Self::BOOL];
+        let all = [
+            Self::U8,
+            Self::U16,
+            Self::U32,
+            Self::I64,
+            Self::F16,
+            Self::F32,
+            Self::F64,
+            Self::BOOL,
+        ];
         all.into_iter().chain(Self::OTHERS).find(|dtype| dtype.name == name)
     }
 }
@@ -75,9 +88,17 @@ impl Tensor {
                 other => unreachable!("{other} is not a tensor's type"),
             }
         };
-        let DataType::FixedSizeList(item, len) = data_type else { return Ok(of_type(data_type)) };
+        let DataType::FixedSizeList(item, len) = data_type else {
+            return Ok(of_type(data_type));
+        };
         let items = of_type(item.data_type());
-        Ok(Arc::new(FixedSizeListArray::try_new_with_length(item.clone(), *len, items, None, rows)?))
+        Ok(Arc::new(FixedSizeListArray::try_new_with_length(
+            item.clone(),
+            *len,
+            items,
+            None,
+            rows,
+        )?))
     }
 }
 

@@ -57,7 +57,12 @@ impl Block {
                     .with_hint("write the manifest again with `shardfeed prefetch SOURCE -o FILE`")
             };
             let array = conform(by_name.get(name).copied(), &input.data_type, rows).map_err(|cause| misfit(&cause))?;
-            let Some(stride) = input.stride else { return Ok(View { array, memory: Buffer::default() }) };
+            let Some(stride) = input.stride else {
+                return Ok(View {
+                    array,
+                    memory: Buffer::default(),
+                });
+            };
             let (memory, nulls) = scalars(&array);
             match (input.tokens, nulls) {
                 (false, true) => Err(has_nulls(name)),
@@ -65,15 +70,24 @@ impl Block {
                 _ => Err(misfit(&"its rows have another length")),
             }
         };
-        let eos_appended = stored.column_by_name(EOS_APPENDED).and_then(|flags| flags.as_boolean_opt()).cloned();
+        let eos_appended = stored
+            .column_by_name(EOS_APPENDED)
+            .and_then(|flags| flags.as_boolean_opt())
+            .cloned();
         let keys = stored.column_by_name(KEY).cloned();
-        Ok(Self { views: inputs.iter().map(view).collect::<Result<_>>()?, eos_appended, keys })
+        Ok(Self {
+            views: inputs.iter().map(view).collect::<Result<_>>()?,
+            eos_appended,
+            keys,
+        })
     }
 }
 
 pub(crate) fn has_nulls(name: &str) -> Error {
-    Error::unreadable(format!("the numeric column `{name}` has nulls, which a tensor cannot hold"))
-        .with_hint("use format=\"arrow\", or leave it out with columns=[…]")
+    Error::unreadable(format!(
+        "the numeric column `{name}` has nulls, which a tensor cannot hold"
+    ))
+    .with_hint("use format=\"arrow\", or leave it out with columns=[…]")
 }
 
 /// The numbers at the bottom of nested lists, and whether any level has nulls.

@@ -22,18 +22,46 @@ pub(crate) struct Renumbering(Vec<i64>);
 pub(crate) type Classes = Vec<(String, Vec<String>)>;
 
 pub(crate) fn of_columns(schema: &[Column], sources: &[Arc<Manifest>]) -> Classes {
-    let of_first_folder = || sources.iter().map(|source| source.classes.clone()).find(|names| !names.is_empty());
-    let of_folders = SharedClasses::of(sources).map(|shared| shared.0).or_else(of_first_folder);
-    let names =
-        |column: &Column| of_folders.as_ref().filter(|_| column.name == LABEL).unwrap_or(&column.classes).clone();
-    schema.iter().map(|column| (column.name.clone(), names(column))).filter(|(_, names)| !names.is_empty()).collect()
+    let of_first_folder = || {
+        sources
+            .iter()
+            .map(|source| source.classes.clone())
+            .find(|names| !names.is_empty())
+    };
+    let of_folders = SharedClasses::of(sources)
+        .map(|shared| shared.0)
+        .or_else(of_first_folder);
+    let names = |column: &Column| {
+        of_folders
+            .as_ref()
+            .filter(|_| column.name == LABEL)
+            .unwrap_or(&column.classes)
+            .clone()
+    };
+    schema
+        .iter()
+        .map(|column| (column.name.clone(), names(column)))
+        .filter(|(_, names)| !names.is_empty())
+        .collect()
 }
 
 impl SharedClasses {
     pub(crate) fn of(sources: &[Arc<Manifest>]) -> Option<Self> {
-        let lists = || sources.iter().map(|source| &source.classes).filter(|classes| !classes.is_empty());
+        let lists = || {
+            sources
+                .iter()
+                .map(|source| &source.classes)
+                .filter(|classes| !classes.is_empty())
+        };
         let first = lists().next()?;
-        let all = || lists().flatten().cloned().collect::<BTreeSet<_>>().into_iter().collect();
+        let all = || {
+            lists()
+                .flatten()
+                .cloned()
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .collect()
+        };
         lists().any(|classes| classes != first).then(|| Self(all()))
     }
 
@@ -44,7 +72,11 @@ impl SharedClasses {
     pub(crate) fn renumbering(&self, source: &Manifest) -> Option<Renumbering> {
         let number = |name: &String| self.0.partition_point(|other| other < name) as i64;
         let numbers: Vec<i64> = source.classes.iter().map(number).collect();
-        numbers.iter().zip(0..).any(|(number, own)| *number != own).then_some(Renumbering(numbers))
+        numbers
+            .iter()
+            .zip(0..)
+            .any(|(number, own)| *number != own)
+            .then_some(Renumbering(numbers))
     }
 
     pub(crate) fn describe(&self) -> String {
@@ -55,11 +87,17 @@ impl SharedClasses {
 
 impl Renumbering {
     pub(crate) fn apply(&self, block: RecordBatch) -> Result<RecordBatch> {
-        let Some((at, _)) = block.schema_ref().column_with_name(LABEL) else { return Ok(block) };
-        let Some(labels) = block.column(at).as_primitive_opt::<Int64Type>() else { return Ok(block) };
+        let Some((at, _)) = block.schema_ref().column_with_name(LABEL) else {
+            return Ok(block);
+        };
+        let Some(labels) = block.column(at).as_primitive_opt::<Int64Type>() else {
+            return Ok(block);
+        };
         let shared = labels.try_unary::<_, Int64Type, _>(|own| {
             let shared = usize::try_from(own).ok().and_then(|own| self.0.get(own));
-            shared.copied().ok_or_else(|| Error::unreadable(format!("the manifest names no class for the label {own}")))
+            shared
+                .copied()
+                .ok_or_else(|| Error::unreadable(format!("the manifest names no class for the label {own}")))
         })?;
         let mut columns = block.columns().to_vec();
         columns[at] = Arc::new(shared);

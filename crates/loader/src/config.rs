@@ -45,11 +45,18 @@ pub enum Form {
 
 impl LoaderConfig {
     pub fn scope(&self) -> Scope {
-        if self.resident || self.random_access { Scope::All } else { self.order.scope() }
+        if self.resident || self.random_access {
+            Scope::All
+        } else {
+            self.order.scope()
+        }
     }
 
     pub(crate) fn transform(&self, name: &str) -> Option<&Transform> {
-        self.transforms.iter().find(|(other, _)| other == name).map(|(_, transform)| transform)
+        self.transforms
+            .iter()
+            .find(|(other, _)| other == name)
+            .map(|(_, transform)| transform)
     }
 
     /// Whether the consumer takes the column's samples one by one, so that they need not be alike.
@@ -59,18 +66,28 @@ impl LoaderConfig {
 
     /// The stored column that the batch's column is made from.
     pub(crate) fn input_of<'a>(&'a self, name: &'a str) -> &'a str {
-        self.transform(name).and_then(|transform| transform.input.as_deref()).unwrap_or(name)
+        self.transform(name)
+            .and_then(|transform| transform.input.as_deref())
+            .unwrap_or(name)
     }
 
     /// The columns that `From` adds to the batch, whether they are listed or not.
     pub(crate) fn made_columns(&self) -> impl Iterator<Item = &String> {
-        self.transforms.iter().filter(|(_, transform)| transform.input.is_some()).map(|(name, _)| name)
+        self.transforms
+            .iter()
+            .filter(|(_, transform)| transform.input.is_some())
+            .map(|(name, _)| name)
     }
 
     /// The columns that are read from the tables. `None` is all.
     pub fn stored_columns(&self) -> Option<Vec<String>> {
         let mut seen = std::collections::HashSet::new();
-        let inputs = self.columns.as_ref()?.iter().chain(self.made_columns()).map(|name| self.input_of(name));
+        let inputs = self
+            .columns
+            .as_ref()?
+            .iter()
+            .chain(self.made_columns())
+            .map(|name| self.input_of(name));
         Some(inputs.filter(|name| seen.insert(*name)).map(str::to_owned).collect())
     }
 }

@@ -16,9 +16,13 @@ impl Crew {
             return Ok(Self(None));
         }
         let settle = settle.clone();
-        let builder = ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| "sf-gather".into());
+        let builder = ThreadPoolBuilder::new()
+            .num_threads(threads)
+            .thread_name(|_| "sf-gather".into());
         let pool = builder.start_handler(move |_| settle()).build();
-        Ok(Self(Some(pool.map_err(|cause| Error::other(format!("cannot start the gathering threads: {cause}")))?)))
+        Ok(Self(Some(pool.map_err(|cause| {
+            Error::other(format!("cannot start the gathering threads: {cause}"))
+        })?)))
     }
 
     pub(crate) fn has_threads(&self) -> bool {

@@ -43,10 +43,23 @@ impl Gatherer {
     ) -> Result<Self> {
         let mut pool = |output: &Output| {
             let bytes = output.row_bytes() * rows;
-            Ok(Pool::new(bytes, buffers, if bytes > 0 { lend(buffers, bytes)? } else { Vec::new() }))
+            Ok(Pool::new(
+                bytes,
+                buffers,
+                if bytes > 0 { lend(buffers, bytes)? } else { Vec::new() },
+            ))
         };
-        let pools = layout.ops.iter().map(|op| op.outputs().iter().map(&mut pool).collect()).collect::<Result<_>>()?;
-        Ok(Self { supply, layout, crew, pools })
+        let pools = layout
+            .ops
+            .iter()
+            .map(|op| op.outputs().iter().map(&mut pool).collect())
+            .collect::<Result<_>>()?;
+        Ok(Self {
+            supply,
+            layout,
+            crew,
+            pools,
+        })
     }
 
     /// Returns `None` only on giving up.
@@ -69,7 +82,10 @@ impl Gatherer {
             for (run, table) in runs().zip(&tables) {
                 let id = run[0].table;
                 let split = &self.supply.splits[id.source];
-                match run.iter().try_for_each(|pick| split.push_spans(table, pick.row, &mut spans)) {
+                match run
+                    .iter()
+                    .try_for_each(|pick| split.push_spans(table, pick.row, &mut spans))
+                {
                     Ok(()) => {}
                     Err(Miss::Failed(error)) => {
                         return Err(error.within(format_args!("`{}`", split.shard_name(id.shard))));
@@ -81,8 +97,17 @@ impl Gatherer {
                     }
                 }
             }
-            let columns = self.columns(&Picked { picks, spans, occasion, crew: &self.crew, names: &*self.supply })?;
-            return Ok(Some(Batch { rows: picks.len(), columns }));
+            let columns = self.columns(&Picked {
+                picks,
+                spans,
+                occasion,
+                crew: &self.crew,
+                names: &*self.supply,
+            })?;
+            return Ok(Some(Batch {
+                rows: picks.len(),
+                columns,
+            }));
         }
     }
 
@@ -91,11 +116,15 @@ impl Gatherer {
         let mut unread = Vec::new();
         for (run, table) in runs {
             let split = &self.supply.splits[run[0].table.source];
-            unread.extend(run.iter().filter_map(|pick| Some((split, table, split.unread_block(table, pick.row)?))));
+            unread.extend(
+                run.iter()
+                    .filter_map(|pick| Some((split, table, split.unread_block(table, pick.row)?))),
+            );
         }
         unread.dedup_by_key(|(_, table, block)| (Arc::as_ptr(table), *block));
         if unread.len() > 1 {
-            self.crew.map(unread, |(split, table, block)| drop(split.block(table, block)));
+            self.crew
+                .map(unread, |(split, table, block)| drop(split.block(table, block)));
         }
     }
 

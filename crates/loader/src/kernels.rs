@@ -18,7 +18,11 @@ fn fill<S: bytemuck::Pod, D>(sources: &[&[u8]], mut out: &mut [D], mut convert: 
     let mut in_flight = 0;
     for (at, source) in sources.iter().enumerate() {
         if at % PAGE_WALKS == 0 {
-            sources[at..].iter().take(PAGE_WALKS).flat_map(|later| later.first()).for_each(prefetch);
+            sources[at..]
+                .iter()
+                .take(PAGE_WALKS)
+                .flat_map(|later| later.first())
+                .for_each(prefetch);
         }
         let own = source.len().clamp(CACHE_LINE, PREFETCHED_BYTES);
         while in_flight < own + PREFETCHED_BYTES
@@ -49,9 +53,11 @@ fn prefetch(byte: &u8) {
 }
 
 pub(crate) fn copy(sources: &[&[u8]], out: &mut [u8]) {
-    fill(sources, out, |source: &[u8], out| match (source.as_array::<8>(), out.as_mut_array::<8>()) {
-        (Some(word), Some(out)) => *out = *word,
-        _ => out.copy_from_slice(source),
+    fill(sources, out, |source: &[u8], out| {
+        match (source.as_array::<8>(), out.as_mut_array::<8>()) {
+            (Some(word), Some(out)) => *out = *word,
+            _ => out.copy_from_slice(source),
+        }
     });
 }
 
@@ -61,7 +67,11 @@ pub(crate) fn widen<S: bytemuck::Pod + Into<i64>>(sources: &[&[u8]], out: &mut [
         sources,
         out,
         #[inline(always)]
-        |source: &[S], out| out.iter_mut().zip(source).for_each(|(wide, narrow)| *wide = (*narrow).into()),
+        |source: &[S], out| {
+            out.iter_mut()
+                .zip(source)
+                .for_each(|(wide, narrow)| *wide = (*narrow).into())
+        },
     );
 }
 

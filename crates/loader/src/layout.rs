@@ -37,7 +37,11 @@ impl BatchLayout {
         packing: &dyn Packing,
     ) -> Result<Self> {
         let names = batch_columns(schema, config)?;
-        let layout = Self::of(Chosen::new(schema, &names, recipe, config, packing)?, &names, config.form);
+        let layout = Self::of(
+            Chosen::new(schema, &names, recipe, config, packing)?,
+            &names,
+            config.form,
+        );
         layout.check_outputs(config)?;
         Ok(layout)
     }
@@ -49,10 +53,13 @@ impl BatchLayout {
 
     /// `names` come first, each followed by its flag of broken images.
     fn of(chosen: Chosen, names: &[&str], form: Form) -> Self {
-        let Chosen { inputs, ops, notices, .. } = chosen;
+        let Chosen {
+            inputs, ops, notices, ..
+        } = chosen;
         let flags = names.iter().zip(0..).map(|(name, at)| (broken_flag(name), 2 * at + 1));
-        let ranks: HashMap<String, usize> =
-            flags.chain(names.iter().zip(0..).map(|(name, at)| (name.to_string(), 2 * at))).collect();
+        let ranks: HashMap<String, usize> = flags
+            .chain(names.iter().zip(0..).map(|(name, at)| (name.to_string(), 2 * at)))
+            .collect();
         let mut made: Vec<_> = ops.iter().flat_map(|op| op.outputs()).enumerate().collect();
         made.sort_by_key(|(_, output)| ranks.get(output.name()).unwrap_or(&usize::MAX));
         let mut places = vec![0; made.len()];
@@ -60,7 +67,14 @@ impl BatchLayout {
             places[*at] = place;
         }
         let outputs = made.into_iter().map(|(_, output)| output.clone()).collect();
-        Self { inputs, ops, outputs, places, form, notices }
+        Self {
+            inputs,
+            ops,
+            outputs,
+            places,
+            form,
+            notices,
+        }
     }
 
     fn check_outputs(&self, config: &LoaderConfig) -> Result<()> {
@@ -89,15 +103,26 @@ impl BatchLayout {
     }
 
     pub(crate) fn schema(&self) -> arrow_schema::SchemaRef {
-        Arc::new(arrow_schema::Schema::new(self.outputs.iter().map(|output| output.field.clone()).collect::<Vec<_>>()))
+        Arc::new(arrow_schema::Schema::new(
+            self.outputs
+                .iter()
+                .map(|output| output.field.clone())
+                .collect::<Vec<_>>(),
+        ))
     }
 
     /// The bytes of a row's tensors.
     pub(crate) fn row_bytes(&self) -> usize {
-        self.outputs.iter().map(Output::row_bytes).fold(0, usize::saturating_add)
+        self.outputs
+            .iter()
+            .map(Output::row_bytes)
+            .fold(0, usize::saturating_add)
     }
 
     pub(crate) fn effort(&self) -> Effort {
-        self.ops.iter().map(|op| op.effort()).fold(Effort::Bytes(0), Effort::plus)
+        self.ops
+            .iter()
+            .map(|op| op.effort())
+            .fold(Effort::Bytes(0), Effort::plus)
     }
 }

@@ -88,12 +88,18 @@ impl Progress {
 impl Loader {
     /// `sources` are the feed's manifests. It may wait for the tables at the ends of a slice.
     pub fn new(feed: Arc<dyn Feed>, sources: &[Arc<Manifest>], config: LoaderConfig) -> Result<Self> {
-        let recipe = &sources.first().ok_or_else(|| Error::usage("a Mix needs a source"))?.recipe;
+        let recipe = &sources
+            .first()
+            .ok_or_else(|| Error::usage("a Mix needs a source"))?
+            .recipe;
         let packing = packing::choose(recipe, &config)?;
         let schema = common_schema(sources, &config, &*packing)?;
         let layout = Arc::new(BatchLayout::new(&schema, recipe, &config, &*packing)?);
         let classes = SharedClasses::of(sources);
-        let mut notices: Vec<_> = classes.iter().map(|classes| Notice::Warning(classes.describe())).collect();
+        let mut notices: Vec<_> = classes
+            .iter()
+            .map(|classes| Notice::Warning(classes.describe()))
+            .collect();
         let mut splits = Vec::new();
         for (at, source) in sources.iter().enumerate() {
             let renumbering = classes.as_ref().and_then(|classes| classes.renumbering(source));
@@ -107,7 +113,13 @@ impl Loader {
             if let Some(rows) = sliced_rows(source, &config)? {
                 split.narrow(rows, &*feed, at)?;
             }
-            let named = |error: Error| if sources.len() > 1 { error.within(name_of(source)) } else { error };
+            let named = |error: Error| {
+                if sources.len() > 1 {
+                    error.within(name_of(source))
+                } else {
+                    error
+                }
+            };
             notices.extend(packing.check(&split.counts()).map_err(named)?);
             splits.push(split);
         }
@@ -136,10 +148,23 @@ impl Loader {
             warned_of_filler: config.index,
             notices,
         });
-        let ring_layout = if config.resident { Arc::new(BatchLayout::numbers_only(&config)) } else { layout.clone() };
+        let ring_layout = if config.resident {
+            Arc::new(BatchLayout::numbers_only(&config))
+        } else {
+            layout.clone()
+        };
         let supply = Arc::new(Supply::new(feed, splits, config.scope()));
         let classes = classes::of_columns(&schema, sources);
-        Ok(Self { config, supply, order, layout, sizes, classes, ring_layout, progress })
+        Ok(Self {
+            config,
+            supply,
+            order,
+            layout,
+            sizes,
+            classes,
+            ring_layout,
+            progress,
+        })
     }
 
     /// The columns of `read`.
@@ -163,7 +188,11 @@ impl Loader {
 
     /// This rank's step at a position, and its samples.
     pub(crate) fn picks_at(&self, position: Position) -> Result<(Step, Vec<Pick>)> {
-        let step = self.running()?.sampler.step(position).ok_or_else(|| Error::panicked("finding a step again"))?;
+        let step = self
+            .running()?
+            .sampler
+            .step(position)
+            .ok_or_else(|| Error::panicked("finding a step again"))?;
         let picks = self.order.picks(&step);
         Ok((step, picks))
     }
@@ -179,19 +208,31 @@ impl Loader {
         rank_info: &RankInfo,
         lend: impl FnMut(usize, usize) -> Result<Vec<Box<dyn Memory>>>,
     ) -> Result<()> {
-        let LoaderConfig { batch_size, drop_last, .. } = self.config;
+        let LoaderConfig {
+            batch_size, drop_last, ..
+        } = self.config;
         let RankInfo { rank, world_size, .. } = *rank_info;
         let steps = Steps::new(self.order.samples(), batch_size, rank, world_size, drop_last)?;
         self.order.check(batch_size, world_size)?;
         if let Some(tables) = self.order.tables_at_once(steps, rank_info.ranks_on_node()) {
             self.supply.plan_for(tables);
         }
-        let sampler = Arc::new(Sampler { supply: self.supply.clone(), steps, order: self.order.clone() });
+        let sampler = Arc::new(Sampler {
+            supply: self.supply.clone(),
+            steps,
+            order: self.order.clone(),
+        });
         let rows = self.order.samples().min(batch_size) as usize;
         let staffing = Staffing::new(rank_info, self.ring_layout.effort(), self.ring_layout.row_bytes(), rows);
         let crew = Crew::start(staffing.crew, &rank_info.settle)?;
-        let gatherer =
-            Gatherer::new(self.supply.clone(), self.ring_layout.clone(), crew, rows, staffing.buffers, lend)?;
+        let gatherer = Gatherer::new(
+            self.supply.clone(),
+            self.ring_layout.clone(),
+            crew,
+            rows,
+            staffing.buffers,
+            lend,
+        )?;
         let ring = Ring::start(sampler.clone(), gatherer, staffing, &rank_info.settle)?;
         let mut progress = lock(&self.progress);
         if !progress.closed {
@@ -236,7 +277,9 @@ impl Loader {
             progress.meter.begin_pass(progress.cursor.upcoming().epoch);
             progress.cursor.begin_pass();
         }
-        let Some(position) = progress.cursor.current() else { return Ok(None) };
+        let Some(position) = progress.cursor.current() else {
+            return Ok(None);
+        };
         let step = progress.running()?.sampler.step(position);
         if step.is_none() {
             progress.cursor.finish_pass();
@@ -286,7 +329,11 @@ impl Loader {
             progress.cursor.finish_pass();
             progress.end_pass();
         }
-        let rows = if share.filler { 0 } else { share.positions.end - share.positions.start };
+        let rows = if share.filler {
+            0
+        } else {
+            share.positions.end - share.positions.start
+        };
         if share.filler && !std::mem::replace(&mut progress.warned_of_filler, true) {
             let rank = progress.meter.stats.rank;
             progress.notices.push(Notice::Warning(format!(
@@ -325,7 +372,10 @@ impl Loader {
         let mut progress = lock(&self.progress);
         let steps = progress.running()?.sampler.steps;
         if step > steps.remaining(0) {
-            return Err(Error::usage(format!("cannot seek to step {step} of an epoch of {}", steps.remaining(0))));
+            return Err(Error::usage(format!(
+                "cannot seek to step {step} of an epoch of {}",
+                steps.remaining(0)
+            )));
         }
         progress.cursor.seek(step.saturating_mul(steps.global_batch()));
         Ok(())
@@ -395,7 +445,10 @@ impl Drop for Loader {
 
 fn check_batch(rows: u64, layout: &BatchLayout) -> Result<()> {
     if rows.saturating_mul((layout.row_bytes() as u64).saturating_add(BOOKKEEPING_BYTES)) > MAX_BATCH_BYTES {
-        let message = format!("a batch of {rows} rows would take more than {} GiB", MAX_BATCH_BYTES >> 30);
+        let message = format!(
+            "a batch of {rows} rows would take more than {} GiB",
+            MAX_BATCH_BYTES >> 30
+        );
         return Err(Error::usage(message).with_hint("lower batch_size"));
     }
     Ok(())

@@ -19,11 +19,17 @@ pub struct TensorType {
 
 impl TensorType {
     pub(crate) fn new(dtype: Dtype, shape: Vec<usize>) -> Self {
-        Self { dtype, shape, channels_last: false }
+        Self {
+            dtype,
+            shape,
+            channels_last: false,
+        }
     }
 
     pub fn row_bytes(&self) -> usize {
-        self.shape.iter().fold(self.dtype.bytes, |bytes, len| bytes.saturating_mul(*len))
+        self.shape
+            .iter()
+            .fold(self.dtype.bytes, |bytes, len| bytes.saturating_mul(*len))
     }
 }
 
@@ -65,7 +71,14 @@ pub struct Output {
 
 impl Output {
     pub(crate) fn array(field: Field) -> Self {
-        Self { field, tensor: None, deferred: Vec::new(), is_internal: false, is_json: false, varies: false }
+        Self {
+            field,
+            tensor: None,
+            deferred: Vec::new(),
+            is_internal: false,
+            is_json: false,
+            varies: false,
+        }
     }
 
     pub(crate) fn tensor(name: &str, row: TensorType) -> Self {
@@ -77,18 +90,26 @@ impl Output {
             _ => DataType::Int64,
         };
         let shape = &row.shape;
-        let len = shape.iter().fold(1, |len: i32, side| len.saturating_mul((*side).try_into().unwrap_or(i32::MAX)));
+        let len = shape.iter().fold(1, |len: i32, side| {
+            len.saturating_mul((*side).try_into().unwrap_or(i32::MAX))
+        });
         let field = match shape.len() {
             0 => Field::new(name, leaf, false),
             _ => Field::new(name, DataType::new_fixed_size_list(leaf, len, true), false),
         };
         let metadata = (shape.len() > 1).then(|| tensor_metadata(shape)).into_iter().flatten();
         let field = field.with_metadata(metadata.collect::<std::collections::HashMap<_, _>>());
-        Self { tensor: Some(row), ..Self::array(field) }
+        Self {
+            tensor: Some(row),
+            ..Self::array(field)
+        }
     }
 
     pub(crate) fn internal(name: &str, dtype: Dtype, shape: Vec<usize>) -> Self {
-        Self { is_internal: true, ..Self::tensor(name, TensorType::new(dtype, shape)) }
+        Self {
+            is_internal: true,
+            ..Self::tensor(name, TensorType::new(dtype, shape))
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -98,7 +119,11 @@ impl Output {
     /// The type of a row as the user gets it.
     pub fn describe_type(&self) -> String {
         let Some(row) = &self.tensor else {
-            return if self.is_json { Column::JSON.to_owned() } else { column_of(&self.field).describe_type() };
+            return if self.is_json {
+                Column::JSON.to_owned()
+            } else {
+                column_of(&self.field).describe_type()
+            };
         };
         let finished = self.deferred.iter().find_map(|work| match work {
             Deferred::Widen => Some(Dtype::I64),
@@ -106,9 +131,16 @@ impl Output {
             Deferred::Decode { .. } | Deferred::Erase { .. } => None,
         });
         let name = finished.unwrap_or(row.dtype).name;
-        let sides: Vec<String> =
-            row.shape.iter().map(|side| if *side == 0 { "?".into() } else { side.to_string() }).collect();
-        if sides.is_empty() { name.to_owned() } else { format!("{name} [{}]", sides.join(", ")) }
+        let sides: Vec<String> = row
+            .shape
+            .iter()
+            .map(|side| if *side == 0 { "?".into() } else { side.to_string() })
+            .collect();
+        if sides.is_empty() {
+            name.to_owned()
+        } else {
+            format!("{name} [{}]", sides.join(", "))
+        }
     }
 
     pub(crate) fn row_bytes(&self) -> usize {

@@ -16,7 +16,11 @@ pub(crate) struct Occasion<'a> {
 
 impl Occasion<'_> {
     pub(crate) fn of(step: &Step) -> Self {
-        Self { epoch: step.position.epoch, filler: step.share.filler, on_cpu: &[] }
+        Self {
+            epoch: step.position.epoch,
+            filler: step.share.filler,
+            on_cpu: &[],
+        }
     }
 }
 
@@ -44,7 +48,11 @@ pub struct SampleKey {
 
 impl From<&Pick> for SampleKey {
     fn from(pick: &Pick) -> Self {
-        Self { source: pick.table.source, sample: pick.sample, repeat: pick.repeat }
+        Self {
+            source: pick.table.source,
+            sample: pick.sample,
+            repeat: pick.repeat,
+        }
     }
 }
 
@@ -55,6 +63,8 @@ impl Picked<'_> {
 
     /// Each sample's block and its row there, where samples are rows.
     pub(crate) fn rows(&self) -> impl Iterator<Item = (&Block, usize)> {
-        self.spans.iter().flat_map(|span| (span.start..span.start + span.len).map(|row| (span.block, row)))
+        self.spans
+            .iter()
+            .flat_map(|span| (span.start..span.start + span.len).map(|row| (span.block, row)))
     }
 }

@@ -40,18 +40,36 @@ impl Pool {
     pub(crate) fn new(buffer_bytes: usize, kept: usize, lent: Vec<Box<dyn Memory>>) -> Arc<Self> {
         let is_lent = !lent.is_empty();
         let process = std::process::id();
-        Arc::new(Self { free: Mutex::new(lent), buffer_bytes, kept, lent: is_lent, process })
+        Arc::new(Self {
+            free: Mutex::new(lent),
+            buffer_bytes,
+            kept,
+            lent: is_lent,
+            process,
+        })
     }
 
     /// The bytes are left over from an earlier batch.
     pub(crate) fn take(self: &Arc<Self>, len: usize) -> Pooled {
         // The last one in is the likeliest to be in the processor's cache.
         let reused = lock(&self.free).pop().filter(|memory| memory.bytes().len() >= len);
-        let home = if reused.is_none() && self.lent { Weak::new() } else { Arc::downgrade(self) };
+        let home = if reused.is_none() && self.lent {
+            Weak::new()
+        } else {
+            Arc::downgrade(self)
+        };
         // A little to spare lets most later batches fit.
-        let bytes = if self.buffer_bytes == 0 { len + len / 8 } else { self.buffer_bytes };
+        let bytes = if self.buffer_bytes == 0 {
+            len + len / 8
+        } else {
+            self.buffer_bytes
+        };
         let memory = reused.unwrap_or_else(|| Box::new(MutableBuffer::from_len_zeroed(bytes)));
-        Pooled { memory: Some(memory), len, home }
+        Pooled {
+            memory: Some(memory),
+            len,
+            home,
+        }
     }
 
     fn give_back(&self, memory: Box<dyn Memory>) {
@@ -82,7 +100,9 @@ impl AsRef<[u8]> for Pooled {
 
 impl AsMut<[u8]> for Pooled {
     fn as_mut(&mut self) -> &mut [u8] {
-        self.memory.as_mut().map_or(&mut [], |memory| &mut memory.bytes_mut()[..self.len])
+        self.memory
+            .as_mut()
+            .map_or(&mut [], |memory| &mut memory.bytes_mut()[..self.len])
     }
 }
 

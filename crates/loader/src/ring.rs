@@ -109,7 +109,9 @@ impl Shared {
         });
         let work = outcome.transpose().map_or(Work::Blocked, Work::Done);
         let mut queue = lock(&self.queue);
-        let Some(at) = number.checked_sub(queue.first) else { return queue };
+        let Some(at) = number.checked_sub(queue.first) else {
+            return queue;
+        };
         if matches!(work, Work::Blocked) {
             self.wake(&mut queue);
         } else if at == 0 && queue.sleeping_consumers > 0 {
@@ -159,11 +161,20 @@ impl Shared {
         }
         queue.depth = self.max_depth.min(queue.depth + 1);
         if queue.slots.is_empty() {
-            queue.slots.extend(self.sampler.after(&step).map(|next| (next, Work::Waiting)));
+            queue
+                .slots
+                .extend(self.sampler.after(&step).map(|next| (next, Work::Waiting)));
         }
         queue.slots.front().inspect(|(next, _)| self.sampler.move_on_to(next));
         self.top_up(queue);
-        let unclaimed = || queue.slots.iter().rev().take_while(|(_, work)| matches!(work, Work::Waiting)).count();
+        let unclaimed = || {
+            queue
+                .slots
+                .iter()
+                .rev()
+                .take_while(|(_, work)| matches!(work, Work::Waiting))
+                .count()
+        };
         if queue.idle_threads > 0 && (self.is_slow || unclaimed() * 2 >= queue.slots.len()) {
             self.wake(queue);
         }
@@ -189,7 +200,10 @@ impl Ring {
             gatherer,
             max_depth: staffing.depth.max(FIRST_DEPTH),
         });
-        let ring = Self { shared, threads: Mutex::default() };
+        let ring = Self {
+            shared,
+            threads: Mutex::default(),
+        };
         let name = if ring.shared.is_slow { "sf-lead" } else { "sf-gather" };
         for _ in 0..staffing.threads {
             let shared = ring.shared.clone();
@@ -216,8 +230,13 @@ impl Ring {
     /// The batch after the last one taken, if it is finished and sound.
     pub(crate) fn following(&self) -> Option<(Step, Batch)> {
         let mut queue = lock(&self.shared.queue);
-        queue.slots.front().filter(|(_, work)| matches!(work, Work::Done(Ok(_))))?;
-        self.shared.pop(&mut queue).and_then(|(step, batch)| Some((step, batch.ok()?)))
+        queue
+            .slots
+            .front()
+            .filter(|(_, work)| matches!(work, Work::Done(Ok(_))))?;
+        self.shared
+            .pop(&mut queue)
+            .and_then(|(step, batch)| Some((step, batch.ok()?)))
     }
 
     /// Helps, or waits for at most `limit`, to have the first batch finished. Returns what the time went on.
@@ -250,11 +269,17 @@ impl Ring {
             return before;
         }
         queue.sleeping_consumers += 1;
-        let (mut queue, slept) =
-            shared.wake_consumers.wait_timeout(queue, limit).unwrap_or_else(PoisonError::into_inner);
+        let (mut queue, slept) = shared
+            .wake_consumers
+            .wait_timeout(queue, limit)
+            .unwrap_or_else(PoisonError::into_inner);
         queue.sleeping_consumers -= 1;
         drop(queue);
-        if slept.timed_out() { shared.sampler.supply.cause() } else { before }
+        if slept.timed_out() {
+            shared.sampler.supply.cause()
+        } else {
+            before
+        }
     }
 
     /// Tells the threads to stop. One that waits for a table stops when its source closes.

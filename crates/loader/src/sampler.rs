@@ -21,8 +21,16 @@ impl Sampler {
     /// The step that a consumer will most likely want after this one, in the next epoch if need be.
     pub(crate) fn after(&self, step: &Step) -> Option<Step> {
         let epoch = step.position.epoch;
-        self.step(Position { epoch, offset: step.share.next_offset })
-            .or_else(|| self.step(Position { epoch: epoch.wrapping_add(1), offset: 0 }))
+        self.step(Position {
+            epoch,
+            offset: step.share.next_offset,
+        })
+        .or_else(|| {
+            self.step(Position {
+                epoch: epoch.wrapping_add(1),
+                offset: 0,
+            })
+        })
     }
 
     /// Whether a later step may be gathered already, with the tables that there is room for.

@@ -22,15 +22,24 @@ pub(crate) fn select<'a>(
             .collect());
     };
     let by_name: HashMap<&String, &Column> = schema.iter().map(|column| (&column.name, column)).collect();
-    names.iter().map(|name| by_name.get(name).copied().ok_or_else(|| no_such_column(name, schema))).collect()
+    names
+        .iter()
+        .map(|name| by_name.get(name).copied().ok_or_else(|| no_such_column(name, schema)))
+        .collect()
 }
 
 pub(crate) fn no_such_column(name: &str, schema: &[Column]) -> Error {
-    no_column_among(name, &schema.iter().map(|column| column.name.as_str()).collect::<Vec<_>>())
+    no_column_among(
+        name,
+        &schema.iter().map(|column| column.name.as_str()).collect::<Vec<_>>(),
+    )
 }
 
 fn no_column_among(name: &str, known: &[&str]) -> Error {
-    Error::usage(format!("there is no column `{name}`; the columns are: {}", known.join(", ")))
+    Error::usage(format!(
+        "there is no column `{name}`; the columns are: {}",
+        known.join(", ")
+    ))
 }
 
 /// Those that are listed, or else stored; and then the rest of those that `From` makes.
@@ -46,7 +55,11 @@ pub(crate) fn batch_columns<'a>(schema: &'a [Column], config: &'a LoaderConfig) 
             return Err(two_columns(name));
         }
     }
-    match config.transforms.iter().find(|(name, _)| !names.contains(&name.as_str())) {
+    match config
+        .transforms
+        .iter()
+        .find(|(name, _)| !names.contains(&name.as_str()))
+    {
         Some((name, _)) => Err(no_column_among(name, &names).within("transforms")),
         None => Ok(names),
     }

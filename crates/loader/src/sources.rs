@@ -28,9 +28,17 @@ fn columns(source: &Manifest, config: &LoaderConfig, packing: &dyn Packing) -> R
 }
 
 fn tokenizer(source: &Manifest) -> String {
-    let Some(tokenizer) = &source.recipe.tokenizer else { return "no tokenizer".into() };
-    let digest = tokenizer.file("tokenizer.json").map(|file| file.sha256.to_string()).unwrap_or_default();
-    format!("the tokenizer sha256:{digest} with EOS {}", tokenizer.eos_id.map_or("none".into(), |id| id.to_string()))
+    let Some(tokenizer) = &source.recipe.tokenizer else {
+        return "no tokenizer".into();
+    };
+    let digest = tokenizer
+        .file("tokenizer.json")
+        .map(|file| file.sha256.to_string())
+        .unwrap_or_default();
+    format!(
+        "the tokenizer sha256:{digest} with EOS {}",
+        tokenizer.eos_id.map_or("none".into(), |id| id.to_string())
+    )
 }
 
 fn by_name(columns: &[Column]) -> HashMap<&String, &Column> {
@@ -43,10 +51,17 @@ pub(crate) fn common_schema(
     config: &LoaderConfig,
     packing: &dyn Packing,
 ) -> Result<Vec<Column>> {
-    let [first, others @ ..] = sources else { return Err(Error::usage("a Mix needs a source")) };
+    let [first, others @ ..] = sources else {
+        return Err(Error::usage("a Mix needs a source"));
+    };
     let columns_of = |source: &Manifest| {
-        columns(source, config, packing)
-            .map_err(|error| if others.is_empty() { error } else { error.within(name_of(source)) })
+        columns(source, config, packing).map_err(|error| {
+            if others.is_empty() {
+                error
+            } else {
+                error.within(name_of(source))
+            }
+        })
     };
     let differ = |ours: String, theirs: String, other: &Manifest| {
         Error::usage(format!(
@@ -72,7 +87,9 @@ pub(crate) fn common_schema(
         for name in schema.iter().chain(&theirs).map(|column| &column.name) {
             let [ours, theirs] = both.each_ref().map(|columns| {
                 let found = columns.get(name);
-                found.map_or(format!("no column `{name}`"), |column| format!("`{name}` as {}", column.describe_type()))
+                found.map_or(format!("no column `{name}`"), |column| {
+                    format!("`{name}` as {}", column.describe_type())
+                })
             });
             if ours != theirs {
                 return Err(differ(ours, theirs, other).with_hint("name the columns that they share with columns=[…]"));
@@ -86,12 +103,23 @@ pub(crate) fn common_schema(
 /// The rows of a source that the slice keeps, unless that is all.
 pub(crate) fn sliced_rows(source: &Manifest, config: &LoaderConfig) -> Result<Option<Range<u64>>> {
     let split = source.split(&config.split)?;
-    let rows = split.shards().iter().filter_map(|shard| split.files[shard.data].rows).sum();
-    Ok(config.slice.map(|slice| slice.of(rows)).filter(|kept| *kept != (0..rows)))
+    let rows = split
+        .shards()
+        .iter()
+        .filter_map(|shard| split.files[shard.data].rows)
+        .sum();
+    Ok(config
+        .slice
+        .map(|slice| slice.of(rows))
+        .filter(|kept| *kept != (0..rows)))
 }
 
 pub(crate) fn hash_of_indices(config: &LoaderConfig) -> Option<String> {
-    config.order.indices.as_ref().map(|samples| Digest::of(bytemuck::cast_slice(samples)).to_string())
+    config
+        .order
+        .indices
+        .as_ref()
+        .map(|samples| Digest::of(bytemuck::cast_slice(samples)).to_string())
 }
 
 /// The indices are part of it, for a checkpoint may load only those keys of a state that the new Loader has.
@@ -100,10 +128,22 @@ pub(crate) fn fingerprint(sources: &[Arc<Manifest>], config: &LoaderConfig, indi
         let rows = sliced_rows(source, config)?.map(|rows| format!("rows={}:{}", rows.start, rows.end));
         let narrowings = rows.into_iter().chain(indices.map(|hash| format!("indices={hash}")));
         let narrowed = |wider: Digest, part| Digest::of_parts([wider.to_string(), part]);
-        Ok(narrowings.fold(source.fingerprint(&config.split)?, narrowed).to_string())
+        Ok(narrowings
+            .fold(source.fingerprint(&config.split)?, narrowed)
+            .to_string())
     };
     let mut each = sources.iter().map(of_source).collect::<Result<Vec<_>>>()?;
     let changes_labels = |classes: &SharedClasses| sources.iter().any(|source| classes.renumbering(source).is_some());
-    each.extend(SharedClasses::of(sources).filter(changes_labels).iter().flat_map(SharedClasses::names).cloned());
-    Ok(if config.order.mix.is_some() { Digest::of_parts(each).to_string() } else { each.swap_remove(0) })
+    each.extend(
+        SharedClasses::of(sources)
+            .filter(changes_labels)
+            .iter()
+            .flat_map(SharedClasses::names)
+            .cloned(),
+    );
+    Ok(if config.order.mix.is_some() {
+        Digest::of_parts(each).to_string()
+    } else {
+        each.swap_remove(0)
+    })
 }

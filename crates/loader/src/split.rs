@@ -78,7 +78,10 @@ impl MappedSplit {
     ) -> Self {
         let files = split.shards().into_iter().map(|shard| &split.files[shard.data]);
         let shards = files.map(|file| {
-            let counts = ShardCounts { rows: file.rows.unwrap_or(0), tokens: file.tokens };
+            let counts = ShardCounts {
+                rows: file.rows.unwrap_or(0),
+                tokens: file.tokens,
+            };
             let skipped = ShardCounts::default();
             Shard {
                 name: file.name.clone(),
@@ -90,7 +93,14 @@ impl MappedSplit {
             }
         });
         let is_filtered = !recipe.choice.is_empty() || split.skipped_rows > Some(0);
-        Self { layout, packing, renumbering, is_filtered, shards: shards.collect(), checking: 0.into() }
+        Self {
+            layout,
+            packing,
+            renumbering,
+            is_filtered,
+            shards: shards.collect(),
+            checking: 0.into(),
+        }
     }
 
     /// Keeps only these rows. Under packing it waits for the tables in which they start and end.
@@ -105,7 +115,10 @@ impl MappedSplit {
             let tokens = end.tokens.zip(skipped.tokens).map(|(end, skipped)| end - skipped);
             self.unmap(shard);
             self.shards[shard].skipped = skipped;
-            self.shards[shard].kept = ShardCounts { rows: end.rows - skipped.rows, tokens };
+            self.shards[shard].kept = ShardCounts {
+                rows: end.rows - skipped.rows,
+                tokens,
+            };
             before += len;
         }
         Ok(())
@@ -114,13 +127,22 @@ impl MappedSplit {
     fn counts_before(&self, feed: &dyn Feed, id: TableId, rows: u64) -> Result<ShardCounts> {
         let all = self.shards[id.shard].counts;
         if rows == 0 || rows == all.rows || self.packing.sequence_length().is_none() {
-            return Ok(if rows == all.rows { all } else { ShardCounts { rows, tokens: Some(0) } });
+            return Ok(if rows == all.rows {
+                all
+            } else {
+                ShardCounts { rows, tokens: Some(0) }
+            });
         }
         let mut open = self.open(feed, id, None)?;
         loop {
             match open.table.tokens_before(rows) {
                 Err(damage) => open = self.open(feed, id, Some((&open, damage)))?,
-                Ok(tokens) => return Ok(ShardCounts { rows, tokens: Some(tokens) }),
+                Ok(tokens) => {
+                    return Ok(ShardCounts {
+                        rows,
+                        tokens: Some(tokens),
+                    });
+                }
             }
         }
     }
@@ -169,7 +191,10 @@ impl MappedSplit {
             if let Some(damage) = &damage {
                 if repairs == MAX_REPAIRS {
                     let context = format!("the table of `{}` is damaged again after {repairs} repairs", shard.name);
-                    return Err(damage.clone().within(context).with_hint("check this node's disk and memory"));
+                    return Err(damage
+                        .clone()
+                        .within(context)
+                        .with_hint("check this node's disk and memory"));
                 }
                 repairs += 1;
             }
@@ -186,9 +211,10 @@ impl MappedSplit {
 
     fn index(&self, shard: &Shard, table: Table, repairs: usize) -> Result<OpenTable> {
         let (rows, tokens): (Vec<u64>, Vec<u64>) = table.block_sizes().unzip();
-        for (unit, sizes, stated) in
-            [("rows", &rows, Some(shard.counts.rows)), ("tokens", &tokens, shard.counts.tokens)]
-        {
+        for (unit, sizes, stated) in [
+            ("rows", &rows, Some(shard.counts.rows)),
+            ("tokens", &tokens, shard.counts.tokens),
+        ] {
             let found: u64 = sizes.iter().sum();
             if let Some(stated) = stated.filter(|stated| *stated != found) {
                 let message = format!("`{}` has {found} {unit}, but the manifest says {stated}", shard.name);
@@ -198,7 +224,13 @@ impl MappedSplit {
             }
         }
         let index = self.packing.index(&table, shard.skipped);
-        Ok(OpenTable { table, index, blocks: rows.iter().map(|_| OnceLock::new()).collect(), tokens, repairs })
+        Ok(OpenTable {
+            table,
+            index,
+            blocks: rows.iter().map(|_| OnceLock::new()).collect(),
+            tokens,
+            repairs,
+        })
     }
 
     /// Appends where a sample of `table` lies. Rows that follow the last span join it.
@@ -210,7 +242,11 @@ impl MappedSplit {
                 Some(last) if std::ptr::eq(last.block, block) && last.start + last.len == piece.start => {
                     last.len += piece.len;
                 }
-                _ => spans.push(Span { block, start: piece.start, len: piece.len }),
+                _ => spans.push(Span {
+                    block,
+                    start: piece.start,
+                    len: piece.len,
+                }),
             }
         }
         Ok(())
@@ -248,16 +284,27 @@ impl MappedSplit {
         if self.packing.sequence_length().is_some() {
             return format!("sequence {sample} of `{name}`");
         }
-        let key = self.key(shard, sample).map(|key| format!("`{:.200}`, ", key.escape_debug().to_string()));
+        let key = self
+            .key(shard, sample)
+            .map(|key| format!("`{:.200}`, ", key.escape_debug().to_string()));
         let among = if self.is_filtered { "those kept from " } else { "" };
-        format!("{}row {} of {among}`{name}`", key.unwrap_or_default(), skipped.rows + sample)
+        format!(
+            "{}row {} of {among}`{name}`",
+            key.unwrap_or_default(),
+            skipped.rows + sample
+        )
     }
 
     /// What a row is called, if the format says and its table is still mapped.
     fn key(&self, shard: usize, row: u64) -> Option<String> {
         let table = self.held(shard)?;
         let piece = table.index.pieces(row).next()?;
-        let keys = self.block(&table, piece.block).ok()?.keys.as_ref()?.as_string_opt::<i32>()?;
+        let keys = self
+            .block(&table, piece.block)
+            .ok()?
+            .keys
+            .as_ref()?
+            .as_string_opt::<i32>()?;
         Some(keys.value(piece.start).to_owned())
     }
 

@@ -94,13 +94,25 @@ impl Staffing {
                 work @ SLOW_BYTES.. => slow((work / BYTES_A_MEMBER).min(MAX_COPYING_CREW)),
                 work => {
                     // One core is the consumer's.
-                    let wanted = work.div_ceil(BYTES_A_THREAD).min(cores.saturating_sub(1)).min(MAX_THREADS);
+                    let wanted = work
+                        .div_ceil(BYTES_A_THREAD)
+                        .min(cores.saturating_sub(1))
+                        .min(MAX_THREADS);
                     let threads = rank_info.threads.unwrap_or(wanted).max(1);
-                    (threads, 0, (RING_BYTES / batch_bytes).min(MAX_DEPTH).max(2 * threads + 2))
+                    (
+                        threads,
+                        0,
+                        (RING_BYTES / batch_bytes).min(MAX_DEPTH).max(2 * threads + 2),
+                    )
                 }
             },
         };
         let depth = depth.max(rank_info.group + 2);
-        Self { threads, crew, depth, buffers: depth + BATCHES_IN_USE.max(rank_info.group) }
+        Self {
+            threads,
+            crew,
+            depth,
+            buffers: depth + BATCHES_IN_USE.max(rank_info.group),
+        }
     }
 }

@@ -76,8 +76,9 @@ impl Meter {
             let batches = self.stats.batches;
             self.reported = now;
             self.faults = major_faults().map(|faults| (faults, batches));
-            self.paging =
-                before.zip(self.faults).is_some_and(|(before, after)| after.0 - before.0 > after.1 - before.1);
+            self.paging = before
+                .zip(self.faults)
+                .is_some_and(|(before, after)| after.0 - before.0 > after.1 - before.1);
         }
         due
     }
@@ -88,7 +89,11 @@ impl Meter {
     }
 
     pub(crate) fn count_wait(&mut self, cause: WaitCause, time: Duration) {
-        let cause = if cause == WaitCause::Gather && self.paging { WaitCause::Disk } else { cause };
+        let cause = if cause == WaitCause::Gather && self.paging {
+            WaitCause::Disk
+        } else {
+            cause
+        };
         self.stats.waited[cause as usize] += time.as_secs_f64();
     }
 
@@ -102,7 +107,11 @@ impl Meter {
     pub(crate) fn stall(&mut self, pass_ended: bool) -> Option<Notice> {
         let now = &self.stats;
         let zero = RankReport::default();
-        let since = if pass_ended { &zero } else { self.at_first_batch.as_ref()? };
+        let since = if pass_ended {
+            &zero
+        } else {
+            self.at_first_batch.as_ref()?
+        };
         let seconds = now.seconds - since.seconds;
         let waits = WaitCause::ALL.map(|cause| (cause, now.waited[cause as usize] - since.waited[cause as usize]));
         let waited: f64 = waits.iter().map(|(_, seconds)| seconds).sum();

@@ -76,7 +76,9 @@ impl Supply {
 
     /// Until the feed has answered, a rank that could do with a window acts as if it must.
     pub(crate) fn keeps_a_window(&self) -> bool {
-        self.retain.get().map_or(self.scope != Scope::All, |retain| *retain == Retain::Window)
+        self.retain
+            .get()
+            .map_or(self.scope != Scope::All, |retain| *retain == Retain::Window)
     }
 
     /// Whether the window has these tables.
@@ -110,8 +112,15 @@ impl Supply {
     }
 
     fn tell_window(&self, window: &Window) {
-        let next = if window.is_under_way { window.demand.next.clone() } else { Vec::new() };
-        self.feed.demand(&Demand { now: window.demand.now.clone(), next });
+        let next = if window.is_under_way {
+            window.demand.next.clone()
+        } else {
+            Vec::new()
+        };
+        self.feed.demand(&Demand {
+            now: window.demand.now.clone(),
+            next,
+        });
     }
 
     /// Has the feed prepare at once those of a batch's tables that are not mapped.
@@ -119,7 +128,10 @@ impl Supply {
         tables.retain(|table| self.held(*table).is_none());
         let Some(first) = tables.first() else { return Ok(()) };
         if counted(&self.leasing, || self.admit(*first))? == Retain::All {
-            self.feed.demand(&Demand { now: tables, next: Vec::new() });
+            self.feed.demand(&Demand {
+                now: tables,
+                next: Vec::new(),
+            });
         }
         Ok(())
     }
@@ -145,23 +157,40 @@ impl Supply {
         let supply = self.clone();
         let lease_all = move || {
             let of_source = |(source, split): (usize, &MappedSplit)| {
-                split.filled_shards().map(move |shard| TableId { source, shard }).collect::<Vec<_>>()
+                split
+                    .filled_shards()
+                    .map(move |shard| TableId { source, shard })
+                    .collect::<Vec<_>>()
             };
-            let mut tables = supply.splits.iter().enumerate().flat_map(of_source).take(MOST_LEASED_AHEAD);
+            let mut tables = supply
+                .splits
+                .iter()
+                .enumerate()
+                .flat_map(of_source)
+                .take(MOST_LEASED_AHEAD);
             // The batch that needs a table will meet its error itself.
             let _ = tables.try_for_each(|table| supply.splits[table.source].open(&*supply.feed, table, None).map(drop));
             lock(&supply.ahead).deadline = None;
             supply.leased_ahead.notify_all();
         };
         let mut ahead = lock(&self.ahead);
-        ahead.thread = std::thread::Builder::new().name("sf-lease".into()).spawn(lease_all).ok();
+        ahead.thread = std::thread::Builder::new()
+            .name("sf-lease".into())
+            .spawn(lease_all)
+            .ok();
         ahead.deadline = ahead.thread.as_ref().map(|_| Instant::now() + LEASING_AHEAD);
     }
 
     pub(crate) fn wait_for_leases_ahead(&self) {
         let ahead = lock(&self.ahead);
-        if let Some(left) = ahead.deadline.and_then(|deadline| deadline.checked_duration_since(Instant::now())) {
-            drop(self.leased_ahead.wait_timeout_while(ahead, left, |ahead| ahead.deadline.is_some()));
+        if let Some(left) = ahead
+            .deadline
+            .and_then(|deadline| deadline.checked_duration_since(Instant::now()))
+        {
+            drop(
+                self.leased_ahead
+                    .wait_timeout_while(ahead, left, |ahead| ahead.deadline.is_some()),
+            );
         }
     }
 

@@ -39,19 +39,36 @@ impl MemoryFeed {
         for shard in 0..SHARDS {
             let numbers = Int64Array::from_iter_values((shard * ROWS..(shard + 1) * ROWS).map(|n| n as i64));
             let batch = RecordBatch::try_from_iter([("n", Arc::new(numbers) as ArrayRef)]).expect("it has one column");
-            let counts = Counts { rows: ROWS as u64, schema: describe(&batch), ..Counts::default() };
+            let counts = Counts {
+                rows: ROWS as u64,
+                schema: describe(&batch),
+                ..Counts::default()
+            };
             let file = memory_file()?;
             let writer = TableWriter::new(&file, "table")?;
             writer.finish(key(shard), &[writer.write(&batch, 0)?], &counts)?;
             tables.push(file);
             let entry = FileEntry::new(format!("{shard}.jsonl"), 1, key(shard));
-            split.files.push(FileEntry { rows: Some(counts.rows), ..entry });
+            split.files.push(FileEntry {
+                rows: Some(counts.rows),
+                ..entry
+            });
             split.schema = Some(counts.schema);
         }
         split.add_up();
-        let manifest = Manifest::new("memory".into(), Recipe::default(), BTreeMap::from([("train".into(), split)]));
+        let manifest = Manifest::new(
+            "memory".into(),
+            Recipe::default(),
+            BTreeMap::from([("train".into(), split)]),
+        );
         let manifest = Arc::new(manifest);
-        Ok(Arc::new(Self { tables, manifest, admission, demands: Mutex::default(), leases: Mutex::default() }))
+        Ok(Arc::new(Self {
+            tables,
+            manifest,
+            admission,
+            demands: Mutex::default(),
+            leases: Mutex::default(),
+        }))
     }
 }
 
@@ -74,7 +91,10 @@ impl Feed for MemoryFeed {
 
     fn lease(&self, table: TableId, _damage: Option<&Error>) -> Result<Lease> {
         lock(&self.leases).push(table.shard);
-        Ok(Lease { file: self.tables[table.shard].try_clone().expect("a descriptor"), key: key(table.shard) })
+        Ok(Lease {
+            file: self.tables[table.shard].try_clone().expect("a descriptor"),
+            key: key(table.shard),
+        })
     }
 
     fn cause(&self) -> WaitCause {
@@ -91,10 +111,24 @@ impl Feed for MemoryFeed {
 }
 
 fn start(feed: &Arc<MemoryFeed>, order: OrderConfig) -> Result<Loader> {
-    let config = LoaderConfig { split: "train".into(), batch_size: 7, order, form: Form::Arrow, ..Default::default() };
+    let config = LoaderConfig {
+        split: "train".into(),
+        batch_size: 7,
+        order,
+        form: Form::Arrow,
+        ..Default::default()
+    };
     let loader = Loader::new(feed.clone(), &feed.manifests()?, config)?;
     let settle = Arc::new(|| ());
-    let alone = RankInfo { rank: 0, world_size: 1, neighbours: 1, sharing_cpus: 1, threads: None, group: 1, settle };
+    let alone = RankInfo {
+        rank: 0,
+        world_size: 1,
+        neighbours: 1,
+        sharing_cpus: 1,
+        threads: None,
+        group: 1,
+        settle,
+    };
     loader.start(&alone, |_, _| Ok(Vec::new()))?;
     Ok(loader)
 }
@@ -107,7 +141,9 @@ fn epoch(loader: &Loader) -> Result<Vec<i64>> {
             loader.attend(Duration::from_millis(10))?;
             continue;
         };
-        let Values::Array(array) = &batch.columns[0] else { panic!("an Arrow batch holds arrays") };
+        let Values::Array(array) = &batch.columns[0] else {
+            panic!("an Arrow batch holds arrays")
+        };
         numbers.extend(array.as_primitive::<Int64Type>().values());
         loader.delivered(pass, &step)?;
     }
@@ -121,7 +157,13 @@ fn all_rows() -> Vec<i64> {
 #[test]
 fn a_rank_that_may_keep_all_leases_each_table_once() -> Result<()> {
     let feed = MemoryFeed::new(Ok(Retain::All))?;
-    let loader = start(&feed, OrderConfig { shuffle: true, ..OrderConfig::default() })?;
+    let loader = start(
+        &feed,
+        OrderConfig {
+            shuffle: true,
+            ..OrderConfig::default()
+        },
+    )?;
     for _ in 0..2 {
         let mut numbers = epoch(&loader)?;
         assert_ne!(numbers, all_rows());
@@ -140,7 +182,11 @@ fn a_rank_that_keeps_a_window_names_few_tables_and_leases_them_again() -> Result
     assert_eq!(epoch(&loader)?, all_rows());
     let demands = lock(&feed.demands);
     assert!(demands.iter().all(|demand| demand.tables().count() <= 4));
-    let named: BTreeSet<usize> = demands.iter().flat_map(Demand::tables).map(|table| table.shard).collect();
+    let named: BTreeSet<usize> = demands
+        .iter()
+        .flat_map(Demand::tables)
+        .map(|table| table.shard)
+        .collect();
     assert_eq!(named.len(), SHARDS);
     assert!(lock(&feed.leases).iter().filter(|shard| **shard == SHARDS / 2).count() >= 2);
     Ok(())

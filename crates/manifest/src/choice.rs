@@ -29,7 +29,9 @@ impl Choice {
     }
 
     fn shares(&self) -> impl Iterator<Item = (&String, f64)> {
-        self.holdout.iter().map(|(name, share)| (name, share.as_f64().unwrap_or(f64::NAN)))
+        self.holdout
+            .iter()
+            .map(|(name, share)| (name, share.as_f64().unwrap_or(f64::NAN)))
     }
 
     pub fn check_shares(&self) -> Result<()> {
@@ -43,8 +45,10 @@ impl Choice {
         if self.shares().all(|(_, share)| share > 0.0) && self.shares().map(|(_, share)| share).sum::<f64>() < 1.0 {
             return Ok(());
         }
-        Err(Error::usage("the shares of holdout must be above 0, and add up to less than 1")
-            .with_hint("give fractions of the rows, as in validation=0.05"))
+        Err(
+            Error::usage("the shares of holdout must be above 0, and add up to less than 1")
+                .with_hint("give fractions of the rows, as in validation=0.05"),
+        )
     }
 
     /// The part of `[0, 1)` in which the hashes of a split's rows lie. `None` if holdout leaves the split alone.
@@ -62,6 +66,8 @@ impl Choice {
     pub(crate) fn identity(&self) -> impl Iterator<Item = String> {
         let condition = self.condition.iter().map(|text| format!("where={text}"));
         let shares = self.shares().map(|(name, share)| format!("holdout={share}:{name}"));
-        condition.chain(shares).chain(self.holdout_key.iter().map(|column| format!("holdout_key={column}")))
+        condition
+            .chain(shares)
+            .chain(self.holdout_key.iter().map(|column| format!("holdout_key={column}")))
     }
 }

@@ -145,7 +145,11 @@ impl Hasher {
             Some(Checksum::GitBlob(_)) => Second::GitSha1(sha1::Sha1::new_with_prefix(header)),
             Some(Checksum::Sha256(_)) | None => Second::None,
         };
-        Self { size: 0, sha256: sha2::Sha256::new(), second }
+        Self {
+            size: 0,
+            sha256: sha2::Sha256::new(),
+            second,
+        }
     }
 
     pub fn update(&mut self, bytes: &[u8]) {
@@ -166,7 +170,11 @@ impl Hasher {
             Second::GitSha1(hasher) => Some(Checksum::GitBlob(hex::encode(hasher.finalize()))),
             Second::GitSha256(hasher) => Some(Checksum::GitBlob(hex::encode(hasher.finalize()))),
         };
-        Hashes { size: self.size, sha256: Digest(self.sha256.finalize().into()), other }
+        Hashes {
+            size: self.size,
+            sha256: Digest(self.sha256.finalize().into()),
+            other,
+        }
     }
 }
 

@@ -25,6 +25,15 @@ pub struct FileEntry {
 
 impl FileEntry {
     pub fn new(name: String, size: u64, sha256: Digest) -> Self {
-        Self { name, size, sha256, rows: None, tokens: None, skipped_rows: None, url: None, revised: false }
+        Self {
+            name,
+            size,
+            sha256,
+            rows: None,
+            tokens: None,
+            skipped_rows: None,
+            url: None,
+            revised: false,
+        }
     }
 }

@@ -36,7 +36,11 @@ struct Row {
 }
 
 const fn row(format: FileFormat, names: &'static [&'static str]) -> Row {
-    Row { format, names, companion: None }
+    Row {
+        format,
+        names,
+        companion: None,
+    }
 }
 
 /// In the enum's order, which is also that in which their contents are told.
@@ -49,7 +53,10 @@ const FORMATS: [Row; 9] = [
     row(FileFormat::Text, &["text", "txt"]),
     row(FileFormat::Tar, &["tar", "tgz", "webdataset"]),
     row(FileFormat::Images, &[IMAGE_PACK_EXTENSION]),
-    Row { companion: Some(("images-idx3-ubyte", "labels-idx1-ubyte")), ..row(FileFormat::Idx, &["idx"]) },
+    Row {
+        companion: Some(("images-idx3-ubyte", "labels-idx1-ubyte")),
+        ..row(FileFormat::Idx, &["idx"])
+    },
 ];
 
 impl FileFormat {
@@ -67,7 +74,10 @@ impl FileFormat {
     }
 
     fn named(name: &str) -> Option<Self> {
-        FORMATS.iter().find(|row| row.names.contains(&name)).map(|row| row.format)
+        FORMATS
+            .iter()
+            .find(|row| row.names.contains(&name))
+            .map(|row| row.format)
     }
 
     pub fn name(self) -> &'static str {
@@ -103,13 +113,26 @@ impl ShardFiles {
 
 /// Each file is a shard, unless it is the companion of another.
 pub fn group_shards<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<ShardFiles> {
-    let names: Vec<String> = names.into_iter().map(|name| without_compression(name).replace(".idx", "-idx")).collect();
-    let mut shards: Vec<_> = (0..names.len()).map(|data| ShardFiles { data, companions: Vec::new() }).collect();
+    let names: Vec<String> = names
+        .into_iter()
+        .map(|name| without_compression(name).replace(".idx", "-idx"))
+        .collect();
+    let mut shards: Vec<_> = (0..names.len())
+        .map(|data| ShardFiles {
+            data,
+            companions: Vec::new(),
+        })
+        .collect();
     for (data_end, companion_end) in FORMATS.iter().filter_map(|row| row.companion) {
-        let stems = names.iter().enumerate().filter_map(|(at, name)| Some((name.strip_suffix(companion_end)?, at)));
+        let stems = names
+            .iter()
+            .enumerate()
+            .filter_map(|(at, name)| Some((name.strip_suffix(companion_end)?, at)));
         let mut unpaired: HashMap<&str, usize> = stems.collect();
         for (shard, name) in shards.iter_mut().zip(&names) {
-            shard.companions.extend(name.strip_suffix(data_end).and_then(|stem| unpaired.remove(stem)));
+            shard
+                .companions
+                .extend(name.strip_suffix(data_end).and_then(|stem| unpaired.remove(stem)));
         }
     }
     let paired: HashSet<usize> = shards.iter().flat_map(|shard| shard.companions.clone()).collect();
@@ -130,7 +153,12 @@ mod tests {
 
     #[test]
     fn idx_labels_join_their_images() {
-        let names = ["a-images-idx3-ubyte.gz", "a-labels.idx1-ubyte", "b-labels-idx1-ubyte.gz", "c.jsonl"];
+        let names = [
+            "a-images-idx3-ubyte.gz",
+            "a-labels.idx1-ubyte",
+            "b-labels-idx1-ubyte.gz",
+            "c.jsonl",
+        ];
         let shards: Vec<Vec<_>> = group_shards(names).iter().map(|shard| shard.all().collect()).collect();
         assert_eq!(shards, [vec![0, 1], vec![2], vec![3]]);
     }

@@ -80,7 +80,9 @@ impl Split {
     }
 
     fn total(&self, count: impl Fn(&FileEntry) -> Option<u64>) -> Option<u64> {
-        self.shards().iter().try_fold(0u64, |sum, shard| sum.checked_add(count(&self.files[shard.data])?))
+        self.shards()
+            .iter()
+            .try_fold(0u64, |sum, shard| sum.checked_add(count(&self.files[shard.data])?))
     }
 
     fn validate(&self) -> Result<()> {
@@ -96,9 +98,9 @@ impl Split {
             return Err(Error::unreadable("its counts add up to more than 2^62"));
         }
         match (self.rows, self.total(|file| file.rows)) {
-            (Some(stated), Some(sum)) if stated != sum => {
-                Err(Error::unreadable(format!("it says {stated} rows, but its files add up to {sum}")))
-            }
+            (Some(stated), Some(sum)) if stated != sum => Err(Error::unreadable(format!(
+                "it says {stated} rows, but its files add up to {sum}"
+            ))),
             _ => Ok(()),
         }
     }
@@ -164,26 +166,44 @@ impl Manifest {
         }
         let text = without_bom(text);
         let damaged = |error: Error| {
-            error.within("not a valid manifest").with_hint("write it again with `shardfeed prefetch SOURCE -o FILE`")
+            error
+                .within("not a valid manifest")
+                .with_hint("write it again with `shardfeed prefetch SOURCE -o FILE`")
         };
         let not_json = |cause: serde_json::Error| damaged(Error::unreadable(cause.to_string()));
         let head: Head = serde_json::from_slice(text).map_err(not_json)?;
         if head.kind != KIND || head.version == 0 {
-            return Err(damaged(Error::unreadable(format!("its kind is not `{KIND}`, version 1 or later"))));
+            return Err(damaged(Error::unreadable(format!(
+                "its kind is not `{KIND}`, version 1 or later"
+            ))));
         }
         if head.version > NEWEST_VERSION {
-            let message =
-                format!("the manifest has version {}, and this shardfeed reads up to {NEWEST_VERSION}", head.version);
+            let message = format!(
+                "the manifest has version {}, and this shardfeed reads up to {NEWEST_VERSION}",
+                head.version
+            );
             return Err(Error::unreadable(message).with_hint("upgrade shardfeed"));
         }
         let manifest: Self = serde_json::from_slice(text).map_err(not_json)?;
         for (name, split) in &manifest.splits {
-            split.validate().map_err(|error| damaged(error.within(format_args!("split `{name}`"))))?;
+            split
+                .validate()
+                .map_err(|error| damaged(error.within(format_args!("split `{name}`"))))?;
         }
-        manifest.recipe.choice.check_shares().map_err(|error| damaged(Error::unreadable(error.message)))?;
+        manifest
+            .recipe
+            .choice
+            .check_shares()
+            .map_err(|error| damaged(Error::unreadable(error.message)))?;
         let reading = &manifest.recipe.reading;
-        if [reading.delimiter, reading.quote].iter().flatten().any(|mark| !mark.is_ascii() || *mark == '\n') {
-            return Err(damaged(Error::unreadable("its delimiter or its quote is not one ASCII character")));
+        if [reading.delimiter, reading.quote]
+            .iter()
+            .flatten()
+            .any(|mark| !mark.is_ascii() || *mark == '\n')
+        {
+            return Err(damaged(Error::unreadable(
+                "its delimiter or its quote is not one ASCII character",
+            )));
         }
         for file in manifest.recipe.tokenizer.iter().flat_map(|tokenizer| &tokenizer.files) {
             check_name(&file.name).map_err(damaged)?;
@@ -196,7 +216,9 @@ impl Manifest {
     }
 
     pub fn split(&self, name: &str) -> Result<&Split> {
-        self.splits.get(name).ok_or_else(|| Self::no_such_split(name, self.splits.keys()))
+        self.splits
+            .get(name)
+            .ok_or_else(|| Self::no_such_split(name, self.splits.keys()))
     }
 
     /// A manifest for each shard of a split, and that shard's data file.
@@ -205,17 +227,30 @@ impl Manifest {
         self.splits.clear();
         let part = |shard: ShardFiles| {
             let files = shard.all().map(|at| whole.files[at].clone()).collect();
-            let mut split = Split { schema: whole.schema.clone(), files, ..Split::default() };
+            let mut split = Split {
+                schema: whole.schema.clone(),
+                files,
+                ..Split::default()
+            };
             split.add_up();
-            (Self { splits: [(name.to_owned(), split)].into(), ..self.clone() }, whole.files[shard.data].clone())
+            (
+                Self {
+                    splits: [(name.to_owned(), split)].into(),
+                    ..self.clone()
+                },
+                whole.files[shard.data].clone(),
+            )
         };
         Ok(whole.shards().into_iter().map(part).collect())
     }
 
     pub fn no_such_split<'a>(name: &str, known: impl Iterator<Item = &'a String>) -> Error {
         let known: Vec<&str> = known.map(String::as_str).collect();
-        Error::usage(format!("there is no split `{name}`; the dataset has: {}", known.join(", ")))
-            .with_hint("ask for one of those, or assign files to splits with --splits NAME=GLOB")
+        Error::usage(format!(
+            "there is no split `{name}`; the dataset has: {}",
+            known.join(", ")
+        ))
+        .with_hint("ask for one of those, or assign files to splits with --splits NAME=GLOB")
     }
 
     /// Identifies a split's samples and their numbering. Names, mirrors and the choice of columns play no part.
@@ -228,7 +263,10 @@ impl Manifest {
         }
         for file in files {
             parts.push(format!("blob={}", file.sha256));
-            parts.extend(file.revised.then(|| format!("revised={:?}", partitions(&file.name).collect::<Vec<_>>())));
+            parts.extend(
+                file.revised
+                    .then(|| format!("revised={:?}", partitions(&file.name).collect::<Vec<_>>())),
+            );
         }
         Ok(Digest::of_parts(parts))
     }
@@ -259,9 +297,11 @@ mod tests {
 
     #[test]
     fn newer_versions_unsafe_names_and_wrong_totals_are_refused() {
-        for (text, cause) in
-            [(sample(3, "a", 2), "version 3"), (sample(1, "../a", 2), "../a"), (sample(1, "a", 3), "add up")]
-        {
+        for (text, cause) in [
+            (sample(3, "a", 2), "version 3"),
+            (sample(1, "../a", 2), "../a"),
+            (sample(1, "a", 3), "add up"),
+        ] {
             assert!(Manifest::parse(&text).unwrap_err().message.contains(cause));
         }
     }
@@ -269,13 +309,23 @@ mod tests {
     #[test]
     fn a_manifest_is_known_by_its_kind_even_when_cut() {
         assert!(Manifest::is_manifest(&sample(1, "a", 2)[..60]));
-        assert!(!Manifest::is_manifest(br#"{"text": "shardfeed-manifest", "meta": {"kind": "shardfeed-manifest"}}"#));
+        assert!(!Manifest::is_manifest(
+            br#"{"text": "shardfeed-manifest", "meta": {"kind": "shardfeed-manifest"}}"#
+        ));
     }
 
     #[test]
     fn the_fingerprint_is_pinned_and_ignores_names() {
-        let fingerprint = |name| Manifest::parse(&sample(1, name, 2)).unwrap().fingerprint("train").unwrap();
+        let fingerprint = |name| {
+            Manifest::parse(&sample(1, name, 2))
+                .unwrap()
+                .fingerprint("train")
+                .unwrap()
+        };
         assert_eq!(fingerprint("a"), fingerprint("b"));
-        assert_eq!(fingerprint("a").to_string(), "0795086b4ef082488e5576783622d948af8d2169846414d8b9371bcb2bdb80e6");
+        assert_eq!(
+            fingerprint("a").to_string(),
+            "0795086b4ef082488e5576783622d948af8d2169846414d8b9371bcb2bdb80e6"
+        );
     }
 }

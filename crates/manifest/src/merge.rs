@@ -17,8 +17,14 @@ impl Column {
 
     fn sighting(&self, against: &Self) -> Sighting {
         match &self.evidence.wide {
-            Some(place) if against.is_float() => Sighting { found: Self::WIDE_INTEGER.into(), place: place.clone() },
-            _ => Sighting { found: self.kind.clone(), place: self.evidence.first.clone() },
+            Some(place) if against.is_float() => Sighting {
+                found: Self::WIDE_INTEGER.into(),
+                place: place.clone(),
+            },
+            _ => Sighting {
+                found: self.kind.clone(),
+                place: self.evidence.first.clone(),
+            },
         }
     }
 
@@ -35,7 +41,10 @@ impl Column {
         }
         if self.kind == "null" || other.kind == "null" {
             if self.kind == "null" {
-                *self = Self { name: std::mem::take(&mut self.name), ..other.clone() };
+                *self = Self {
+                    name: std::mem::take(&mut self.name),
+                    ..other.clone()
+                };
             }
             return self.allow_nulls();
         }
@@ -46,9 +55,15 @@ impl Column {
         if kind == "struct" {
             merge_schemas(&mut self.fields, &other.fields);
         } else if kind == self.kind && kind == other.kind || self.is_list() {
-            self.fields.iter_mut().zip(&other.fields).for_each(|(ours, theirs)| ours.merge(theirs));
+            self.fields
+                .iter_mut()
+                .zip(&other.fields)
+                .for_each(|(ours, theirs)| ours.merge(theirs));
         } else {
-            self.evidence = Evidence { first: self.evidence.first.clone(), ..self.values().evidence.clone() };
+            self.evidence = Evidence {
+                first: self.evidence.first.clone(),
+                ..self.values().evidence.clone()
+            };
             self.fields.clear();
         }
         if self.kind != kind && other.kind == kind {
@@ -61,7 +76,8 @@ impl Column {
         }
         self.shape.take_if(|shape| Some(&*shape) != other.shape.as_ref());
         self.nulls = (self.nulls || other.nulls) && (self.is_numeric() || self.shape.is_some());
-        self.metadata.retain(|key, value| other.metadata.get(key) == Some(value));
+        self.metadata
+            .retain(|key, value| other.metadata.get(key) == Some(value));
         let theirs = &other.values().evidence;
         self.evidence.wide = self.evidence.wide.take().or_else(|| theirs.wide.clone());
         self.evidence.negative |= theirs.negative;
@@ -79,7 +95,10 @@ pub fn merge_schemas(ours: &mut Vec<Column>, theirs: &[Column]) {
             None => column.allow_nulls(),
         }
     }
-    for column in theirs.iter().filter(|column| unmatched.contains_key(column.name.as_str())) {
+    for column in theirs
+        .iter()
+        .filter(|column| unmatched.contains_key(column.name.as_str()))
+    {
         let mut late = column.clone();
         late.allow_nulls();
         ours.push(late);
@@ -114,21 +133,43 @@ mod tests {
             (plain("int8"), plain("int32"), "int32"),
             (plain("uint32"), plain("int8"), "int64"),
             (plain("int64"), plain("uint64"), "uint64"),
-            (column("int64", "a", |seen| seen.negative = true), plain("uint64"), Column::BIG_INT),
-            (column("int64", "a", |seen| seen.spelled = true), plain("string"), "string"),
+            (
+                column("int64", "a", |seen| seen.negative = true),
+                plain("uint64"),
+                Column::BIG_INT,
+            ),
+            (
+                column("int64", "a", |seen| seen.spelled = true),
+                plain("string"),
+                "string",
+            ),
             (plain("large_string"), plain("string"), "string"),
-            (plain("decimal128(5, 2)"), plain("decimal128(9, 1)"), "decimal128(10, 2)"),
+            (
+                plain("decimal128(5, 2)"),
+                plain("decimal128(9, 1)"),
+                "decimal128(10, 2)",
+            ),
             (plain("decimal128(5, 2)"), plain("int32"), "decimal128(12, 2)"),
-            (plain("timestamp(ms, UTC)"), plain("timestamp(us, Asia/Tokyo)"), "timestamp(us, UTC)"),
+            (
+                plain("timestamp(ms, UTC)"),
+                plain("timestamp(us, Asia/Tokyo)"),
+                "timestamp(us, UTC)",
+            ),
         ] {
-            assert_eq!((merged(&a, &b).kind.as_str(), merged(&b, &a).kind.as_str()), (expected, expected));
+            assert_eq!(
+                (merged(&a, &b).kind.as_str(), merged(&b, &a).kind.as_str()),
+                (expected, expected)
+            );
             assert_eq!(merged(&a, &b).describe_clash(), None);
         }
     }
 
     #[test]
     fn a_clash_names_both_places() {
-        let clash = merged(&column("int64", "a.jsonl", |_| {}), &column("string", "b.jsonl", |_| {}));
+        let clash = merged(
+            &column("int64", "a.jsonl", |_| {}),
+            &column("string", "b.jsonl", |_| {}),
+        );
         let expected = "column `x` holds int64 in `a.jsonl` line 3 but string in `b.jsonl` line 3";
         assert_eq!(clash.describe_clash().unwrap(), expected);
     }

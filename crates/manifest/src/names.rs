@@ -11,8 +11,11 @@ pub fn check_name(name: &str) -> Result<()> {
     if plain && name.len() <= MAX_NAME_BYTES && !name.contains(char::is_control) {
         return Ok(());
     }
-    Err(Error::unreadable(format!("`{:.200}` is not a safe file name", name.escape_debug().to_string()))
-        .with_hint("a name is a relative path with no `..` and no control characters"))
+    Err(Error::unreadable(format!(
+        "`{:.200}` is not a safe file name",
+        name.escape_debug().to_string()
+    ))
+    .with_hint("a name is a relative path with no `..` and no control characters"))
 }
 
 pub fn is_compressed_name(name: &str) -> bool {
@@ -22,13 +25,19 @@ pub fn is_compressed_name(name: &str) -> bool {
 /// The lower-case name, less its compression suffix.
 pub fn without_compression(name: &str) -> String {
     let lower = name.to_ascii_lowercase();
-    COMPRESSED.iter().find_map(|suffix| lower.strip_suffix(suffix)).unwrap_or(&lower).to_owned()
+    COMPRESSED
+        .iter()
+        .find_map(|suffix| lower.strip_suffix(suffix))
+        .unwrap_or(&lower)
+        .to_owned()
 }
 
 /// The keys and values of Hive's `key=value` folders, still percent-encoded.
 pub fn partitions(name: &str) -> impl Iterator<Item = (&str, &str)> {
     let folders = name.rsplit_once('/').unwrap_or_default().0.split('/');
-    folders.filter_map(|folder| folder.split_once('=')).filter(|(key, _)| !key.is_empty())
+    folders
+        .filter_map(|folder| folder.split_once('='))
+        .filter(|(key, _)| !key.is_empty())
 }
 
 #[cfg(test)]

@@ -20,14 +20,23 @@ impl PackedImage {
 
     pub fn new(name: &str, label: Option<usize>, size: u64) -> Result<Self> {
         if size > MAX_IMAGE_BYTES {
-            let message = format!("the image `{name}` is larger than the limit of {} MiB", MAX_IMAGE_BYTES >> 20);
+            let message = format!(
+                "the image `{name}` is larger than the limit of {} MiB",
+                MAX_IMAGE_BYTES >> 20
+            );
             return Err(Error::unreadable(message).with_hint("move it out of the folder"));
         }
-        Ok(Self { name_len: name.len() as u32, label: label.map(|label| label as u32), size: size as u32 })
+        Ok(Self {
+            name_len: name.len() as u32,
+            label: label.map(|label| label as u32),
+            size: size as u32,
+        })
     }
 
     pub fn to_bytes(self) -> Vec<u8> {
-        [self.name_len, self.label.unwrap_or(NO_LABEL), self.size].map(u32::to_le_bytes).concat()
+        [self.name_len, self.label.unwrap_or(NO_LABEL), self.size]
+            .map(u32::to_le_bytes)
+            .concat()
     }
 
     /// `None` if it is cut short or past the limit.

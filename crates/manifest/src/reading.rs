@@ -73,7 +73,9 @@ impl Reading {
     }
 
     pub(crate) fn identity(&self) -> impl Iterator<Item = String> {
-        self.entries().into_iter().map(|(name, value)| format!("{name}={value}"))
+        self.entries()
+            .into_iter()
+            .map(|(name, value)| format!("{name}={value}"))
     }
 }
 
@@ -111,7 +113,13 @@ impl Decision {
 pub fn some_of<'a>(names: impl IntoIterator<Item = &'a str>) -> Option<String> {
     const NAMED: usize = 3;
     let mut names = names.into_iter();
-    let shown: Vec<String> = names.by_ref().take(NAMED).map(|name| format!("`{name:.200}`")).collect();
-    let more = Some(names.count()).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
+    let shown: Vec<String> = names
+        .by_ref()
+        .take(NAMED)
+        .map(|name| format!("`{name:.200}`"))
+        .collect();
+    let more = Some(names.count())
+        .filter(|more| *more > 0)
+        .map(|more| format!(" and {more} more"));
     (!shown.is_empty()).then(|| shown.join(", ") + &more.unwrap_or_default())
 }

@@ -86,18 +86,28 @@ impl Recipe {
         parts.extend(self.file_format.map(|format| format!("format={}", format.name())));
         parts.extend(self.skips_bad_rows().then(|| "skip-bad-rows".to_owned()));
         if let Some(tokenizer) = &self.tokenizer {
-            parts.extend(tokenizer.file("tokenizer.json").map(|file| format!("tokenizer={}", file.sha256)));
+            parts.extend(
+                tokenizer
+                    .file("tokenizer.json")
+                    .map(|file| format!("tokenizer={}", file.sha256)),
+            );
             parts.push(format!("text={}", tokenizer.text_column));
             parts.extend(tokenizer.eos_id.map(|id| format!("eos={id}")));
         }
-        parts.extend(self.image_size.iter().map(|(column, side)| format!("image_size={side}:{column}")));
+        parts.extend(
+            self.image_size
+                .iter()
+                .map(|(column, side)| format!("image_size={side}:{column}")),
+        );
         parts.extend(self.choice.identity());
         parts
     }
 
     /// Whether the table holds the column.
     pub fn keeps(&self, column: &str) -> bool {
-        self.columns.as_ref().map_or(self.tokenizer.is_none(), |names| names.iter().any(|name| name == column))
+        self.columns.as_ref().map_or(self.tokenizer.is_none(), |names| {
+            names.iter().any(|name| name == column)
+        })
     }
 
     /// Names the table that this recipe makes of a shard. Of the file's name only the format it suggests counts.
@@ -107,7 +117,12 @@ impl Recipe {
         parts.extend(self.identity());
         parts.extend(self.reading.identity());
         parts.extend(self.columns.iter().flatten().map(|column| format!("column={column}")));
-        parts.extend(shard.partitions.iter().map(|(key, value)| format!("partition={key}={value}")));
+        parts.extend(
+            shard
+                .partitions
+                .iter()
+                .map(|(key, value)| format!("partition={key}={value}")),
+        );
         parts.extend(shard.mixed_columns.iter().map(|column| format!("mixed={column}")));
         parts.extend(shard.side.iter().map(|split| format!("side={split}")));
         parts.extend(blobs.into_iter().map(|digest| format!("blob={digest}")));

@@ -68,7 +68,10 @@ pub struct Place {
 
 impl Place {
     pub fn line(line: u64) -> Self {
-        Self { file: String::new(), line }
+        Self {
+            file: String::new(),
+            line,
+        }
     }
 }
 
@@ -85,7 +88,11 @@ pub struct Clash(pub Sighting, pub Sighting);
 impl fmt::Display for Sighting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} in `{}`", self.found, self.place.file)?;
-        if self.place.line > 0 { write!(f, " line {}", self.place.line) } else { Ok(()) }
+        if self.place.line > 0 {
+            write!(f, " line {}", self.place.line)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -100,7 +107,11 @@ impl Column {
     pub const TOO_MANY_KEYS: &str = "more distinct keys than the limit for a struct";
 
     pub fn new(name: impl Into<String>, kind: impl Into<String>) -> Self {
-        Self { name: name.into(), kind: kind.into(), ..Self::default() }
+        Self {
+            name: name.into(),
+            kind: kind.into(),
+            ..Self::default()
+        }
     }
 
     pub fn is_numeric(&self) -> bool {
@@ -124,7 +135,11 @@ impl Column {
         match &self.shape {
             Some(shape) => format!("{} {shape:?}", self.leaf().kind),
             None if self.fields.is_empty() => self.kind.clone(),
-            None => format!("{}<{}>", self.kind, self.fields.iter().map(member).collect::<Vec<_>>().join(", ")),
+            None => format!(
+                "{}<{}>",
+                self.kind,
+                self.fields.iter().map(member).collect::<Vec<_>>().join(", ")
+            ),
         }
     }
 
@@ -138,13 +153,20 @@ impl Column {
             return Some(format!("column `{path}` holds {} but {}", clash.0, clash.1));
         }
         self.fields.iter().find_map(|field| {
-            field.clash_below(&if self.is_list() { format!("{path}[]") } else { format!("{path}.{}", field.name) })
+            field.clash_below(&if self.is_list() {
+                format!("{path}[]")
+            } else {
+                format!("{path}.{}", field.name)
+            })
         })
     }
 
     /// Says which file the column's places are in.
     pub fn set_file(&mut self, file: &str) {
-        let clash = self.clash.iter_mut().flat_map(|clash| [&mut clash.0.place, &mut clash.1.place]);
+        let clash = self
+            .clash
+            .iter_mut()
+            .flat_map(|clash| [&mut clash.0.place, &mut clash.1.place]);
         for place in clash.chain([&mut self.evidence.first]).chain(&mut self.evidence.wide) {
             file.clone_into(&mut place.file);
         }

@@ -33,7 +33,11 @@ pub(crate) fn common_kind(a: &Column, b: &Column) -> Option<String> {
         _ if both(|c| c.kind.contains("binary")) => "binary",
         _ if both(|c| c.kind.starts_with("date")) => "date64",
         _ if both(|c| c.kind.starts_with("Time")) => "Time64(ns)",
-        _ => return common_timestamp(a, b).or_else(|| common_duration(a, b)).or_else(|| common_decimal(a, b)),
+        _ => {
+            return common_timestamp(a, b)
+                .or_else(|| common_duration(a, b))
+                .or_else(|| common_decimal(a, b));
+        }
     };
     Some(kind.to_owned())
 }
@@ -50,7 +54,10 @@ fn common_unit(columns: [(&Column, &str); 2]) -> Option<&'static str> {
     if UNITS[finest] != "ns" || columns.iter().all(|(column, _)| column.evidence.wide.is_none()) {
         return Some(UNITS[finest]);
     }
-    columns.iter().all(|(column, unit)| *unit != "ns" || column.evidence.whole_microseconds).then_some("us")
+    columns
+        .iter()
+        .all(|(column, unit)| *unit != "ns" || column.evidence.whole_microseconds)
+        .then_some("us")
 }
 
 fn common_timestamp(a: &Column, b: &Column) -> Option<String> {
@@ -62,7 +69,10 @@ fn common_timestamp(a: &Column, b: &Column) -> Option<String> {
         ("", "") => Some(format!("timestamp({unit})")),
         // A time with no zone is no instant.
         ("", _) | (_, "") => None,
-        _ => Some(format!("timestamp({unit}, {})", if a_zone == b_zone { a_zone } else { "UTC" })),
+        _ => Some(format!(
+            "timestamp({unit}, {})",
+            if a_zone == b_zone { a_zone } else { "UTC" }
+        )),
     }
 }
 
@@ -74,9 +84,13 @@ fn common_duration(a: &Column, b: &Column) -> Option<String> {
 fn common_decimal(a: &Column, b: &Column) -> Option<String> {
     // The digits before the point, and after it.
     let digits = |column: &Column| -> Option<(i32, i32)> {
-        let Some(text) = ["decimal128", "Decimal32", "Decimal64"].iter().find_map(|name| arguments(column, name))
+        let Some(text) = ["decimal128", "Decimal32", "Decimal64"]
+            .iter()
+            .find_map(|name| arguments(column, name))
         else {
-            return column.integer().map(|(_, bits)| ((f64::from(bits) * 2f64.log10()).ceil() as i32, 0));
+            return column
+                .integer()
+                .map(|(_, bits)| ((f64::from(bits) * 2f64.log10()).ceil() as i32, 0));
         };
         let (precision, scale) = text.split_once(", ")?;
         let scale: i32 = scale.parse().ok()?;

@@ -91,7 +91,12 @@ pub struct Cursor {
 
 impl Cursor {
     pub fn new(stream: Stream) -> Self {
-        Self { stream, position: Position::default(), next: Next::Exactly(Position::default()), in_pass: false }
+        Self {
+            stream,
+            position: Position::default(),
+            next: Next::Exactly(Position::default()),
+            in_pass: false,
+        }
     }
 
     pub fn stream(&self) -> &Stream {
@@ -103,7 +108,10 @@ impl Cursor {
         let Position { epoch, offset } = self.position;
         match self.next {
             Next::Exactly(position) => position,
-            _ if offset >= self.stream.samples => Position { epoch: epoch.wrapping_add(1), offset: 0 },
+            _ if offset >= self.stream.samples => Position {
+                epoch: epoch.wrapping_add(1),
+                offset: 0,
+            },
             Next::Restored => self.position,
             Next::Afresh => Position { epoch, offset: 0 },
         }
@@ -146,7 +154,10 @@ impl Cursor {
     /// Moves within the epoch that the next pass would take, and ends a running pass.
     pub fn seek(&mut self, offset: u64) {
         let epoch = self.current().unwrap_or(self.upcoming()).epoch;
-        let position = Position { epoch, offset: offset.min(self.stream.samples) };
+        let position = Position {
+            epoch,
+            offset: offset.min(self.stream.samples),
+        };
         self.position = position;
         self.next = Next::Exactly(position);
         self.in_pass = false;
@@ -157,28 +168,40 @@ impl Cursor {
             Next::Exactly(position) if !self.in_pass => position,
             _ => self.position,
         };
-        State { version: ORDER_VERSION, stream: self.stream.clone(), position }
+        State {
+            version: ORDER_VERSION,
+            stream: self.stream.clone(),
+            position,
+        }
     }
 
     pub fn restore(&mut self, state: &State) -> Result<()> {
         if state.version != ORDER_VERSION {
-            let message = format!("the state has version {}, and this shardfeed reads {ORDER_VERSION}", state.version);
+            let message = format!(
+                "the state has version {}, and this shardfeed reads {ORDER_VERSION}",
+                state.version
+            );
             return Err(Error::usage(message).with_hint("upgrade shardfeed"));
         }
         let differences = self.stream.differences(&state.stream);
         if !differences.is_empty() {
-            return Err(Error::usage(format!("the state is from another stream: {}", differences.join("; ")))
-                .with_hint(
+            return Err(
+                Error::usage(format!("the state is from another stream: {}", differences.join("; "))).with_hint(
                     "resume with the data and options that it was saved with; batch size and world size may change",
-                ));
+                ),
+            );
         }
         let offset = state.position.offset;
         let Stream { samples, lanes, .. } = &self.stream;
         if offset > *samples {
-            return Err(Error::usage(format!("the state's offset {offset} is past the epoch's end")));
+            return Err(Error::usage(format!(
+                "the state's offset {offset} is past the epoch's end"
+            )));
         }
         if offset < *samples && !offset.is_multiple_of(*lanes.max(&1)) {
-            return Err(Error::usage(format!("the state's offset {offset} is not a multiple of its {lanes} lanes")));
+            return Err(Error::usage(format!(
+                "the state's offset {offset} is not a multiple of its {lanes} lanes"
+            )));
         }
         self.position = state.position;
         self.next = Next::Restored;

@@ -35,12 +35,21 @@ impl Mixture {
     /// `sizes` are the samples in each source. An epoch is as long as their sum, unless `epoch_size` says otherwise.
     pub fn new(weights: &[f64], sizes: Vec<u64>, epoch_size: Option<u64>) -> Result<Self> {
         let sum: f64 = weights.iter().sum();
-        let parts: Vec<u64> = weights.iter().map(|weight| (weight / sum * PARTS).round() as u64).collect();
+        let parts: Vec<u64> = weights
+            .iter()
+            .map(|weight| (weight / sum * PARTS).round() as u64)
+            .collect();
         if weights.len() != sizes.len() || sum <= 0.0 || parts.contains(&0) {
-            return Err(Error::usage("each weight of a Mix must be positive, and at least a billionth of their sum"));
+            return Err(Error::usage(
+                "each weight of a Mix must be positive, and at least a billionth of their sum",
+            ));
         }
         let epoch_size = epoch_size.unwrap_or_else(|| sizes.iter().fold(0, |sum, size| sum.saturating_add(*size)));
-        Ok(Self { weights: running_totals(parts), sizes, epoch_size })
+        Ok(Self {
+            weights: running_totals(parts),
+            sizes,
+            epoch_size,
+        })
     }
 
     pub fn epoch_size(&self) -> u64 {
@@ -49,13 +58,19 @@ impl Mixture {
 
     /// The rounded weights, as a state shows them.
     pub fn shares(&self) -> String {
-        let shares = self.weights.windows(2).map(|pair| ((pair[1] - pair[0]) as f64 / PARTS).to_string());
+        let shares = self
+            .weights
+            .windows(2)
+            .map(|pair| ((pair[1] - pair[0]) as f64 / PARTS).to_string());
         shares.collect::<Vec<_>>().join(", ")
     }
 
     /// The source and sample at each position. With no `seed`, every pass over a source is in file order.
     pub fn draw(&self, seed: Option<u64>, epoch: u64, positions: Range<u64>) -> Vec<(usize, u64)> {
-        self.draw_with_passes(seed, epoch, positions).into_iter().map(|drawn| (drawn.source, drawn.sample)).collect()
+        self.draw_with_passes(seed, epoch, positions)
+            .into_iter()
+            .map(|drawn| (drawn.source, drawn.sample))
+            .collect()
     }
 
     pub(crate) fn draw_with_passes(&self, seed: Option<u64>, epoch: u64, positions: Range<u64>) -> Vec<Drawn> {
@@ -80,7 +95,10 @@ impl Mixture {
         }
         if end - start == 1 {
             let samples = self.samples(seed, start, first, places.len());
-            return places.into_iter().zip(samples).for_each(|(place, sample)| drawn[place] = sample);
+            return places
+                .into_iter()
+                .zip(samples)
+                .for_each(|(place, sample)| drawn[place] = sample);
         }
         let middle = start.midpoint(end);
         let [left, all] = [middle, end].map(|to| u128::from(self.weights[to] - self.weights[start]));

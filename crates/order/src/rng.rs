@@ -10,19 +10,30 @@ pub struct SampleRng(u64);
 
 impl SampleRng {
     pub fn new(seed: u64, epoch: u64, source: usize, sample: u64) -> Self {
-        Self([seed, epoch, source as u64, sample].into_iter().fold(0, |key, part| mix(key.wrapping_add(STRIDE)) ^ part))
+        Self(
+            [seed, epoch, source as u64, sample]
+                .into_iter()
+                .fold(0, |key, part| mix(key.wrapping_add(STRIDE)) ^ part),
+        )
     }
 
     /// Another stream for the same sample, which shares no draw with this one.
     #[must_use]
     pub fn branch(&self, name: &str) -> Self {
-        Self(name.bytes().fold(mix(!self.0), |key, byte| mix(key.wrapping_add(STRIDE) ^ u64::from(byte))))
+        Self(name.bytes().fold(
+            mix(!self.0),
+            |key, byte| mix(key.wrapping_add(STRIDE) ^ u64::from(byte)),
+        ))
     }
 
     /// For a sample that comes several times in an epoch. The first time keeps the stream.
     #[must_use]
     pub fn repeated(self, repeat: u64) -> Self {
-        if repeat == 0 { self } else { self.branch("repeat").branch(&repeat.to_string()) }
+        if repeat == 0 {
+            self
+        } else {
+            self.branch("repeat").branch(&repeat.to_string())
+        }
     }
 
     /// Uniform in `[0, 1)`.

@@ -26,18 +26,31 @@ pub struct Share {
 impl Steps {
     pub fn new(samples: u64, batch_size: u64, rank: u64, world_size: u64, drop_last: bool) -> Result<Self> {
         if rank >= world_size {
-            return Err(Error::usage(format!("rank {rank} is not in a world of size {world_size}")));
+            return Err(Error::usage(format!(
+                "rank {rank} is not in a world of size {world_size}"
+            )));
         }
-        let global = batch_size.checked_mul(world_size).filter(|global| *global > 0).ok_or_else(|| {
-            Error::usage(format!("a batch size of {batch_size} on {world_size} ranks is not a usable global batch"))
-        })?;
+        let global = batch_size
+            .checked_mul(world_size)
+            .filter(|global| *global > 0)
+            .ok_or_else(|| {
+                Error::usage(format!(
+                    "a batch size of {batch_size} on {world_size} ranks is not a usable global batch"
+                ))
+            })?;
         if drop_last && samples < global {
             let message = format!(
                 "drop_last=True leaves no step: {samples} samples are fewer than {batch_size} × {world_size} ranks"
             );
             return Err(Error::usage(message).with_hint("lower batch_size, or set drop_last=False"));
         }
-        Ok(Self { samples, batch_size, rank, world_size, drop_last })
+        Ok(Self {
+            samples,
+            batch_size,
+            rank,
+            world_size,
+            drop_last,
+        })
     }
 
     pub fn global_batch(&self) -> u64 {
@@ -47,7 +60,11 @@ impl Steps {
     /// How many steps are left of an epoch at `offset`. All ranks get the same answer.
     pub fn remaining(&self, offset: u64) -> u64 {
         let left = self.samples.saturating_sub(offset);
-        if self.drop_last { left / self.global_batch() } else { left.div_ceil(self.global_batch()) }
+        if self.drop_last {
+            left / self.global_batch()
+        } else {
+            left.div_ceil(self.global_batch())
+        }
     }
 
     /// This rank's part of the step that starts at `offset`, or `None` at the end of the epoch.
@@ -57,14 +74,25 @@ impl Steps {
         }
         let rows = (self.samples - offset).min(self.global_batch());
         let own = spread(rows, self.world_size, self.rank);
-        let positions = if own.is_empty() { offset..offset + 1 } else { offset + own.start..offset + own.end };
-        Some(Share { positions, filler: own.is_empty(), next_offset: offset + rows })
+        let positions = if own.is_empty() {
+            offset..offset + 1
+        } else {
+            offset + own.start..offset + own.end
+        };
+        Some(Share {
+            positions,
+            filler: own.is_empty(),
+            next_offset: offset + rows,
+        })
     }
 
     /// The same steps as another rank takes them.
     #[must_use]
     pub fn of_rank(self, rank: u64) -> Self {
-        Self { rank: rank.min(self.world_size - 1), ..self }
+        Self {
+            rank: rank.min(self.world_size - 1),
+            ..self
+        }
     }
 }
 

@@ -41,9 +41,13 @@ impl Windowing {
         // The first lanes may be one row longer, so this lane is not past the first one that is wanted.
         let from = first / rows.div_ceil(self.lanes);
         let lanes = (from..self.lanes).map(|lane| (lane, spread(rows, self.lanes, lane)));
-        let parts = lanes.take_while(|(_, part)| part.start < last).filter(|(_, part)| part.end > first);
+        let parts = lanes
+            .take_while(|(_, part)| part.start < last)
+            .filter(|(_, part)| part.end > first);
         let within = |part: &Range<u64>, row: u64| offset / self.lanes + row.clamp(part.start, part.end) - part.start;
-        parts.map(|(lane, part)| (lane, within(&part, first)..within(&part, last))).collect()
+        parts
+            .map(|(lane, part)| (lane, within(&part, first)..within(&part, last)))
+            .collect()
     }
 }
 
@@ -76,12 +80,21 @@ impl Layout {
         let lanes = windowing.lanes;
         let mut window_starts = Vec::new();
         for lane in (0..lanes.min(samples)).map(|lane| spread(samples, lanes, lane)) {
-            let later = shard_starts[locate(&shard_starts, lane.start).0..].iter().step_by(windowing.shards as usize);
+            let later = shard_starts[locate(&shard_starts, lane.start).0..]
+                .iter()
+                .step_by(windowing.shards as usize);
             window_starts.push(lane.start);
             window_starts.extend(later.skip(1).take_while(|start| **start < lane.end));
         }
         window_starts.push(samples);
-        Self { seed, epoch, lanes, shards, shard_starts, window_starts }
+        Self {
+            seed,
+            epoch,
+            lanes,
+            shards,
+            shard_starts,
+            window_starts,
+        }
     }
 
     pub fn epoch(&self) -> u64 {

@@ -10,14 +10,21 @@ fn head(len: u64, seed: u64, epoch: u64) -> Vec<u64> {
 /// Saved states depend on these numbers. A change here needs a new order version.
 #[test]
 fn the_shuffle_is_pinned() {
-    let actual =
-        [head(5, 0, 0), head(60_000, 0, 0), head(60_000, 0, 1), head(60_000, 1, 0), head(10_000_000_000, u64::MAX, 7)];
+    let actual = [
+        head(5, 0, 0),
+        head(60_000, 0, 0),
+        head(60_000, 0, 1),
+        head(60_000, 1, 0),
+        head(10_000_000_000, u64::MAX, 7),
+    ];
     let pinned: [&[u64]; 5] = [
         &[0, 3, 2, 4, 1],
         &[28177, 42834, 23684, 26734, 4157, 11203, 2216, 41359],
         &[24087, 18689, 43212, 50988, 11688, 27729, 51973, 14819],
         &[30293, 3823, 25422, 18633, 21845, 42507, 44881, 9534],
-        &[4270717060, 4758608019, 3063120139, 8079262, 2704881175, 9298129105, 4810544277, 1838096169],
+        &[
+            4270717060, 4758608019, 3063120139, 8079262, 2704881175, 9298129105, 4810544277, 1838096169,
+        ],
     ];
     assert_eq!(actual, pinned);
 }
@@ -26,7 +33,11 @@ fn the_shuffle_is_pinned() {
 fn a_shuffle_is_a_bijection() {
     let mut rng = fastrand::Rng::with_seed(1);
     let random = std::iter::repeat_with(|| fastrand::Rng::with_seed(rng.u64(..)).u64(1..5000)).take(200);
-    for (seed, len) in [1, 2, 255, 256, 257, 511, 512, 513, 65_536, 65_537].into_iter().chain(random).enumerate() {
+    for (seed, len) in [1, 2, 255, 256, 257, 511, 512, 513, 65_536, 65_537]
+        .into_iter()
+        .chain(random)
+        .enumerate()
+    {
         let permutation = Permutation::new(len, seed as u64, len % 3);
         let mut samples: Vec<u64> = (0..len).map(|position| permutation.get(position)).collect();
         assert_eq!(permutation.get_all(len / 3..len), samples[len as usize / 3..]);
@@ -37,7 +48,10 @@ fn a_shuffle_is_a_bijection() {
 
 fn chi_square(counts: &[u64]) -> f64 {
     let expected = counts.iter().sum::<u64>() as f64 / counts.len() as f64;
-    counts.iter().map(|count| (*count as f64 - expected).powi(2) / expected).sum()
+    counts
+        .iter()
+        .map(|count| (*count as f64 - expected).powi(2) / expected)
+        .sum()
 }
 
 #[test]
@@ -68,27 +82,43 @@ fn ranks_side_by_side_are_one_stream_from_any_offset() {
     for _ in 0..2000 {
         let (samples, batch, world) = (rng.u64(0..300), rng.u64(1..12), rng.u64(1..10));
         let drop_last = rng.bool() && samples >= batch * world;
-        let ranks: Vec<Steps> =
-            (0..world).map(|rank| Steps::new(samples, batch, rank, world, drop_last).unwrap()).collect();
+        let ranks: Vec<Steps> = (0..world)
+            .map(|rank| Steps::new(samples, batch, rank, world, drop_last).unwrap())
+            .collect();
         let start = rng.u64(0..=samples);
         let (mut offset, mut stream, mut steps) = (start, Vec::new(), 0);
         while let Some(first) = ranks[0].share(offset) {
             let mut sizes = Vec::new();
             for share in ranks.iter().map(|rank| rank.share(offset).unwrap()) {
                 assert_eq!(share.next_offset, first.next_offset);
-                sizes.push(if share.filler { 0 } else { share.positions.end - share.positions.start });
+                sizes.push(if share.filler {
+                    0
+                } else {
+                    share.positions.end - share.positions.start
+                });
                 if share.filler {
                     assert_eq!(share.positions, offset..offset + 1);
                 } else {
                     stream.extend(share.positions);
                 }
             }
-            assert!(sizes.is_sorted_by(|a, b| a >= b) && sizes[0] - sizes[sizes.len() - 1] <= 1, "{sizes:?}");
+            assert!(
+                sizes.is_sorted_by(|a, b| a >= b) && sizes[0] - sizes[sizes.len() - 1] <= 1,
+                "{sizes:?}"
+            );
             (offset, steps) = (first.next_offset, steps + 1);
         }
-        let end = if drop_last { samples - (samples - start) % (batch * world) } else { samples };
+        let end = if drop_last {
+            samples - (samples - start) % (batch * world)
+        } else {
+            samples
+        };
         assert!(stream.into_iter().eq(start..end));
-        assert!(ranks.iter().all(|rank| rank.share(offset).is_none() && rank.remaining(start) == steps));
+        assert!(
+            ranks
+                .iter()
+                .all(|rank| rank.share(offset).is_none() && rank.remaining(start) == steps)
+        );
     }
 }
 
@@ -98,7 +128,13 @@ fn drop_last_with_no_step_left_is_refused() {
 }
 
 fn cursor(seed: u64) -> Cursor {
-    Cursor::new(Stream { fingerprint: "f".into(), samples: 10, shuffle: true, seed, ..Stream::default() })
+    Cursor::new(Stream {
+        fingerprint: "f".into(),
+        samples: 10,
+        shuffle: true,
+        seed,
+        ..Stream::default()
+    })
 }
 
 fn restored_after(stop: impl Fn(&mut Cursor)) -> Cursor {

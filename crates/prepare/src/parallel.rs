@@ -38,12 +38,17 @@ pub(crate) fn map_all<I: Sync, T: Send + Sync>(
     std::thread::scope(|scope| {
         for _ in 1..width.min(items.len()) {
             // With fewer threads the work is only slower.
-            let _ = std::thread::Builder::new().name("sf-prepare".into()).spawn_scoped(scope, worker);
+            let _ = std::thread::Builder::new()
+                .name("sf-prepare".into())
+                .spawn_scoped(scope, worker);
         }
         worker();
     });
     cancel.check()?;
-    failure.into_inner().map_or_else(|| Ok(results.into_iter().filter_map(OnceLock::into_inner).collect()), Err)
+    failure.into_inner().map_or_else(
+        || Ok(results.into_iter().filter_map(OnceLock::into_inner).collect()),
+        Err,
+    )
 }
 
 /// Lets a fixed number of threads in at once.
@@ -56,7 +61,10 @@ pub(crate) struct Permit<'a>(&'a Permits);
 
 impl Permits {
     pub(crate) fn new(count: usize) -> Self {
-        Self { free: Mutex::new(count), freed: Condvar::new() }
+        Self {
+            free: Mutex::new(count),
+            freed: Condvar::new(),
+        }
     }
 
     pub(crate) fn take(&self, cancel: &Cancel) -> Result<Permit<'_>> {

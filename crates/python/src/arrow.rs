@@ -33,11 +33,18 @@ impl Importer {
         [class, type_class]: [&str; 2],
         described: Result<FFI_ArrowSchema, ArrowError>,
     ) -> PyResult<Self> {
-        let pyarrow = py.import("shardfeed._errors")?.call_method1("need", ("pyarrow", user))?;
+        let pyarrow = py
+            .import("shardfeed._errors")?
+            .call_method1("need", ("pyarrow", user))?;
         let mut described = described
             .map_err(|cause| exception(py, &Error::unreadable(format!("{user} cannot be exported: {cause}"))))?;
-        let data_type = pyarrow.getattr(type_class)?.call_method1(IMPORT, (&raw mut described as usize,))?;
-        Ok(Self { import: pyarrow.getattr(class)?.getattr(IMPORT)?.unbind(), data_type: data_type.unbind() })
+        let data_type = pyarrow
+            .getattr(type_class)?
+            .call_method1(IMPORT, (&raw mut described as usize,))?;
+        Ok(Self {
+            import: pyarrow.getattr(class)?.getattr(IMPORT)?.unbind(),
+            data_type: data_type.unbind(),
+        })
     }
 
     pub(crate) fn into_type(self, py: Python<'_>) -> Bound<'_, PyAny> {
@@ -47,6 +54,8 @@ impl Importer {
     pub(crate) fn import<'py>(&self, py: Python<'py>, array: &dyn Array) -> PyResult<Bound<'py, PyAny>> {
         // pyarrow moves the contents out and marks this one as released.
         let mut exported = FFI_ArrowArray::new(&array.to_data());
-        self.import.bind(py).call1((&raw mut exported as usize, &self.data_type))
+        self.import
+            .bind(py)
+            .call1((&raw mut exported as usize, &self.data_type))
     }
 }

@@ -34,10 +34,20 @@ pub(crate) struct Delivery {
 
 impl Delivery {
     pub(crate) fn new(exporter: Exporter, uploader: Option<Bound<'_, PyAny>>) -> PyResult<Self> {
-        let number = |name| uploader.as_ref().map_or(Ok(1), |uploader| uploader.getattr(name)?.extract());
+        let number = |name| {
+            uploader
+                .as_ref()
+                .map_or(Ok(1), |uploader| uploader.getattr(name)?.extract())
+        };
         let group = number("group")?;
         let ahead = number("ahead")?;
-        Ok(Self { exporter, uploader: uploader.map(Bound::unbind), group, ahead, tickets: Mutex::default() })
+        Ok(Self {
+            exporter,
+            uploader: uploader.map(Bound::unbind),
+            group,
+            ahead,
+            tickets: Mutex::default(),
+        })
     }
 
     pub(crate) fn group(&self) -> usize {
@@ -68,9 +78,17 @@ impl Delivery {
                 return Ok(batch);
             }
             self.pause(py, loader, |limit| {
-                let limit = if tickets.len() < self.ahead { limit.min(TOP_UP_POLL) } else { limit };
+                let limit = if tickets.len() < self.ahead {
+                    limit.min(TOP_UP_POLL)
+                } else {
+                    limit
+                };
                 let is_in_callables = uploader.call_method1(intern!(py, "wait"), (&ticket, limit.as_secs_f64()))?;
-                Ok(if is_in_callables.is_truthy()? { WaitCause::Python } else { WaitCause::Gather })
+                Ok(if is_in_callables.is_truthy()? {
+                    WaitCause::Python
+                } else {
+                    WaitCause::Gather
+                })
             })?;
         }
     }
@@ -84,11 +102,21 @@ impl Delivery {
         tickets: &mut Tickets,
     ) -> PyResult<()> {
         let py = uploader.py();
-        let group = std::iter::once(first).chain(std::iter::from_fn(|| loader.following())).take(self.group);
+        let group = std::iter::once(first)
+            .chain(std::iter::from_fn(|| loader.following()))
+            .take(self.group);
         let (steps, batches): (Vec<Step>, Vec<Batch>) = group.unzip();
-        let batches = batches.into_iter().map(|batch| self.exporter.export(py, batch)).collect::<PyResult<Vec<_>>>()?;
-        let positions: Vec<_> = steps.iter().map(|step| (step.position.epoch, step.position.offset)).collect();
-        let sent: Vec<Py<PyAny>> = uploader.call_method1(intern!(py, "upload"), (batches, positions))?.extract()?;
+        let batches = batches
+            .into_iter()
+            .map(|batch| self.exporter.export(py, batch))
+            .collect::<PyResult<Vec<_>>>()?;
+        let positions: Vec<_> = steps
+            .iter()
+            .map(|step| (step.position.epoch, step.position.offset))
+            .collect();
+        let sent: Vec<Py<PyAny>> = uploader
+            .call_method1(intern!(py, "upload"), (batches, positions))?
+            .extract()?;
         tickets.extend(steps.into_iter().zip(sent));
         Ok(())
     }

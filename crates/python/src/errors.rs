@@ -7,7 +7,9 @@ use shardfeed_loader::Notice;
 const MODULE: &str = "shardfeed._errors";
 
 pub(crate) fn exception(py: Python<'_>, error: &Error) -> PyErr {
-    let made = py.import(MODULE).and_then(|errors| errors.call_method1("make", (error.kind as u8, error.to_string())));
+    let made = py
+        .import(MODULE)
+        .and_then(|errors| errors.call_method1("make", (error.kind as u8, error.to_string())));
     made.map_or_else(|failure| failure, PyErr::from_value)
 }
 
@@ -24,7 +26,9 @@ impl<T> OrRaise<T> for Result<T> {
 
 /// Reads a dict into the struct of the same shape.
 pub(crate) fn read<T: serde::de::DeserializeOwned>(given: &Bound<'_, PyAny>) -> PyResult<T> {
-    pythonize::depythonize(given).map_err(|cause| Error::usage(cause.to_string())).or_raise(given.py())
+    pythonize::depythonize(given)
+        .map_err(|cause| Error::usage(cause.to_string()))
+        .or_raise(given.py())
 }
 
 pub(crate) fn tell(py: Python<'_>, notices: Vec<Notice>) -> PyResult<()> {

@@ -35,9 +35,10 @@ impl Exporter {
     pub(crate) fn dicts(py: Python<'_>, outputs: &[Output], wraps: &HashMap<String, Py<PyAny>>) -> PyResult<Self> {
         let column = |output: &Output| {
             let column = match &output.tensor {
-                Some(row) => {
-                    Column::Tensor(ArrayType::new(py, row)?, wraps.get(row.dtype.name).map(|wrap| wrap.clone_ref(py)))
-                }
+                Some(row) => Column::Tensor(
+                    ArrayType::new(py, row)?,
+                    wraps.get(row.dtype.name).map(|wrap| wrap.clone_ref(py)),
+                ),
                 None if output.is_json => Column::Json(py.import("json")?.getattr("loads")?.unbind()),
                 None if is_plain(output.field.data_type()) => Column::List,
                 None => Column::ListByPyarrow(Importer::of_arrays(py, &output.field)?),
@@ -48,7 +49,10 @@ impl Exporter {
     }
 
     pub(crate) fn record_batches(py: Python<'_>, schema: &Schema) -> PyResult<Self> {
-        Ok(Self::RecordBatch { fields: schema.fields().clone(), importer: Importer::of_batches(py, schema)? })
+        Ok(Self::RecordBatch {
+            fields: schema.fields().clone(),
+            importer: Importer::of_batches(py, schema)?,
+        })
     }
 
     pub(crate) fn export<'py>(&self, py: Python<'py>, batch: Batch) -> PyResult<Bound<'py, PyAny>> {
@@ -64,14 +68,15 @@ impl Exporter {
                         (Column::Tensor(kind, wrap), Values::Apart(rows)) => {
                             let row = |tensor| {
                                 let array = kind.array(py, tensor, 1)?.get_item(0)?;
-                                wrap.as_ref().map_or(Ok(array.clone()), |wrap| wrap.bind(py).call1((array,)))
+                                wrap.as_ref()
+                                    .map_or(Ok(array.clone()), |wrap| wrap.bind(py).call1((array,)))
                             };
                             PyList::new(py, rows.into_iter().map(row).collect::<PyResult<Vec<_>>>()?)?.into_any()
                         }
                         (_, Values::Pieces(pieces)) => joined(py, &pieces)?.into_any(),
-                        (Column::ListByPyarrow(importer), values) => {
-                            importer.import(py, &into_array(values))?.call_method0(intern!(py, "to_pylist"))?
-                        }
+                        (Column::ListByPyarrow(importer), values) => importer
+                            .import(py, &into_array(values))?
+                            .call_method0(intern!(py, "to_pylist"))?,
                         (Column::Json(loads), values) => parsed(loads.bind(py), &into_array(values))?.into_any(),
                         (_, values) => to_list(py, &into_array(values))?.into_any(),
                     };

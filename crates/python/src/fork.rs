@@ -20,7 +20,10 @@ pub(crate) fn end_with(parent: u32) -> PyResult<()> {
         }
         let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
     };
-    Ok(std::thread::Builder::new().name("sf-parent".into()).spawn(watch).map(drop)?)
+    Ok(std::thread::Builder::new()
+        .name("sf-parent".into())
+        .spawn(watch)
+        .map(drop)?)
 }
 
 /// Lets go of the parent's sockets and locks. Their numbers stay taken, so that nothing else in the child is mistaken

@@ -15,7 +15,12 @@ impl LaterSteps {
     /// `steps` is a `Transform`, and `config` a `LoaderConfig`.
     #[new]
     fn new(name: String, steps: &Bound<'_, PyAny>, run: usize, config: &Bound<'_, PyAny>) -> PyResult<Self> {
-        Ok(Self(shardfeed_loader::LaterSteps::new(name, read(steps)?, run, &read(config)?)))
+        Ok(Self(shardfeed_loader::LaterSteps::new(
+            name,
+            read(steps)?,
+            run,
+            &read(config)?,
+        )))
     }
 
     /// `bytes` are uint8 planes of this `shape`, or with none an encoded image. Returns an array and its type's name.
@@ -27,8 +32,15 @@ impl LaterSteps {
         epoch: u64,
         key: (usize, u64, u64),
     ) -> PyResult<(Bound<'py, PyAny>, &'static str)> {
-        let key = SampleKey { source: key.0, sample: key.1, repeat: key.2 };
+        let key = SampleKey {
+            source: key.0,
+            sample: key.1,
+            repeat: key.2,
+        };
         let (row, tensor) = self.0.apply(bytes.as_slice()?, shape, epoch, key).or_raise(py)?;
-        Ok((ArrayType::new(py, &row)?.array(py, tensor, 1)?.get_item(0)?, row.dtype.name))
+        Ok((
+            ArrayType::new(py, &row)?.array(py, tensor, 1)?.get_item(0)?,
+            row.dtype.name,
+        ))
     }
 }

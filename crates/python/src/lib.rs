@@ -43,10 +43,16 @@ fn keywords() -> Vec<&'static str> {
 /// Sends the engine's warnings, and with `verbose` its progress, to stderr. The first call decides.
 #[pyfunction]
 fn log_to_stderr(verbose: bool) {
-    let level = if verbose { tracing::Level::INFO } else { tracing::Level::WARN };
+    let level = if verbose {
+        tracing::Level::INFO
+    } else {
+        tracing::Level::WARN
+    };
     // Only our own events: a library's may hold a signed URL.
     let ours = Targets::new().with_target("shardfeed", level);
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_filter(ours);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_filter(ours);
     let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines));
 }
 
@@ -56,8 +62,13 @@ type Shard = (String, String, Option<u64>, Option<u64>);
 /// Cuts a manifest's split into one manifest a shard.
 #[pyfunction]
 fn shards(py: Python<'_>, manifest: &[u8], split: &str) -> PyResult<Vec<Shard>> {
-    let parts = Manifest::parse(manifest).and_then(|manifest| manifest.by_shard(split)).or_raise(py)?;
-    Ok(parts.into_iter().map(|(part, data)| (part.to_json(), data.name, data.rows, data.tokens)).collect())
+    let parts = Manifest::parse(manifest)
+        .and_then(|manifest| manifest.by_shard(split))
+        .or_raise(py)?;
+    Ok(parts
+        .into_iter()
+        .map(|(part, data)| (part.to_json(), data.name, data.rows, data.tokens))
+        .collect())
 }
 
 /// Keeps the calling thread and its new memory on a NUMA node.

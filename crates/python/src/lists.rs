@@ -63,7 +63,9 @@ pub(crate) fn joined<'py>(py: Python<'py>, pieces: &[ArrayRef]) -> PyResult<Boun
 
 /// The values of a column of JSON text.
 pub(crate) fn parsed<'py>(loads: &Bound<'py, PyAny>, array: &dyn Array) -> PyResult<Bound<'py, PyList>> {
-    rows(loads.py(), array, |row| loads.call1((array.as_string::<i32>().value(row),)))
+    rows(loads.py(), array, |row| {
+        loads.call1((array.as_string::<i32>().value(row),))
+    })
 }
 
 fn rows<'py, T>(
@@ -85,7 +87,9 @@ fn dicts<'py>(py: Python<'py>, array: &StructArray) -> PyResult<Bound<'py, PyLis
     let members = members.collect::<PyResult<Vec<_>>>()?;
     rows(py, array, |row| {
         let dict = PyDict::new(py);
-        members.iter().try_for_each(|(name, values)| dict.set_item(name, values.get_item(row)?))?;
+        members
+            .iter()
+            .try_for_each(|(name, values)| dict.set_item(name, values.get_item(row)?))?;
         Ok(dict)
     })
 }

@@ -35,9 +35,11 @@ pub(crate) struct Session {
 impl Session {
     pub(crate) fn usable(&self) -> Result<&Arc<Loader>> {
         if self.is_forked.load(Relaxed) {
-            return Err(Error::usage("a Loader cannot be used in a forked child or a DataLoader worker").with_hint(
-                "iterate over it in the process that made it; it has threads of its own and needs no workers",
-            ));
+            return Err(
+                Error::usage("a Loader cannot be used in a forked child or a DataLoader worker").with_hint(
+                    "iterate over it in the process that made it; it has threads of its own and needs no workers",
+                ),
+            );
         }
         self.loader.get().ok_or_else(|| Error::usage("the Loader is not ready"))
     }
@@ -48,7 +50,9 @@ impl Session {
 
     pub(crate) fn delivery(&self, py: Python<'_>) -> PyResult<Arc<Delivery>> {
         let delivery = lock(&self.delivery).clone();
-        delivery.ok_or_else(|| Error::usage("the Loader is closed")).or_raise(py)
+        delivery
+            .ok_or_else(|| Error::usage("the Loader is closed"))
+            .or_raise(py)
     }
 
     fn gather_apart<'py>(
@@ -92,7 +96,13 @@ impl Session {
             columns: config.stored_columns().filter(|columns| !columns.is_empty()),
             ..Request::default()
         };
-        let requests = sources.into_iter().map(|sources| Request { sources, ..common.clone() }).collect();
+        let requests = sources
+            .into_iter()
+            .map(|sources| Request {
+                sources,
+                ..common.clone()
+            })
+            .collect();
         Ok(Self {
             feed: shardfeed_daemon::open(requests, config.scope(), socket).or_raise(py)?,
             config,
@@ -106,9 +116,17 @@ impl Session {
     fn prepare(&self, py: Python<'_>, waiting: &Bound<'_, PyAny>) -> PyResult<()> {
         let since = Instant::now();
         let feed = self.feed.clone();
-        let meanwhile = || waiting.call1((since.elapsed().as_secs_f64(), self.feed.cause().name())).map(drop);
+        let meanwhile = || {
+            waiting
+                .call1((since.elapsed().as_secs_f64(), self.feed.cause().name()))
+                .map(drop)
+        };
         let config = self.config.clone();
-        let loader = interruptibly(py, move || Loader::new(feed.clone(), &feed.manifests()?, config), meanwhile)?;
+        let loader = interruptibly(
+            py,
+            move || Loader::new(feed.clone(), &feed.manifests()?, config),
+            meanwhile,
+        )?;
         tell(py, self.loader.get_or_init(|| Arc::new(loader)).take_notices())
     }
 
@@ -150,14 +168,23 @@ impl Session {
             // On Linux it applies to this thread alone. It affects only speed, so a sandbox may refuse.
             let _ = rustix::process::nice(niceness);
         });
-        let rank_info =
-            RankInfo { rank, world_size, neighbours, sharing_cpus, threads, group: self.delivery(py)?.group(), settle };
+        let rank_info = RankInfo {
+            rank,
+            world_size,
+            neighbours,
+            sharing_cpus,
+            threads,
+            group: self.delivery(py)?.group(),
+            settle,
+        };
         let mut raised = None;
         let started = self.loader(py)?.start(&rank_info, |count, len| {
-            allocate.map_or(Ok(Vec::new()), |allocate| staging::borrow(allocate, count, len)).map_err(|exception| {
-                raised = Some(exception);
-                Error::other("cannot allocate staging memory")
-            })
+            allocate
+                .map_or(Ok(Vec::new()), |allocate| staging::borrow(allocate, count, len))
+                .map_err(|exception| {
+                    raised = Some(exception);
+                    Error::other("cannot allocate staging memory")
+                })
         });
         raised.map_or_else(|| started.or_raise(py), Err)
     }
@@ -185,7 +212,13 @@ impl Session {
         on_cpu: Vec<usize>,
     ) -> PyResult<Bound<'py, PyAny>> {
         self.gather_apart(py, move |loader| {
-            loader.gather_again(Position { epoch: position.0, offset: position.1 }, &on_cpu)
+            loader.gather_again(
+                Position {
+                    epoch: position.0,
+                    offset: position.1,
+                },
+                &on_cpu,
+            )
         })
     }
 
@@ -204,24 +237,41 @@ impl Session {
     /// From this sample to the end of its block, as a step's batch is delivered.
     fn read_block<'py>(&self, py: Python<'py>, first: u64) -> PyResult<Bound<'py, PyAny>> {
         let loader = self.loader(py)?.clone();
-        self.delivery(py)?.exporter.export(py, interruptibly(py, move || loader.read_block(first), || Ok(()))?)
+        self.delivery(py)?
+            .exporter
+            .export(py, interruptibly(py, move || loader.read_block(first), || Ok(()))?)
     }
 
     /// The source, the number and the repeat of each sample of the batch at an epoch and offset.
     fn keys_at(&self, py: Python<'_>, position: (u64, u64)) -> PyResult<Vec<(usize, u64, u64)>> {
-        let keys = self.loader(py)?.keys_at(Position { epoch: position.0, offset: position.1 }).or_raise(py)?;
-        Ok(keys.into_iter().map(|key| (key.source, key.sample, key.repeat)).collect())
+        let keys = self
+            .loader(py)?
+            .keys_at(Position {
+                epoch: position.0,
+                offset: position.1,
+            })
+            .or_raise(py)?;
+        Ok(keys
+            .into_iter()
+            .map(|key| (key.source, key.sample, key.repeat))
+            .collect())
     }
 
     /// Names a sample's file and row.
     fn describe(&self, py: Python<'_>, key: (usize, u64, u64)) -> PyResult<Option<String>> {
-        Ok(self.loader(py)?.describe(SampleKey { source: key.0, sample: key.1, repeat: key.2 }))
+        Ok(self.loader(py)?.describe(SampleKey {
+            source: key.0,
+            sample: key.1,
+            repeat: key.2,
+        }))
     }
 
     /// The columns that the user gets, with their types.
     fn types(&self, py: Python<'_>) -> PyResult<Vec<(String, String)>> {
         let shown = self.loader(py)?.columns().iter().filter(|output| !output.is_internal);
-        Ok(shown.map(|output| (output.name().to_owned(), output.describe_type())).collect())
+        Ok(shown
+            .map(|output| (output.name().to_owned(), output.describe_type()))
+            .collect())
     }
 
     fn classes(&self, py: Python<'_>) -> PyResult<Vec<(String, Vec<String>)>> {
@@ -290,7 +340,13 @@ impl Session {
         let stats = self.loader(py)?.stats();
         let dict = PyDict::new(py);
         let waits = PyDict::new(py);
-        let per_second = |amount: f64| if stats.seconds > 0.0 { amount / stats.seconds } else { 0.0 };
+        let per_second = |amount: f64| {
+            if stats.seconds > 0.0 {
+                amount / stats.seconds
+            } else {
+                0.0
+            }
+        };
         WaitCause::ALL
             .iter()
             .zip(stats.waited)
@@ -340,7 +396,11 @@ fn describe(outputs: &[Output]) -> String {
 impl Drop for Session {
     fn drop(&mut self) {
         if *self.is_forked.get_mut() {
-            std::mem::forget((self.feed.clone(), self.loader.take(), std::mem::take(&mut self.delivery)));
+            std::mem::forget((
+                self.feed.clone(),
+                self.loader.take(),
+                std::mem::take(&mut self.delivery),
+            ));
         } else {
             self.stop();
         }

@@ -38,5 +38,13 @@ pub(crate) fn borrow(allocate: &Bound<'_, PyAny>, count: usize, len: usize) -> P
         _ => return Err(PyValueError::new_err("the staging array is too small")),
     };
     let array = Arc::new(array.unbind());
-    Ok((0..count).map(|at| Box::new(Part { address: start + at * stride, len, _array: array.clone() }) as _).collect())
+    Ok((0..count)
+        .map(|at| {
+            Box::new(Part {
+                address: start + at * stride,
+                len,
+                _array: array.clone(),
+            }) as _
+        })
+        .collect())
 }

@@ -19,14 +19,24 @@ pub(crate) struct ArrayType {
 
 impl ArrayType {
     pub(crate) fn new(py: Python<'_>, row: &TensorType) -> PyResult<Self> {
-        let name = if row.dtype == Dtype::BF16 { "int16" } else { row.dtype.name };
-        Ok(Self { dtype: PyArrayDescr::new(py, name)?.unbind(), row: row.clone() })
+        let name = if row.dtype == Dtype::BF16 {
+            "int16"
+        } else {
+            row.dtype.name
+        };
+        Ok(Self {
+            dtype: PyArrayDescr::new(py, name)?.unbind(),
+            row: row.clone(),
+        })
     }
 
     pub(crate) fn array<'py>(&self, py: Python<'py>, tensor: Tensor, rows: usize) -> PyResult<Bound<'py, PyAny>> {
         let Tensor { mut memory, shape } = tensor;
         let sides = shape.unwrap_or_else(|| [&[rows][..], &self.row.shape].concat());
-        assert_eq!(memory.as_ref().len(), sides.iter().product::<usize>() * self.row.dtype.bytes);
+        assert_eq!(
+            memory.as_ref().len(),
+            sides.iter().product::<usize>() * self.row.dtype.bytes
+        );
         let mut strides = match sides[..] {
             [_, channels, height, width] if self.row.channels_last => {
                 let items = [height * width * channels, 1, width * channels, channels];

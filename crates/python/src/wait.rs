@@ -19,8 +19,12 @@ pub(crate) fn interruptibly<T: Send + 'static>(
     mut meanwhile: impl FnMut() -> PyResult<()>,
 ) -> PyResult<T> {
     let (sender, mut receiver) = channel();
-    let thread = std::thread::Builder::new().name("sf-wait".into()).spawn(move || drop(sender.send(work())));
-    let thread = thread.map_err(|cause| Error::io("start a thread", cause)).or_raise(py)?;
+    let thread = std::thread::Builder::new()
+        .name("sf-wait".into())
+        .spawn(move || drop(sender.send(work())));
+    let thread = thread
+        .map_err(|cause| Error::io("start a thread", cause))
+        .or_raise(py)?;
     loop {
         let receiver = &mut receiver;
         match py.detach(move || receiver.recv_timeout(SIGNAL_POLL)) {

@@ -63,7 +63,12 @@ impl From<Metadata> for Identity {
     fn from(meta: Metadata) -> Self {
         let modified = (meta.mtime(), meta.mtime_nsec());
         let changed = (meta.ctime(), meta.ctime_nsec());
-        Self { size: meta.len(), inode: meta.ino(), modified, changed }
+        Self {
+            size: meta.len(),
+            inode: meta.ino(),
+            modified,
+            changed,
+        }
     }
 }
 
@@ -83,7 +88,15 @@ pub fn hash_reader(mut reader: impl Read, mut hasher: Hasher, cancel: &Cancel) -
 impl Blob {
     fn new(file: File, path: PathBuf, digest: Digest, in_cache: bool) -> Result<Self> {
         let identity = Identity::from(file.metadata().doing("read", &path)?);
-        Ok(Self { digest, size: identity.size, path, in_cache, file, identity, proved: false })
+        Ok(Self {
+            digest,
+            size: identity.size,
+            path,
+            in_cache,
+            file,
+            identity,
+            proved: false,
+        })
     }
 
     /// The file, from its start.
@@ -108,14 +121,18 @@ impl Blob {
         if (now.size, now.modified) == (self.identity.size, self.identity.modified) {
             return Ok(());
         }
-        Err(Error::integrity(format!("`{}` changed while it was being read", self.path.display()))
-            .with_hint("run again once nothing writes to it"))
+        Err(
+            Error::integrity(format!("`{}` changed while it was being read", self.path.display()))
+                .with_hint("run again once nothing writes to it"),
+        )
     }
 }
 
 impl Store {
     pub fn blob(&self, digest: Digest, verify: Verify, cancel: &Cancel) -> Result<Lookup> {
-        let Some(file) = self.lease(EntryKind::Blobs, digest)? else { return Ok(Lookup::Missing) };
+        let Some(file) = self.lease(EntryKind::Blobs, digest)? else {
+            return Ok(Lookup::Missing);
+        };
         let mut blob = Blob::new(file, self.path(EntryKind::Blobs, digest), digest, true)?;
         let stamped = self.is_stamped(digest, &blob.file);
         if stamped && verify == Verify::IfChanged {
@@ -147,7 +164,10 @@ impl Store {
                 _ => return Blob::new(self.publish(temp, EntryKind::Blobs, digest)?, path, digest, true),
             }
         }
-        Ok(Blob { proved: true, ..Blob::new(file, path, digest, true)? })
+        Ok(Blob {
+            proved: true,
+            ..Blob::new(file, path, digest, true)?
+        })
     }
 
     pub fn put_blob(&self, bytes: &[u8]) -> Result<Blob> {
@@ -182,11 +202,13 @@ impl Store {
         })?;
         let mut blob = Blob::new(file, path.to_owned(), Digest([0; 32]), false)?;
         let key = Digest::of(path.as_os_str().as_bytes());
-        let known = self.record::<(Identity, Hashes)>(LOCAL, key).filter(|(identity, hashes)| {
-            verify == Verify::IfChanged
-                && *identity == blob.identity
-                && expected.is_none_or(|expected| hashes.satisfy(expected))
-        });
+        let known = self
+            .record::<(Identity, Hashes)>(LOCAL, key)
+            .filter(|(identity, hashes)| {
+                verify == Verify::IfChanged
+                    && *identity == blob.identity
+                    && expected.is_none_or(|expected| hashes.satisfy(expected))
+            });
         let hashes = match known {
             Some((_, hashes)) => hashes,
             None => {
@@ -215,6 +237,8 @@ impl Store {
         if blob.in_cache {
             return self.blob(blob.digest, Verify::Rehash, cancel);
         }
-        Ok(Lookup::Found(self.local_blob(&blob.path, None, Verify::Rehash, cancel)?.0))
+        Ok(Lookup::Found(
+            self.local_blob(&blob.path, None, Verify::Rehash, cancel)?.0,
+        ))
     }
 }

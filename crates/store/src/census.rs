@@ -26,7 +26,10 @@ pub(crate) struct Freshness {
 
 impl Freshness {
     pub(crate) fn since(started: Instant) -> Self {
-        Self { done: Instant::now(), took: started.elapsed() }
+        Self {
+            done: Instant::now(),
+            took: started.elapsed(),
+        }
     }
 
     pub(crate) fn holds(&self, at_most: Duration) -> bool {
@@ -73,8 +76,14 @@ impl Census {
         let mut bookmark = store.bookmark();
         let candidates = candidates(store, limit);
         // The count may have missed a gain, and may have seen a loss already.
-        let meanwhile = bookmark.as_mut().and_then(|bookmark| store.changes_since(bookmark)).unwrap_or_default();
-        let gained: u64 = meanwhile.into_iter().filter_map(|change| u64::try_from(change).ok()).sum();
+        let meanwhile = bookmark
+            .as_mut()
+            .and_then(|bookmark| store.changes_since(bookmark))
+            .unwrap_or_default();
+        let gained: u64 = meanwhile
+            .into_iter()
+            .filter_map(|change| u64::try_from(change).ok())
+            .sum();
         Self {
             used: candidates.iter().map(|candidate| candidate.size).sum::<u64>() + gained,
             has_newcomers: gained > 0,
@@ -92,7 +101,9 @@ impl Census {
         }
         let changes = store.changes_since(self.bookmark.as_mut()?)?;
         self.has_newcomers |= changes.iter().any(|change| *change > 0);
-        self.used = self.used.saturating_add_signed(changes.into_iter().fold(0, i64::saturating_add));
+        self.used = self
+            .used
+            .saturating_add_signed(changes.into_iter().fold(0, i64::saturating_add));
         Some(self)
     }
 
@@ -125,7 +136,9 @@ impl Census {
     pub(crate) fn evict(&mut self, store: &Store, bytes: u64) -> Result<bool> {
         let mut freed = 0;
         while freed < bytes {
-            let Some(candidate) = self.candidates.pop_front() else { return Ok(false) };
+            let Some(candidate) = self.candidates.pop_front() else {
+                return Ok(false);
+            };
             match &candidate.victim {
                 Victim::Entry(entry) if !store.remove(entry, &mut Sweep::default())? => return Ok(false),
                 Victim::Entry(_) => {}
@@ -147,7 +160,11 @@ fn candidates(store: &Store, limit: u64) -> VecDeque<Candidate> {
     let with_stamp = |entry: Entry| {
         let stamp = records.remove(&format!("{}.{STAMP}", entry.name));
         let size = entry.size + stamp.map_or(0, |stamp| stamp.size);
-        Candidate { size, used: entry.used, victim: Victim::Entry(entry) }
+        Candidate {
+            size,
+            used: entry.used,
+            victim: Victim::Entry(entry),
+        }
     };
     let mut by_age: Vec<Candidate> = store.entries().into_iter().map(with_stamp).collect();
     let mut records: Vec<Candidate> = records.into_values().collect();
@@ -165,25 +182,44 @@ fn candidates(store: &Store, limit: u64) -> VecDeque<Candidate> {
         _ => false,
     };
     let (resumable, useless): (Vec<_>, Vec<_>) = litter(store).partition(can_be_resumed);
-    useless.into_iter().chain(by_age).chain(resumable).chain(records).collect()
+    useless
+        .into_iter()
+        .chain(by_age)
+        .chain(resumable)
+        .chain(records)
+        .collect()
 }
 
 fn records(store: &Store) -> HashMap<String, Candidate> {
     let describe = |(name, path): (String, PathBuf)| {
         let meta = fs::metadata(&path).ok()?;
-        let record =
-            Candidate { size: size_on_disk(meta.len()), used: meta.modified().ok()?, victim: Victim::Record(path) };
+        let record = Candidate {
+            size: size_on_disk(meta.len()),
+            used: meta.modified().ok()?,
+            victim: Victim::Record(path),
+        };
         Some((name, record))
     };
-    store.names_in(RECORDS).filter(|(name, _)| name != LEDGER).filter_map(describe).collect()
+    store
+        .names_in(RECORDS)
+        .filter(|(name, _)| name != LEDGER)
+        .filter_map(describe)
+        .collect()
 }
 
 fn litter(store: &Store) -> impl Iterator<Item = Candidate> {
     let temporary = store.names_in(TMP).filter(|(name, _)| !name.ends_with(JOURNAL_SUFFIX));
     temporary.filter_map(|(_, path)| {
         // An empty file takes no room, and may be so new that its writer has not locked it yet.
-        let size = fs::metadata(&path).ok().map(|meta| meta.len()).filter(|size| *size > 0)?;
+        let size = fs::metadata(&path)
+            .ok()
+            .map(|meta| meta.len())
+            .filter(|size| *size > 0)?;
         claim(&path, WithoutLocks::InUse)?;
-        Some(Candidate { size, used: SystemTime::UNIX_EPOCH, victim: Victim::Litter(path) })
+        Some(Candidate {
+            size,
+            used: SystemTime::UNIX_EPOCH,
+            victim: Victim::Litter(path),
+        })
     })
 }

@@ -17,7 +17,12 @@ pub(crate) enum WithoutLocks {
 pub(crate) fn claim(path: &Path, without_locks: WithoutLocks) -> Option<File> {
     // NFS grants an exclusive lock only on a file that is open for writing.
     let is_read_only = fs::metadata(path).ok()?.permissions().readonly();
-    let file = File::options().read(true).write(!is_read_only).open(path).or_else(|_| File::open(path)).ok()?;
+    let file = File::options()
+        .read(true)
+        .write(!is_read_only)
+        .open(path)
+        .or_else(|_| File::open(path))
+        .ok()?;
     match rustix::fs::flock(&file, FlockOperation::NonBlockingLockExclusive) {
         Ok(()) => Some(file),
         Err(Errno::WOULDBLOCK) => None,

@@ -73,7 +73,11 @@ impl Store {
         self.book_loss(entry.size);
         if let Err(cause) = fs::remove_file(&path) {
             self.book_gain(entry.size);
-            return if path.exists() { Err(cause).doing("remove", &path) } else { Ok(true) };
+            return if path.exists() {
+                Err(cause).doing("remove", &path)
+            } else {
+                Ok(true)
+            };
         }
         self.remove_record(STAMP, entry.name);
         sweep.files += 1;
@@ -103,11 +107,19 @@ impl Store {
                 sweep.bytes += size;
             }
         };
-        let (journals, owned): (Vec<_>, Vec<_>) =
-            self.names_in(TMP).chain(self.names_in(LOCKS)).partition(|(name, _)| name.ends_with(JOURNAL_SUFFIX));
+        let (journals, owned): (Vec<_>, Vec<_>) = self
+            .names_in(TMP)
+            .chain(self.names_in(LOCKS))
+            .partition(|(name, _)| name.ends_with(JOURNAL_SUFFIX));
         for (_, path) in owned {
-            let idle = fs::metadata(&path).ok().and_then(|meta| meta.modified().ok()?.elapsed().ok());
-            let without_locks = if idle > Some(ABANDONED_AFTER) { WithoutLocks::Free } else { WithoutLocks::InUse };
+            let idle = fs::metadata(&path)
+                .ok()
+                .and_then(|meta| meta.modified().ok()?.elapsed().ok());
+            let without_locks = if idle > Some(ABANDONED_AFTER) {
+                WithoutLocks::Free
+            } else {
+                WithoutLocks::InUse
+            };
             if let Some(claimed) = claim(&path, without_locks)
                 && is_same_file(&claimed, &path)
             {
@@ -118,9 +130,13 @@ impl Store {
             remove(path);
         }
         for (name, path) in self.names_in(RECORDS) {
-            let stamped = name.strip_suffix(STAMP).and_then(|stem| stem.trim_end_matches('.').parse().ok());
+            let stamped = name
+                .strip_suffix(STAMP)
+                .and_then(|stem| stem.trim_end_matches('.').parse().ok());
             if stamped.is_some_and(|name| {
-                [EntryKind::Blobs, EntryKind::Tables].iter().all(|kind| !self.path(*kind, name).exists())
+                [EntryKind::Blobs, EntryKind::Tables]
+                    .iter()
+                    .all(|kind| !self.path(*kind, name).exists())
             }) {
                 remove(&path);
             }

@@ -17,7 +17,13 @@ pub(crate) const LOCKS: &str = "locks-v1";
 pub(crate) const RECORDS: &str = "records-v1";
 pub(crate) const JOURNAL_SUFFIX: &str = ".journal";
 /// All that a cache has of its own.
-pub const FOLDERS: [&str; 5] = [EntryKind::Blobs.folder(), EntryKind::Tables.folder(), RECORDS, LOCKS, TMP];
+pub const FOLDERS: [&str; 5] = [
+    EntryKind::Blobs.folder(),
+    EntryKind::Tables.folder(),
+    RECORDS,
+    LOCKS,
+    TMP,
+];
 /// A millisecond apart.
 const LEASE_TRIES: usize = 50;
 const CACHEDIR_TAG: &str = "Signature: 8a477f597d28d172789f06886806bc55\n# This folder is a shardfeed cache.\n";
@@ -74,7 +80,12 @@ impl Store {
         }
         let shared = fs::metadata(&root).is_ok_and(|meta| meta.mode() & 0o2020 == 0o2020);
         let network = rustix::fs::statfs(&root).is_ok_and(|stat| NETWORK_TYPES.contains(&(stat.f_type as u32)));
-        let mut store = Self { root, read_only: None, shared, network };
+        let mut store = Self {
+            root,
+            read_only: None,
+            shared,
+            network,
+        };
         match created.and_then(|()| store.create_folders()) {
             Err(cause) if cause.kind() == ErrorKind::StorageFull => return Err(cause).doing("create", &store.root),
             outcome => store.read_only = outcome.err().map(|cause| cause.to_string()),
@@ -95,8 +106,12 @@ impl Store {
         }
         rustix::fs::access(self.root.join(TMP), Access::WRITE_OK)?;
         let tag = self.root.join("CACHEDIR.TAG");
-        let is_ours =
-            |entry: fs::DirEntry| FOLDERS.iter().chain(&["lost+found"]).any(|name| entry.file_name() == *name);
+        let is_ours = |entry: fs::DirEntry| {
+            FOLDERS
+                .iter()
+                .chain(&["lost+found"])
+                .any(|name| entry.file_name() == *name)
+        };
         // Backup tools pass over all of a folder that has it, so it is not for one that holds other work.
         if !tag.exists() && fs::read_dir(&self.root).is_ok_and(|entries| entries.flatten().all(is_ours)) {
             let _ = fs::write(tag, CACHEDIR_TAG);
@@ -122,13 +137,17 @@ impl Store {
 
     pub fn require_writable(&self) -> Result<()> {
         self.read_only.as_ref().map_or(Ok(()), |cause| {
-            Err(Error::other(format!("cannot write to the cache `{}`: {cause}", self.root.display()))
-                .with_hint("prefetch where it is writable, or choose another with --cache-dir"))
+            Err(
+                Error::other(format!("cannot write to the cache `{}`: {cause}", self.root.display()))
+                    .with_hint("prefetch where it is writable, or choose another with --cache-dir"),
+            )
         })
     }
 
     pub fn require_space(&self, bytes: u64) -> Result<()> {
-        let Ok(stat) = rustix::fs::statvfs(&self.root) else { return Ok(()) };
+        let Ok(stat) = rustix::fs::statvfs(&self.root) else {
+            return Ok(());
+        };
         let free = stat.f_bavail.saturating_mul(stat.f_frsize);
         // Some FUSE file systems report no size at all.
         if bytes <= free || stat.f_blocks == 0 {
@@ -137,7 +156,9 @@ impl Store {
         let root = self.root.display();
         let bytes = ByteSize(bytes);
         let free = ByteSize(free);
-        Err(Error::no_space(format!("not enough space in the cache `{root}`: {bytes} needed, {free} free")))
+        Err(Error::no_space(format!(
+            "not enough space in the cache `{root}`: {bytes} needed, {free} free"
+        )))
     }
 
     /// Opens a published file and leases it. The kernel holds the lease until the last descriptor or mapping of this
@@ -173,8 +194,14 @@ impl Store {
 
     /// Creates a file that must not exist yet, with the cache's permissions.
     pub(crate) fn create_new(&self, path: &Path) -> std::io::Result<File> {
-        let file =
-            self.with_folders(|| File::options().read(true).write(true).create_new(true).mode(0o666).open(path))?;
+        let file = self.with_folders(|| {
+            File::options()
+                .read(true)
+                .write(true)
+                .create_new(true)
+                .mode(0o666)
+                .open(path)
+        })?;
         if self.shared {
             file.set_permissions(Permissions::from_mode(file.metadata()?.mode() | 0o060))?;
         }

@@ -51,7 +51,10 @@ impl Store {
         let id = fastrand::u64(..).to_le_bytes();
         temp.file().write_all(&id).ok()?;
         fs::rename(temp.path(), self.ledger_path()).ok()?;
-        Some(Bookmark { id, offset: WORD as u64 })
+        Some(Bookmark {
+            id,
+            offset: WORD as u64,
+        })
     }
 
     fn ledger_end(&self) -> Option<Bookmark> {

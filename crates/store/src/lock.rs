@@ -49,9 +49,11 @@ impl Store {
         while self.is_writable() && heard_at.elapsed() < PATIENCE {
             cancel.check()?;
             let opened = self.create_new(&path).or_else(|cause| match cause.kind() {
-                ErrorKind::AlreadyExists => {
-                    File::options().read(true).write(true).open(&path).or_else(|_| File::open(&path))
-                }
+                ErrorKind::AlreadyExists => File::options()
+                    .read(true)
+                    .write(true)
+                    .open(&path)
+                    .or_else(|_| File::open(&path)),
                 _ => Err(ErrorKind::Unsupported.into()),
             });
             let file = match opened {
@@ -60,7 +62,13 @@ impl Store {
                 Err(_) => break,
             };
             match rustix::fs::flock(&file, FlockOperation::NonBlockingLockExclusive) {
-                Ok(()) if is_same_file(&file, &path) => return Ok(Lock(Some(Held { file, path, heartbeat: None }))),
+                Ok(()) if is_same_file(&file, &path) => {
+                    return Ok(Lock(Some(Held {
+                        file,
+                        path,
+                        heartbeat: None,
+                    })));
+                }
                 // The last holder removed this file as it left.
                 Ok(()) => {}
                 Err(Errno::WOULDBLOCK | Errno::INTR) => {
@@ -86,13 +94,17 @@ impl Store {
 
 impl Lock {
     pub(crate) fn keep_alive(&mut self) {
-        let Some(held) = self.0.as_mut().filter(|held| held.heartbeat.is_none()) else { return };
+        let Some(held) = self.0.as_mut().filter(|held| held.heartbeat.is_none()) else {
+            return;
+        };
         let (stop, stopped) = mpsc::channel();
         if let Ok(file) = held.file.try_clone() {
             let _ = std::thread::Builder::new().name("sf-heartbeat".into()).spawn(move || {
                 while stopped.recv_timeout(HEARTBEAT) == Err(mpsc::RecvTimeoutError::Timeout) {
                     // The sync shows the beat to other nodes.
-                    let _ = file.write_all_at(&fastrand::u64(..).to_le_bytes(), 0).and_then(|()| file.sync_data());
+                    let _ = file
+                        .write_all_at(&fastrand::u64(..).to_le_bytes(), 0)
+                        .and_then(|()| file.sync_data());
                 }
             });
         }

@@ -23,9 +23,14 @@ pub struct Output {
 impl Output {
     pub fn new(path: &Path) -> Result<Self> {
         let path = std::path::absolute(path).doing("find", path)?;
-        let folder = path.parent().ok_or_else(|| Error::usage("an output needs a file name"))?;
+        let folder = path
+            .parent()
+            .ok_or_else(|| Error::usage("an output needs a file name"))?;
         fs::create_dir_all(folder).doing("create", folder)?;
-        Ok(Self { temp: folder.join(format!("{TEMP_PREFIX}{}", unique_suffix())), path })
+        Ok(Self {
+            temp: folder.join(format!("{TEMP_PREFIX}{}", unique_suffix())),
+            path,
+        })
     }
 
     /// Removes the hidden files that killed writers left in `folder`.
@@ -35,7 +40,9 @@ impl Output {
             let settled = || {
                 entry.metadata().is_ok_and(|meta| {
                     meta.nlink() == 1
-                        && meta.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age.as_secs() >= 60))
+                        && meta
+                            .modified()
+                            .is_ok_and(|time| time.elapsed().is_ok_and(|age| age.as_secs() >= 60))
                 })
             };
             if entry.file_name().to_string_lossy().starts_with(TEMP_PREFIX)
@@ -50,12 +57,16 @@ impl Output {
     pub fn write(self, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
         let mut file = File::create_new(&self.temp).doing("write", &self.path)?;
         let _ = file.try_lock_shared();
-        fill(&mut file).and_then(|()| file.sync_all()).doing("write", &self.path)?;
+        fill(&mut file)
+            .and_then(|()| file.sync_all())
+            .doing("write", &self.path)?;
         self.commit()
     }
 
     fn commit(self) -> Result<()> {
-        fs::rename(&self.temp, &self.path).and_then(|()| sync_parent(&self.path)).doing("write", &self.path)
+        fs::rename(&self.temp, &self.path)
+            .and_then(|()| sync_parent(&self.path))
+            .doing("write", &self.path)
     }
 }
 
@@ -77,7 +88,9 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
 pub fn link_or_copy(blob: &Blob, path: &Path) -> Result<()> {
     let output = Output::new(path)?;
     if reflink_copy::reflink(&blob.path, &output.temp).is_ok() {
-        File::open(&output.temp).and_then(|file| file.sync_all()).doing("write", path)?;
+        File::open(&output.temp)
+            .and_then(|file| file.sync_all())
+            .doing("write", path)?;
         return output.commit();
     }
     if blob.in_cache && fs::hard_link(&blob.path, &output.temp).is_ok() {

@@ -31,7 +31,12 @@ pub struct Journal {
 
 impl Journal {
     pub fn new(size: Option<u64>, validator: Option<String>) -> Self {
-        Self { size, validator, done: Vec::new(), boot: boot_id() }
+        Self {
+            size,
+            validator,
+            done: Vec::new(),
+            boot: boot_id(),
+        }
     }
 
     pub fn is_from_this_boot(&self) -> bool {
@@ -39,12 +44,18 @@ impl Journal {
     }
 
     pub fn bytes_done(&self) -> u64 {
-        self.done.iter().map(|range| range.end.saturating_sub(range.start)).sum()
+        self.done
+            .iter()
+            .map(|range| range.end.saturating_sub(range.start))
+            .sum()
     }
 
     /// How far the file can be read from its start.
     pub fn prefix(&self) -> u64 {
-        self.done.first().filter(|first| first.start == 0).map_or(0, |first| first.end)
+        self.done
+            .first()
+            .filter(|first| first.start == 0)
+            .map_or(0, |first| first.end)
     }
 
     pub fn add(&mut self, mut new: Range<u64>) {
@@ -55,19 +66,27 @@ impl Journal {
             }
             !touches
         });
-        self.done.insert(self.done.partition_point(|old| old.start < new.start), new);
+        self.done
+            .insert(self.done.partition_point(|old| old.start < new.start), new);
     }
 
     /// The gaps, once the size is known.
     pub fn missing(&self) -> Vec<Range<u64>> {
         let starts = std::iter::once(0).chain(self.done.iter().map(|range| range.end));
         let ends = self.done.iter().map(|range| range.start).chain(self.size);
-        starts.zip(ends).map(|(start, end)| start..end).filter(|gap| !gap.is_empty()).collect()
+        starts
+            .zip(ends)
+            .map(|(start, end)| start..end)
+            .filter(|gap| !gap.is_empty())
+            .collect()
     }
 }
 
 fn boot_id() -> String {
-    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
+    fs::read_to_string("/proc/sys/kernel/random/boot_id")
+        .unwrap_or_default()
+        .trim()
+        .to_owned()
 }
 
 /// Removed when dropped, unless [`Partial::keep`] was called.
@@ -83,12 +102,18 @@ impl Store {
         let data = self.temp(&key.to_string())?;
         let path = journal_path(data.path());
         let journal = self.create_new(&path).doing("create", &path)?;
-        Ok(Partial { data, journal: Some(journal) })
+        Ok(Partial {
+            data,
+            journal: Some(journal),
+        })
     }
 
     /// Starts a download that nobody can resume.
     pub fn partial_without_journal(&self, key: Digest) -> Result<Partial> {
-        Ok(Partial { data: self.temp(&key.to_string())?, journal: None })
+        Ok(Partial {
+            data: self.temp(&key.to_string())?,
+            journal: None,
+        })
     }
 
     /// Takes over the furthest abandoned download of `key` that `usable` accepts, and removes all abandoned ones.
@@ -112,17 +137,28 @@ impl Store {
 
     fn saved_downloads(&self, key: Digest) -> Vec<(Journal, PathBuf)> {
         let stem = key.to_string();
-        (self.names_in(TMP).filter(|(name, _)| name.starts_with(&stem) && !name.ends_with(JOURNAL_SUFFIX)))
-            .map(|(_, path)| {
-                (fs::read(journal_path(&path)).ok().and_then(|bytes| record::decode(&bytes)).unwrap_or_default(), path)
-            })
-            .collect()
+        (self
+            .names_in(TMP)
+            .filter(|(name, _)| name.starts_with(&stem) && !name.ends_with(JOURNAL_SUFFIX)))
+        .map(|(_, path)| {
+            (
+                fs::read(journal_path(&path))
+                    .ok()
+                    .and_then(|bytes| record::decode(&bytes))
+                    .unwrap_or_default(),
+                path,
+            )
+        })
+        .collect()
     }
 }
 
 fn copy_ranges(from: &Path, mut to: &File, journal: &Journal) -> io::Result<()> {
     let mut from = File::open(from)?;
-    if journal.size.is_none_or(|size| from.metadata().is_ok_and(|meta| meta.len() > size)) {
+    if journal
+        .size
+        .is_none_or(|size| from.metadata().is_ok_and(|meta| meta.len() > size))
+    {
         return Err(io::ErrorKind::InvalidData.into());
     }
     for range in &journal.done {
@@ -140,7 +176,8 @@ impl Partial {
     /// Call it only after the bytes that `journal` claims have been written.
     pub fn save(&self, journal: &Journal) -> Result<()> {
         let Some(file) = &self.journal else { return Ok(()) };
-        file.write_all_at(&record::encode(journal), 0).doing("write the journal of", self.data.path())
+        file.write_all_at(&record::encode(journal), 0)
+            .doing("write the journal of", self.data.path())
     }
 
     /// Leaves the download for the next run.
@@ -174,7 +211,10 @@ mod tests {
                 bitmap[start..end].fill(true);
             }
             let missing: Vec<u64> = journal.missing().into_iter().flatten().collect();
-            assert_eq!(missing, (0..64).filter(|at| !bitmap[*at as usize]).collect::<Vec<u64>>());
+            assert_eq!(
+                missing,
+                (0..64).filter(|at| !bitmap[*at as usize]).collect::<Vec<u64>>()
+            );
             assert_eq!(journal.prefix(), missing.first().copied().unwrap_or(64));
         }
     }

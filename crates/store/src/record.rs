@@ -39,7 +39,10 @@ struct Stamp {
 
 impl From<Metadata> for Stamp {
     fn from(meta: Metadata) -> Self {
-        Self { size: meta.len(), modified: (meta.mtime(), meta.mtime_nsec()) }
+        Self {
+            size: meta.len(),
+            modified: (meta.mtime(), meta.mtime_nsec()),
+        }
     }
 }
 
@@ -107,13 +110,20 @@ impl Store {
 
     /// Whether the file's size and time are what they were when it was last proved.
     pub fn is_stamped(&self, name: Digest, file: &File) -> bool {
-        file.metadata().is_ok_and(|meta| self.record(STAMP, name) == Some(Stamp::from(meta)))
+        file.metadata()
+            .is_ok_and(|meta| self.record(STAMP, name) == Some(Stamp::from(meta)))
     }
 
     pub(crate) fn mark_used(&self, name: Digest) {
         // Setting both times to now needs only write permission, which the group has; anything else needs ownership.
-        let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
-        let times = Timestamps { last_access: now, last_modification: now };
+        let now = Timespec {
+            tv_sec: 0,
+            tv_nsec: UTIME_NOW,
+        };
+        let times = Timestamps {
+            last_access: now,
+            last_modification: now,
+        };
         let _ = rustix::fs::utimensat(CWD, self.record_path(STAMP, name), &times, AtFlags::empty());
     }
 }

@@ -65,7 +65,12 @@ struct Books {
 
 impl Budget {
     pub fn new(store: Store, limit: u64) -> Self {
-        Self { store, limit, tag: unique_suffix(), books: Mutex::default() }
+        Self {
+            store,
+            limit,
+            tag: unique_suffix(),
+            books: Mutex::default(),
+        }
     }
 
     pub fn store(&self) -> &Store {
@@ -81,13 +86,17 @@ impl Budget {
         if let Some(pinned) = self.make_room(&mut books, &mut turn, ask, reserved)? {
             return Ok(Err(Shortfall { pinned, reserved }));
         }
-        Ok(Ok(Reservation(self.store.temp(&format!("{PREFIX}{}.{}", ask.bytes, self.tag))?)))
+        Ok(Ok(Reservation(
+            self.store.temp(&format!("{PREFIX}{}.{}", ask.bytes, self.tag))?,
+        )))
     }
 
     fn promised(&self, books: &mut Books) -> u64 {
         let mut reserved = 0u64;
         for (name, path) in self.store.names_in(TMP) {
-            let Some((bytes, rest)) = name.strip_prefix(PREFIX).and_then(|rest| rest.split_once('.')) else { continue };
+            let Some((bytes, rest)) = name.strip_prefix(PREFIX).and_then(|rest| rest.split_once('.')) else {
+                continue;
+            };
             if rest.starts_with(&self.tag) || claim(&path, WithoutLocks::InUse).is_none() {
                 reserved = reserved.saturating_add(bytes.parse().unwrap_or(0));
             } else {
@@ -102,8 +111,15 @@ impl Budget {
     /// Returns what is pinned, if that leaves too little.
     fn make_room(&self, books: &mut Books, turn: &mut Lock, ask: Ask, reserved: u64) -> Result<Option<u64>> {
         let needed = ask.bytes.saturating_add(reserved);
-        let over = |kept: u64, more: u64| kept.saturating_add(needed).saturating_add(more).saturating_sub(self.limit);
-        let lately_pinned = books.pinned.as_ref().filter(|(_, freshness)| freshness.holds(PINNED_STANDS));
+        let over = |kept: u64, more: u64| {
+            kept.saturating_add(needed)
+                .saturating_add(more)
+                .saturating_sub(self.limit)
+        };
+        let lately_pinned = books
+            .pinned
+            .as_ref()
+            .filter(|(_, freshness)| freshness.holds(PINNED_STANDS));
         let at_least = lately_pinned.map_or(0, |(pinned, _)| *pinned);
         if over(at_least, ask.headroom) > 0 {
             return Ok(Some(at_least));
@@ -114,7 +130,9 @@ impl Budget {
             if known.as_ref().is_none_or(|census| over(census.used, ask.headroom) > 0) {
                 turn.keep_alive();
             }
-            let census = books.census.insert(known.unwrap_or_else(|| Census::take(&self.store, self.limit)));
+            let census = books
+                .census
+                .insert(known.unwrap_or_else(|| Census::take(&self.store, self.limit)));
             let deficit = over(census.used, 0);
             if deficit > 0 && ask.eviction == Eviction::Forbidden {
                 return Ok(Some(census.used));
@@ -137,7 +155,14 @@ impl Budget {
 
     /// The bytes that running jobs hold, other than those of the files named.
     pub fn leased_except(&self, names: &HashSet<Digest>) -> u64 {
-        let others = self.store.entries().into_iter().filter(|entry| !names.contains(&entry.name));
-        others.filter(|entry| self.store.is_leased(entry)).map(|entry| entry.size + RECORD_BYTES).sum()
+        let others = self
+            .store
+            .entries()
+            .into_iter()
+            .filter(|entry| !names.contains(&entry.name));
+        others
+            .filter(|entry| self.store.is_leased(entry))
+            .map(|entry| entry.size + RECORD_BYTES)
+            .sum()
     }
 }

@@ -27,7 +27,11 @@ impl Store {
         let path = self.root().join(TMP).join(format!("{stem}.{}", unique_suffix()));
         let file = self.create_new(&path).doing("create", &path)?;
         let _ = rustix::fs::flock(&file, FlockOperation::NonBlockingLockShared);
-        Ok(Temp { file, path, keep: false })
+        Ok(Temp {
+            file,
+            path,
+            keep: false,
+        })
     }
 
     /// Gives `temp` its name, unless another writer got there first, and returns a lease on whichever file has it.
@@ -47,7 +51,9 @@ impl Store {
             }
             outcome => outcome.doing("publish", &path)?,
         }
-        let lease = self.lease(kind, name)?.map_or_else(|| temp.file.try_clone().doing("open", &path), Ok)?;
+        let lease = self
+            .lease(kind, name)?
+            .map_or_else(|| temp.file.try_clone().doing("open", &path), Ok)?;
         if is_same_file(&temp.file, &path) {
             self.stamp(name, &lease);
         }
@@ -55,7 +61,8 @@ impl Store {
     }
 
     fn publish_as(&self, temp: &Temp, kind: EntryKind, path: &Path) -> io::Result<()> {
-        temp.file.set_permissions(Permissions::from_mode(temp.file.metadata()?.mode() & 0o444))?;
+        temp.file
+            .set_permissions(Permissions::from_mode(temp.file.metadata()?.mode() & 0o444))?;
         if kind == EntryKind::Blobs {
             temp.file.sync_all()?;
         }
@@ -64,7 +71,11 @@ impl Store {
             outcome => outcome?,
         }
         self.book_gain(temp.file.metadata()?.len());
-        if kind == EntryKind::Blobs { sync_parent(path) } else { Ok(()) }
+        if kind == EntryKind::Blobs {
+            sync_parent(path)
+        } else {
+            Ok(())
+        }
     }
 }
 

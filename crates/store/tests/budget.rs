@@ -14,12 +14,18 @@ fn a_file_that_another_has_evicted_frees_no_room_twice() -> Result<()> {
     let folder = tempfile::tempdir().doing("create", "a folder".as_ref())?;
     let store = Store::open(folder.path())?;
     let budgets = [(); 4].map(|()| Budget::new(store.clone(), LIMIT));
-    let ask = Ask { bytes: FILE_BYTES + RECORD_BYTES, headroom: 0, eviction: Eviction::Allowed };
+    let ask = Ask {
+        bytes: FILE_BYTES + RECORD_BYTES,
+        headroom: 0,
+        eviction: Eviction::Allowed,
+    };
     for (number, budget) in (0..300u32).zip(budgets.iter().cycle()) {
         let reservation = budget.reserve(ask, &Cancel::default())?;
         assert!(reservation.is_ok());
         let temp = store.temp("blob")?;
-        temp.file().write_all(&[0; FILE_BYTES as usize]).doing("write", temp.path())?;
+        temp.file()
+            .write_all(&[0; FILE_BYTES as usize])
+            .doing("write", temp.path())?;
         store.publish(&temp, EntryKind::Blobs, Digest::of(&number.to_le_bytes()))?;
         assert!(store.used() <= LIMIT, "after file {number}");
     }

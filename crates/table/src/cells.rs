@@ -9,7 +9,9 @@ pub const BYTES: &str = "bytes";
 
 pub fn holds_files(data_type: &DataType) -> bool {
     match data_type {
-        DataType::Struct(members) => members.find(BYTES).is_some_and(|(_, bytes)| holds_files(bytes.data_type())),
+        DataType::Struct(members) => members
+            .find(BYTES)
+            .is_some_and(|(_, bytes)| holds_files(bytes.data_type())),
         other => matches!(other, DataType::Binary | DataType::LargeBinary | DataType::BinaryView),
     }
 }

@@ -14,22 +14,37 @@ pub fn conform(array: Option<&ArrayRef>, target: &DataType, rows: usize) -> Resu
     let Some(array) = array.filter(|array| !array.data_type().is_null()) else {
         return Ok(new_null_array(target, rows));
     };
-    let strictly = CastOptions { safe: false, ..CastOptions::default() };
+    let strictly = CastOptions {
+        safe: false,
+        ..CastOptions::default()
+    };
     Ok(match (array.data_type(), target) {
         (from, to) if from == to => array.clone(),
         (DataType::Struct(_), DataType::Struct(members)) => {
             let array = array.as_struct();
-            let conformed =
-                members.iter().map(|member| conform(array.column_by_name(member.name()), member.data_type(), rows));
+            let conformed = members
+                .iter()
+                .map(|member| conform(array.column_by_name(member.name()), member.data_type(), rows));
             let conformed = conformed.collect::<Result<_, _>>()?;
-            Arc::new(StructArray::try_new_with_length(members.clone(), conformed, array.nulls().cloned(), rows)?)
+            Arc::new(StructArray::try_new_with_length(
+                members.clone(),
+                conformed,
+                array.nulls().cloned(),
+                rows,
+            )?)
         }
         (DataType::List(_), DataType::List(item)) => conform_list::<i32>(array, item)?,
         (DataType::LargeList(_), DataType::LargeList(item)) => conform_list::<i64>(array, item)?,
         (DataType::FixedSizeList(..), DataType::FixedSizeList(item, len)) => {
             let list = array.as_fixed_size_list();
             let items = conform(Some(list.values()), item.data_type(), list.values().len())?;
-            Arc::new(FixedSizeListArray::try_new_with_length(item.clone(), *len, items, list.nulls().cloned(), rows)?)
+            Arc::new(FixedSizeListArray::try_new_with_length(
+                item.clone(),
+                *len,
+                items,
+                list.nulls().cloned(),
+                rows,
+            )?)
         }
         (DataType::LargeList(item) | DataType::FixedSizeList(item, _), DataType::List(_)) => {
             let plain = DataType::List(Arc::new(Field::new_list_field(item.data_type().clone(), true)));
@@ -47,7 +62,13 @@ pub fn conform(array: Option<&ArrayRef>, target: &DataType, rows: usize) -> Resu
                 .zip(parts)
                 .map(|(part, field)| conform(Some(part), field.data_type(), part.len()));
             let entries = StructArray::try_new(parts.clone(), conformed.collect::<Result<_, _>>()?, None)?;
-            Arc::new(MapArray::try_new(entry.clone(), map.offsets().clone(), entries, map.nulls().cloned(), *sorted)?)
+            Arc::new(MapArray::try_new(
+                entry.clone(),
+                map.offsets().clone(),
+                entries,
+                map.nulls().cloned(),
+                *sorted,
+            )?)
         }
         _ => cast_with_options(array, target, &strictly)?,
     })
@@ -56,5 +77,10 @@ pub fn conform(array: Option<&ArrayRef>, target: &DataType, rows: usize) -> Resu
 fn conform_list<O: OffsetSizeTrait>(array: &ArrayRef, item: &FieldRef) -> Result<ArrayRef, ArrowError> {
     let list = array.as_list::<O>();
     let items = conform(Some(list.values()), item.data_type(), list.values().len())?;
-    Ok(Arc::new(GenericListArray::<O>::try_new(item.clone(), list.offsets().clone(), items, list.nulls().cloned())?))
+    Ok(Arc::new(GenericListArray::<O>::try_new(
+        item.clone(),
+        list.offsets().clone(),
+        items,
+        list.nulls().cloned(),
+    )?))
 }

@@ -10,11 +10,16 @@ use crate::types::{column_of, declared_shape};
 
 /// The schema of a block whose file declares its types.
 pub fn describe(batch: &RecordBatch) -> Vec<Column> {
-    let described = batch.schema_ref().fields().iter().zip(batch.columns()).map(|(field, array)| {
-        let mut column = column_of(field);
-        weigh_integers(&mut column, array);
-        column
-    });
+    let described = batch
+        .schema_ref()
+        .fields()
+        .iter()
+        .zip(batch.columns())
+        .map(|(field, array)| {
+            let mut column = column_of(field);
+            weigh_integers(&mut column, array);
+            column
+        });
     described.collect()
 }
 
@@ -45,11 +50,17 @@ fn weigh_integers(column: &mut Column, array: &ArrayRef) {
         DataType::Map(..) => vec![std::sync::Arc::new(array.as_map().entries().clone()) as ArrayRef],
         _ => items(array).map(|(items, _)| items).into_iter().collect(),
     };
-    column.fields.iter_mut().zip(&children).for_each(|(field, child)| weigh_integers(field, child));
+    column
+        .fields
+        .iter_mut()
+        .zip(&children)
+        .for_each(|(field, child)| weigh_integers(field, child));
 }
 
 fn weigh_times(column: &mut Column, array: &ArrayRef, unit: TimeUnit) {
-    let Ok(counts) = arrow_cast::cast(array, &DataType::Int64) else { return };
+    let Ok(counts) = arrow_cast::cast(array, &DataType::Int64) else {
+        return;
+    };
     let nanoseconds: i64 = match unit {
         TimeUnit::Second => 1_000_000_000,
         TimeUnit::Millisecond => 1_000_000,
@@ -71,7 +82,11 @@ fn items(array: &ArrayRef) -> Option<(ArrayRef, Option<usize>)> {
         let list = array.as_list::<O>();
         let start = list.offsets()[0].as_usize();
         let end = list.offsets()[list.len()].as_usize();
-        let first = list.offsets().lengths().next().filter(|len| *len > 0 && list.null_count() == 0);
+        let first = list
+            .offsets()
+            .lengths()
+            .next()
+            .filter(|len| *len > 0 && list.null_count() == 0);
         let len = first.filter(|first| list.offsets().lengths().all(|len| len == *first));
         (list.values().slice(start, end - start), len)
     }

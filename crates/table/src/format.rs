@@ -39,6 +39,12 @@ impl BlockEntry {
 
     pub(crate) fn decode(bytes: &[u8; ENTRY_BYTES]) -> Self {
         let [offset, len, rows, tokens, checksum] = words(bytes);
-        Self { offset, len, rows, tokens, checksum }
+        Self {
+            offset,
+            len,
+            rows,
+            tokens,
+            checksum,
+        }
     }
 }

@@ -61,5 +61,7 @@ pub fn seal(file: &File) -> Result<File> {
     let failed = |cause: std::io::Error| Error::io("seal a table in memory", cause);
     let seals = SealFlags::SEAL | SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE;
     rustix::fs::fcntl_add_seals(file, seals).map_err(|cause| failed(cause.into()))?;
-    File::open(format!("/proc/self/fd/{}", file.as_raw_fd())).or_else(|_| file.try_clone()).map_err(failed)
+    File::open(format!("/proc/self/fd/{}", file.as_raw_fd()))
+        .or_else(|_| file.try_clone())
+        .map_err(failed)
 }

@@ -14,7 +14,9 @@ pub struct Placement {
 fn mask(members: &[usize]) -> Vec<c_ulong> {
     // The spare word is for `set_mempolicy`, which ignores the last bit that it is given.
     let mut words = vec![0; members.iter().max().map_or(0, |last| last / WORD_BITS) + 2];
-    members.iter().for_each(|member| words[member / WORD_BITS] |= 1 << (member % WORD_BITS));
+    members
+        .iter()
+        .for_each(|member| words[member / WORD_BITS] |= 1 << (member % WORD_BITS));
     words
 }
 
@@ -31,7 +33,12 @@ impl Placement {
         // Preferred rather than bound: a full node must not kill the job.
         // SAFETY: the kernel reads at most the stated number of bits from `nodes`, which has them.
         unsafe {
-            libc::syscall(libc::SYS_set_mempolicy, libc::MPOL_PREFERRED, nodes.as_ptr(), nodes.len() * WORD_BITS)
+            libc::syscall(
+                libc::SYS_set_mempolicy,
+                libc::MPOL_PREFERRED,
+                nodes.as_ptr(),
+                nodes.len() * WORD_BITS,
+            )
         };
     }
 }

@@ -32,14 +32,28 @@ impl Footer {
         let mut trailer = [0; TRAILER_BYTES as usize];
         file.read_exact_at(&mut trailer, trailer_at).ok()?;
         let [index_len, summary_len, checksum, magic] = words(&trailer);
-        let index_at = trailer_at.checked_sub(index_len.checked_add(summary_len)?).filter(|_| magic == MAGIC)?;
+        let index_at = trailer_at
+            .checked_sub(index_len.checked_add(summary_len)?)
+            .filter(|_| magic == MAGIC)?;
         let mut bytes = vec![0; (trailer_at - index_at) as usize];
-        file.read_exact_at(&mut bytes, index_at).ok().filter(|()| xxh3_64(&bytes) == checksum)?;
+        file.read_exact_at(&mut bytes, index_at)
+            .ok()
+            .filter(|()| xxh3_64(&bytes) == checksum)?;
         let (index, summary) = bytes.split_at(index_len as usize);
         let summary: Summary = serde_json::from_slice(summary).ok()?;
-        let blocks: Vec<BlockEntry> = index.as_chunks::<ENTRY_BYTES>().0.iter().map(BlockEntry::decode).collect();
-        let inside = blocks.iter().all(|block| block.offset.saturating_add(block.len) <= index_at);
-        (inside && summary.key == key).then_some(Self { counts: summary.counts, blocks })
+        let blocks: Vec<BlockEntry> = index
+            .as_chunks::<ENTRY_BYTES>()
+            .0
+            .iter()
+            .map(BlockEntry::decode)
+            .collect();
+        let inside = blocks
+            .iter()
+            .all(|block| block.offset.saturating_add(block.len) <= index_at);
+        (inside && summary.key == key).then_some(Self {
+            counts: summary.counts,
+            blocks,
+        })
     }
 
     /// Checks every block with plain reads, which are safe on any file system.
@@ -71,7 +85,11 @@ impl Table {
     pub fn map(file: &File, key: Digest) -> Result<Self> {
         let footer = Footer::read(file, key)?;
         let mapping = Mapping::new(file)?;
-        Ok(Self { bytes: mapping.buffer(), mapping, footer })
+        Ok(Self {
+            bytes: mapping.buffer(),
+            mapping,
+            footer,
+        })
     }
 
     pub fn counts(&self) -> &Counts {

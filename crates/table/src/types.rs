@@ -43,7 +43,10 @@ const PLAIN: [(&str, DataType); 21] = [
 /// Marks a fixed-size list as Arrow's canonical tensor type.
 pub fn tensor_metadata(shape: &[usize]) -> BTreeMap<String, String> {
     let shape = serde_json::json!({ "shape": shape }).to_string();
-    BTreeMap::from([(EXTENSION_NAME.to_owned(), TENSOR.to_owned()), (EXTENSION_METADATA.to_owned(), shape)])
+    BTreeMap::from([
+        (EXTENSION_NAME.to_owned(), TENSOR.to_owned()),
+        (EXTENSION_METADATA.to_owned(), shape),
+    ])
 }
 
 /// The shape that a tensor column declares.
@@ -54,18 +57,30 @@ pub(crate) fn declared_shape(column: &Column) -> Option<Vec<usize>> {
 }
 
 pub fn column_of(field: &Field) -> Column {
-    let unit = |unit: &TimeUnit| UNITS.iter().find(|(_, known)| known == unit).map_or("", |(name, _)| name);
+    let unit = |unit: &TimeUnit| {
+        UNITS
+            .iter()
+            .find(|(_, known)| known == unit)
+            .map_or("", |(name, _)| name)
+    };
     let (kind, fields) = match field.data_type() {
         DataType::List(item) => ("list".to_owned(), vec![column_of(item)]),
         DataType::LargeList(item) => ("large_list".to_owned(), vec![column_of(item)]),
         DataType::FixedSizeList(item, len) => (format!("fixed_size_list({len})"), vec![column_of(item)]),
-        DataType::Struct(members) => ("struct".to_owned(), members.iter().map(|member| column_of(member)).collect()),
-        DataType::Map(entries, sorted) => {
-            (if *sorted { "sorted_map" } else { "map" }.to_owned(), vec![column_of(entries)])
-        }
+        DataType::Struct(members) => (
+            "struct".to_owned(),
+            members.iter().map(|member| column_of(member)).collect(),
+        ),
+        DataType::Map(entries, sorted) => (
+            if *sorted { "sorted_map" } else { "map" }.to_owned(),
+            vec![column_of(entries)],
+        ),
         DataType::Dictionary(keys, values) => {
             let part = |name, kind: &DataType| column_of(&Field::new(name, kind.clone(), true));
-            ("dictionary".to_owned(), vec![part("keys", keys), part("values", values)])
+            (
+                "dictionary".to_owned(),
+                vec![part("keys", keys), part("values", values)],
+            )
         }
         DataType::FixedSizeBinary(len) => (format!("fixed_size_binary({len})"), vec![]),
         DataType::Decimal128(precision, scale) => (format!("decimal128({precision}, {scale})"), vec![]),
@@ -80,32 +95,53 @@ pub fn column_of(field: &Field) -> Column {
             vec![],
         ),
     };
-    let extension = field.metadata().iter().filter(|(key, _)| key.starts_with("ARROW:extension:"));
+    let extension = field
+        .metadata()
+        .iter()
+        .filter(|(key, _)| key.starts_with("ARROW:extension:"));
     let metadata = extension.map(|(key, value)| (key.clone(), value.clone())).collect();
-    Column { fields, required: !field.is_nullable(), metadata, ..Column::new(field.name(), kind) }
+    Column {
+        fields,
+        required: !field.is_nullable(),
+        metadata,
+        ..Column::new(field.name(), kind)
+    }
 }
 
 pub fn arrow_field(column: &Column) -> Result<Field> {
     let kind = data_type(column).ok_or_else(|| {
-        Error::unreadable(format!("column `{}` has the unknown type `{}`", column.name, column.kind))
-            .with_hint("upgrade shardfeed")
+        Error::unreadable(format!(
+            "column `{}` has the unknown type `{}`",
+            column.name, column.kind
+        ))
+        .with_hint("upgrade shardfeed")
     })?;
     let mut metadata: std::collections::HashMap<_, _> = column.metadata.clone().into_iter().collect();
     if column.kind == Column::JSON {
-        metadata.extend([(EXTENSION_NAME.into(), "arrow.json".into()), (EXTENSION_METADATA.into(), String::new())]);
+        metadata.extend([
+            (EXTENSION_NAME.into(), "arrow.json".into()),
+            (EXTENSION_METADATA.into(), String::new()),
+        ]);
     }
     Ok(Field::new(&column.name, kind, !column.required).with_metadata(metadata))
 }
 
 pub fn arrow_schema(columns: &[Column]) -> Result<Schema> {
-    columns.iter().map(arrow_field).collect::<Result<Vec<_>>>().map(Schema::new)
+    columns
+        .iter()
+        .map(arrow_field)
+        .collect::<Result<Vec<_>>>()
+        .map(Schema::new)
 }
 
 fn data_type(column: &Column) -> Option<DataType> {
     let child = |at: usize| arrow_field(column.fields.get(at)?).ok().map(Arc::new);
     let unit = |name: &str| UNITS.iter().find(|(known, _)| *known == name).map(|(_, unit)| *unit);
-    let (name, arguments) =
-        column.kind.strip_suffix(')').and_then(|kind| kind.split_once('(')).unwrap_or((&column.kind, ""));
+    let (name, arguments) = column
+        .kind
+        .strip_suffix(')')
+        .and_then(|kind| kind.split_once('('))
+        .unwrap_or((&column.kind, ""));
     let length = || arguments.parse().ok().filter(|len: &i32| *len >= 0);
     Some(match (name, arguments.split_once(", ")) {
         (Column::JSON, _) => DataType::Utf8,
@@ -114,9 +150,10 @@ fn data_type(column: &Column) -> Option<DataType> {
         ("fixed_size_list", _) => DataType::FixedSizeList(child(0)?, length()?),
         ("struct", _) => DataType::Struct((0..column.fields.len()).map(child).collect::<Option<_>>()?),
         ("map" | "sorted_map", _) => DataType::Map(child(0)?, name == "sorted_map"),
-        ("dictionary", _) => {
-            DataType::Dictionary(child(0)?.data_type().clone().into(), child(1)?.data_type().clone().into())
-        }
+        ("dictionary", _) => DataType::Dictionary(
+            child(0)?.data_type().clone().into(),
+            child(1)?.data_type().clone().into(),
+        ),
         ("fixed_size_binary", _) => DataType::FixedSizeBinary(length()?),
         ("decimal128", Some((precision, scale))) => DataType::Decimal128(precision.parse().ok()?, scale.parse().ok()?),
         ("timestamp", Some((time, zone))) => DataType::Timestamp(unit(time)?, Some(zone.into())),

@@ -40,17 +40,29 @@ impl TableWriter {
     pub fn new(file: &File, path: impl Into<PathBuf>) -> Result<Self> {
         let path = path.into();
         let file = Some(file.try_clone().doing("open", &path)?);
-        Ok(Self { file, path, ..Self::measuring() })
+        Ok(Self {
+            file,
+            path,
+            ..Self::measuring()
+        })
     }
 
     /// Writes nothing, and still finds the table's size.
     pub fn measuring() -> Self {
-        Self { file: None, path: PathBuf::new(), end: AtomicU64::new(0), allowance: Box::new(|_| Ok(())) }
+        Self {
+            file: None,
+            path: PathBuf::new(),
+            end: AtomicU64::new(0),
+            allowance: Box::new(|_| Ok(())),
+        }
     }
 
     #[must_use]
     pub fn with_allowance(self, allowance: impl Fn(u64) -> Result<()> + Send + Sync + 'static) -> Self {
-        Self { allowance: Box::new(allowance), ..self }
+        Self {
+            allowance: Box::new(allowance),
+            ..self
+        }
     }
 
     fn put(&self, bytes: &[u8], offset: u64) -> Result<()> {
@@ -72,7 +84,13 @@ impl TableWriter {
             bytes.resize(bytes.len().next_multiple_of(ALIGNMENT), 0);
             let offset = self.end.fetch_add(bytes.len() as u64, Ordering::Relaxed);
             self.put(bytes, offset)?;
-            Ok(Block(BlockEntry { offset, len, rows: batch.num_rows() as u64, tokens, checksum }))
+            Ok(Block(BlockEntry {
+                offset,
+                len,
+                rows: batch.num_rows() as u64,
+                tokens,
+                checksum,
+            }))
         })
     }
 
@@ -81,8 +99,20 @@ impl TableWriter {
         let mut bytes = Vec::new();
         blocks.iter().for_each(|block| block.0.encode(&mut bytes));
         let index_len = bytes.len();
-        serde_json::to_writer(&mut bytes, &Summary { key, counts: counts.clone() }).doing("write", &self.path)?;
-        let trailer = [index_len as u64, (bytes.len() - index_len) as u64, xxh3_64(&bytes), MAGIC];
+        serde_json::to_writer(
+            &mut bytes,
+            &Summary {
+                key,
+                counts: counts.clone(),
+            },
+        )
+        .doing("write", &self.path)?;
+        let trailer = [
+            index_len as u64,
+            (bytes.len() - index_len) as u64,
+            xxh3_64(&bytes),
+            MAGIC,
+        ];
         put_words(&mut bytes, &trailer);
         let offset = self.end.load(Ordering::Relaxed);
         self.put(&bytes, offset)?;

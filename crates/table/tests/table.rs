@@ -31,7 +31,14 @@ fn written() -> Result<File> {
     let writer = TableWriter::new(&file, "table")?;
     let second = writer.write(&batch(3..10), 70)?;
     let first = writer.write(&batch(0..3), 30)?;
-    writer.finish(key(), &[first, second], &Counts { rows: 10, ..Counts::default() })?;
+    writer.finish(
+        key(),
+        &[first, second],
+        &Counts {
+            rows: 10,
+            ..Counts::default()
+        },
+    )?;
     Ok(file)
 }
 
@@ -41,16 +48,23 @@ fn read_all(file: &File) -> Result<Vec<RecordBatch>> {
 }
 
 fn lists(rows: &[Option<&[Option<i64>]>]) -> ArrayRef {
-    Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>(rows.iter().map(|row| row.map(<[_]>::to_vec))))
+    Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>(
+        rows.iter().map(|row| row.map(<[_]>::to_vec)),
+    ))
 }
 
 #[test]
 fn blocks_come_back_in_row_order_as_aligned_views() {
     let table = Table::map(&written().unwrap(), key()).unwrap();
     assert_eq!(table.block_sizes().collect::<Vec<_>>(), [(3, 30), (7, 70)]);
-    assert_eq!((table.block(0).unwrap(), table.block(1).unwrap()), (batch(0..3), batch(3..10)));
+    assert_eq!(
+        (table.block(0).unwrap(), table.block(1).unwrap()),
+        (batch(0..3), batch(3..10))
+    );
     let views = [table.block(0).unwrap(), table.block(0).unwrap()];
-    let [first, again] = views.each_ref().map(|view| view["n"].as_primitive::<Int64Type>().values().as_ptr() as usize);
+    let [first, again] = views
+        .each_ref()
+        .map(|view| view["n"].as_primitive::<Int64Type>().values().as_ptr() as usize);
     assert_eq!((first % 64, first), (0, again));
 }
 
@@ -77,7 +91,10 @@ fn no_flipped_byte_changes_a_row() {
 #[test]
 fn a_cut_table_or_another_key_is_damage() {
     let file = written().unwrap();
-    assert_eq!(Table::map(&file, Digest::of(b"other")).unwrap_err().kind, Kind::Integrity);
+    assert_eq!(
+        Table::map(&file, Digest::of(b"other")).unwrap_err().kind,
+        Kind::Integrity
+    );
     for len in (0..file.metadata().unwrap().len()).rev() {
         file.set_len(len).unwrap();
         assert_eq!(read_all(&file).unwrap_err().kind, Kind::Integrity);
@@ -121,19 +138,30 @@ fn every_type_comes_back_from_its_name() {
 #[test]
 fn conforming_widens_and_fills_nested_members() {
     let narrow: ArrayRef = Arc::new(StructArray::try_from(vec![("a", lists(&[Some(&[Some(1)]), None]))]).unwrap());
-    let wide = conform(Some(&narrow), &r#"Struct("b": Utf8, "a": List(Float64))"#.parse().unwrap(), 2).unwrap();
+    let wide = conform(
+        Some(&narrow),
+        &r#"Struct("b": Utf8, "a": List(Float64))"#.parse().unwrap(),
+        2,
+    )
+    .unwrap();
     let floats = ListArray::from_iter_primitive::<Float64Type, _, _>([Some([Some(1.0)]), None]);
     assert_eq!(wide.as_struct().column(1).as_list::<i32>(), &floats);
     assert_eq!(wide.as_struct().column(0).null_count(), 2);
-    assert_eq!(conform(None, &DataType::Float64, 1).unwrap().as_ref(), &Float64Array::from(vec![None]));
+    assert_eq!(
+        conform(None, &DataType::Float64, 1).unwrap().as_ref(),
+        &Float64Array::from(vec![None])
+    );
 }
 
 #[test]
 fn only_equally_long_lists_without_holes_are_tensors() {
     let pair: &[_] = &[Some(1), Some(2)];
-    for (second, shape) in
-        [(Some(pair), Some(vec![2])), (Some(&[Some(1)]), None), (Some(&[Some(1), None]), None), (None, None)]
-    {
+    for (second, shape) in [
+        (Some(pair), Some(vec![2])),
+        (Some(&[Some(1)]), None),
+        (Some(&[Some(1), None]), None),
+        (None, None),
+    ] {
         let batch = RecordBatch::try_from_iter([("x", lists(&[Some(pair), second]))]).unwrap();
         let mut column = describe(&batch).remove(0);
         measure(&mut column, &batch["x"]);

@@ -87,7 +87,14 @@ pub struct Rule {
 impl Rule {
     /// Hits the first `times` GETs.
     pub fn first(times: u64, fault: Fault) -> Self {
-        Self { fault, path: String::new(), method: Some("GET".into()), skip: 0, times: Some(times), each_path: false }
+        Self {
+            fault,
+            path: String::new(),
+            method: Some("GET".into()),
+            skip: 0,
+            times: Some(times),
+            each_path: false,
+        }
     }
 }
 
@@ -107,8 +114,16 @@ pub(crate) struct Hit {
 
 impl From<Rule> for ActiveRule {
     fn from(rule: Rule) -> Self {
-        let budget = if let Fault::Hold { after } = rule.fault { after } else { u64::MAX };
-        Self { rule, seen: HashMap::new(), budget: Arc::new(budget.into()) }
+        let budget = if let Fault::Hold { after } = rule.fault {
+            after
+        } else {
+            u64::MAX
+        };
+        Self {
+            rule,
+            seen: HashMap::new(),
+            budget: Arc::new(budget.into()),
+        }
     }
 }
 
@@ -119,12 +134,16 @@ impl ActiveRule {
         if !path.contains(&rule.path) || rule.method.as_ref().is_some_and(|method| *method != request.method) {
             return None;
         }
-        let seen = self.seen.entry(if rule.each_path { path } else { String::new() }).or_default();
+        let seen = self
+            .seen
+            .entry(if rule.each_path { path } else { String::new() })
+            .or_default();
         *seen += 1;
         let nth = (*seen - 1).checked_sub(rule.skip)?;
-        rule.times
-            .is_none_or(|times| nth < times)
-            .then(|| Hit { fault: rule.fault.clone(), budget: self.budget.clone() })
+        rule.times.is_none_or(|times| nth < times).then(|| Hit {
+            fault: rule.fault.clone(),
+            budget: self.budget.clone(),
+        })
     }
 
     pub(crate) fn release(&self) {
@@ -150,7 +169,9 @@ impl Hit {
             Fault::Short | Fault::ShortRange => reply.body.truncate(half),
             Fault::Html => reply = Reply::new(200, LOGIN_PAGE).with("Content-Type", "text/html; charset=utf-8"),
             Fault::Status { code, headers, body } => {
-                reply = headers.iter().fold(Reply::new(code, body), |reply, (name, value)| reply.with(name, value));
+                reply = headers
+                    .iter()
+                    .fold(Reply::new(code, body), |reply, (name, value)| reply.with(name, value));
             }
             Fault::Headers { set } => {
                 reply = set.iter().fold(reply, |reply, (name, value)| match value {

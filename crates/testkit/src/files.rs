@@ -16,7 +16,12 @@ pub(crate) fn reply_with_file(request: &Request, path: &Path, etag: Option<&str>
     let size = meta.len();
     let etag = match etag {
         Some(etag) => format!("\"{etag}\""),
-        None => format!("\"{:x}-{size:x}-{:x}.{:x}\"", meta.ino(), meta.mtime(), meta.mtime_nsec()),
+        None => format!(
+            "\"{:x}-{size:x}-{:x}.{:x}\"",
+            meta.ino(),
+            meta.mtime(),
+            meta.mtime_nsec()
+        ),
     };
     if request.header("if-match").is_some_and(|wanted| wanted != etag) {
         return Reply::new(412, "");
@@ -25,8 +30,16 @@ pub(crate) fn reply_with_file(request: &Request, path: &Path, etag: Option<&str>
         return Reply::new(304, "").with("ETag", etag);
     }
     let unchanged = request.header("if-range").is_none_or(|wanted| wanted == etag);
-    let part = |status, span| Reply { status, headers: Vec::new(), body: Body::File(file, span) };
-    let reply = match request.header("range").filter(|_| unchanged).and_then(|range| parse_range(range, size)) {
+    let part = |status, span| Reply {
+        status,
+        headers: Vec::new(),
+        body: Body::File(file, span),
+    };
+    let reply = match request
+        .header("range")
+        .filter(|_| unchanged)
+        .and_then(|range| parse_range(range, size))
+    {
         None => part(200, 0..size),
         Some(span) if span.is_empty() => Reply::new(416, "").with("Content-Range", format!("bytes */{size}")),
         Some(span) => {
@@ -34,7 +47,10 @@ pub(crate) fn reply_with_file(request: &Request, path: &Path, etag: Option<&str>
             part(206, span).with("Content-Range", range)
         }
     };
-    reply.with("ETag", etag).with("Accept-Ranges", "bytes").with("Content-Type", "application/octet-stream")
+    reply
+        .with("ETag", etag)
+        .with("Accept-Ranges", "bytes")
+        .with("Content-Type", "application/octet-stream")
 }
 
 fn parse_range(header: &str, size: u64) -> Option<Range<u64>> {

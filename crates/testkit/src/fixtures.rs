@@ -32,8 +32,14 @@ fn write_gzip(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) 
 /// Invented words, the shortest first.
 fn vocabulary() -> Vec<String> {
     let mut rng = Rng::with_seed(0);
-    let mut syllable = || [&ONSETS[..], &NUCLEI, &CODAS].map(|sounds| sounds[rng.usize(..sounds.len())]).concat();
-    (1..=VOCABULARY).map(|rank| (0..=rank.ilog10() / 2).map(|_| syllable()).collect()).collect()
+    let mut syllable = || {
+        [&ONSETS[..], &NUCLEI, &CODAS]
+            .map(|sounds| sounds[rng.usize(..sounds.len())])
+            .concat()
+    };
+    (1..=VOCABULARY)
+        .map(|rank| (0..=rank.ilog10() / 2).map(|_| syllable()).collect())
+        .collect()
 }
 
 /// About 2 kB on average, with a long tail, and words that follow Zipf's law.
@@ -59,9 +65,19 @@ pub fn c4_shard(path: &Path, rows: usize, seed: u64) -> io::Result<()> {
     let words = vocabulary();
     write_gzip(path, |out| {
         (0..rows).try_for_each(|row| {
-            let timestamp = format!("2019-04-{}T{:02}:{:02}:{:02}Z", 18 + row % 9, row % 24, row % 60, row * 7 % 60);
+            let timestamp = format!(
+                "2019-04-{}T{:02}:{:02}:{:02}Z",
+                18 + row % 9,
+                row % 24,
+                row % 60,
+                row * 7 % 60
+            );
             let (text, url) = (document(&mut rng, &words), format!("https://example.org/{seed}/{row}"));
-            writeln!(out, "{}", serde_json::json!({"text": text, "timestamp": timestamp, "url": url}))
+            writeln!(
+                out,
+                "{}",
+                serde_json::json!({"text": text, "timestamp": timestamp, "url": url})
+            )
         })
     })
 }
@@ -70,7 +86,9 @@ pub fn c4_shard(path: &Path, rows: usize, seed: u64) -> io::Result<()> {
 pub fn c4_shards(folder: &Path, shards: usize, rows: usize, seed: u64) -> io::Result<Vec<PathBuf>> {
     let mut seeds = Rng::with_seed(seed);
     let paths = (0..shards).map(|shard| folder.join(format!("en/c4-train.{shard:05}-of-01024.json.gz")));
-    paths.map(|path| c4_shard(&path, rows, seeds.u64(..)).map(|()| path)).collect()
+    paths
+        .map(|path| c4_shard(&path, rows, seeds.u64(..)).map(|()| path))
+        .collect()
 }
 
 /// Writes `STEM-images-idx3-ubyte.gz` and `STEM-labels-idx1-ubyte.gz`: 28 × 28 noisy shapes on black, in ten classes.
@@ -79,10 +97,16 @@ pub fn idx_pair(folder: &Path, stem: &str, rows: u32, seed: u64) -> io::Result<[
     let labels: Vec<u8> = (0..rows).map(|_| rng.u8(..10)).collect();
     let paths = ["images-idx3", "labels-idx1"].map(|kind| folder.join(format!("{stem}-{kind}-ubyte.gz")));
     write_gzip(&paths[0], |out| {
-        out.write_all([0x803, rows, SIDE as u32, SIDE as u32].map(u32::to_be_bytes).as_flattened())?;
+        out.write_all(
+            [0x803, rows, SIDE as u32, SIDE as u32]
+                .map(u32::to_be_bytes)
+                .as_flattened(),
+        )?;
         labels.iter().try_for_each(|label| {
             let lit = |at: usize| (usize::from(*label)..SIDE - 2).contains(&(at % SIDE)) && at / SIDE > 3;
-            out.write_all(&std::array::from_fn::<u8, { SIDE * SIDE }, _>(|at| if lit(at) { rng.u8(128..) } else { 0 }))
+            out.write_all(&std::array::from_fn::<u8, { SIDE * SIDE }, _>(|at| {
+                if lit(at) { rng.u8(128..) } else { 0 }
+            }))
         })
     })?;
     write_gzip(&paths[1], |out| {
@@ -107,7 +131,10 @@ pub fn random_file(path: &Path, size: u64, seed: u64) -> io::Result<()> {
 pub fn sha256sums(folder: &Path, files: &[PathBuf]) -> io::Result<String> {
     let line = |path: &PathBuf| {
         let digest = hex::encode(Sha256::digest(fs::read(folder.join(path))?));
-        Ok(format!("{digest}  {}\n", path.strip_prefix(folder).unwrap_or(path).display()))
+        Ok(format!(
+            "{digest}  {}\n",
+            path.strip_prefix(folder).unwrap_or(path).display()
+        ))
     };
     files.iter().map(line).collect()
 }

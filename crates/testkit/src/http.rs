@@ -26,14 +26,18 @@ pub(crate) fn decode(text: &str) -> String {
 /// The values of `name` in a query or form.
 pub(crate) fn form_values<'a>(form: &'a str, name: &'a str) -> impl Iterator<Item = String> + 'a {
     let pairs = form.split('&').filter_map(|pair| pair.split_once('='));
-    pairs.filter(move |(key, _)| *key == name).map(|(_, value)| decode(&value.replace('+', " ")))
+    pairs
+        .filter(move |(key, _)| *key == name)
+        .map(|(_, value)| decode(&value.replace('+', " ")))
 }
 
 impl Request {
     /// `None` once the client has closed the connection.
     pub(crate) fn read(reader: &mut impl BufRead) -> io::Result<Option<Self>> {
         let mut lines = reader.lines();
-        let Some(first) = lines.next().transpose()? else { return Ok(None) };
+        let Some(first) = lines.next().transpose()? else {
+            return Ok(None);
+        };
         let [method, target, _version] = first.split(' ').collect::<Vec<_>>()[..] else {
             return Err(io::ErrorKind::InvalidData.into());
         };
@@ -43,9 +47,19 @@ impl Request {
         }
         let mut body = String::new();
         reader
-            .take(headers.get("content-length").and_then(|len| len.parse().ok()).unwrap_or(0))
+            .take(
+                headers
+                    .get("content-length")
+                    .and_then(|len| len.parse().ok())
+                    .unwrap_or(0),
+            )
             .read_to_string(&mut body)?;
-        Ok(Some(Self { method: method.to_owned(), target: target.to_owned(), headers, body }))
+        Ok(Some(Self {
+            method: method.to_owned(),
+            target: target.to_owned(),
+            headers,
+            body,
+        }))
     }
 
     pub(crate) fn header(&self, name: &str) -> Option<&str> {
@@ -54,7 +68,8 @@ impl Request {
 
     pub(crate) fn encoded_path(&self) -> &str {
         let path = self.target.split('?').next().unwrap_or_default();
-        path.strip_prefix("http://").map_or(path, |rest| rest.find('/').map_or("/", |at| &rest[at..]))
+        path.strip_prefix("http://")
+            .map_or(path, |rest| rest.find('/').map_or("/", |at| &rest[at..]))
     }
 
     pub(crate) fn path(&self) -> String {
@@ -109,7 +124,11 @@ pub(crate) struct Reply {
 
 impl Reply {
     pub(crate) fn new(status: u16, body: impl Into<Vec<u8>>) -> Self {
-        Self { status, headers: Vec::new(), body: Body::Bytes(body.into()) }
+        Self {
+            status,
+            headers: Vec::new(),
+            body: Body::Bytes(body.into()),
+        }
     }
 
     pub(crate) fn json(status: u16, value: &serde_json::Value) -> Self {
@@ -128,7 +147,11 @@ impl Reply {
     }
 
     pub(crate) fn head(&self) -> String {
-        let headers: String = self.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+        let headers: String = self
+            .headers
+            .iter()
+            .map(|(name, value)| format!("{name}: {value}\r\n"))
+            .collect();
         format!("HTTP/1.1 {} \r\n{headers}\r\n", self.status)
     }
 }

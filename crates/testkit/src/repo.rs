@@ -10,7 +10,17 @@ use sha1::{Digest, Sha1};
 use sha2::Sha256;
 
 /// What the Hub's default `.gitattributes` sends to LFS, in part.
-const LFS_SUFFIXES: [&str; 9] = [".gz", ".zst", ".bz2", ".xz", ".parquet", ".arrow", ".bin", ".model", ".safetensors"];
+const LFS_SUFFIXES: [&str; 9] = [
+    ".gz",
+    ".zst",
+    ".bz2",
+    ".xz",
+    ".parquet",
+    ".arrow",
+    ".bin",
+    ".model",
+    ".safetensors",
+];
 const LFS_BYTES: usize = 10_000_000;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -58,7 +68,10 @@ impl Repo {
     pub(crate) fn commit(&mut self, upload: Upload) -> io::Result<String> {
         let mut files = Commit::new();
         add_folder(&upload.folder, "", &mut files)?;
-        let tree: String = files.iter().map(|(name, file)| format!("{} {name}\n", file.oid)).collect();
+        let tree: String = files
+            .iter()
+            .map(|(name, file)| format!("{} {name}\n", file.oid))
+            .collect();
         let id = hex::encode(Sha1::digest(tree));
         self.access = upload.access;
         self.refs.insert(upload.revision, id.clone());
@@ -67,7 +80,8 @@ impl Repo {
     }
 
     pub(crate) fn find(&self, revision: &str) -> Option<(&String, &Commit)> {
-        self.commits.get_key_value(self.refs.get(revision).map_or(revision, String::as_str))
+        self.commits
+            .get_key_value(self.refs.get(revision).map_or(revision, String::as_str))
     }
 }
 
@@ -84,9 +98,23 @@ fn add_folder(folder: &Path, prefix: &str, files: &mut Commit) -> io::Result<()>
         let size = content.len();
         let in_lfs = size > LFS_BYTES || LFS_SUFFIXES.iter().any(|suffix| name.ends_with(suffix));
         let lfs_sha256 = in_lfs.then(|| hex::encode(Sha256::digest(&content)));
-        let blob = lfs_sha256.as_ref().map_or(content, |sha256| lfs_pointer(sha256, size).into_bytes());
-        let oid = hex::encode(Sha1::new_with_prefix(format!("blob {}\0", blob.len())).chain_update(blob).finalize());
-        files.insert(name, RepoFile { path, size, oid, lfs_sha256 });
+        let blob = lfs_sha256
+            .as_ref()
+            .map_or(content, |sha256| lfs_pointer(sha256, size).into_bytes());
+        let oid = hex::encode(
+            Sha1::new_with_prefix(format!("blob {}\0", blob.len()))
+                .chain_update(blob)
+                .finalize(),
+        );
+        files.insert(
+            name,
+            RepoFile {
+                path,
+                size,
+                oid,
+                lfs_sha256,
+            },
+        );
     }
     Ok(())
 }
@@ -109,14 +137,25 @@ impl RepoFile {
 
 /// The entries under `folder`, folders first, or `None` if there is no such folder.
 pub(crate) fn tree(commit: &Commit, folder: &str, recursive: bool, masked: bool) -> Option<Vec<Value>> {
-    let prefix = if folder.is_empty() { String::new() } else { format!("{}/", folder.trim_end_matches('/')) };
+    let prefix = if folder.is_empty() {
+        String::new()
+    } else {
+        format!("{}/", folder.trim_end_matches('/'))
+    };
     let inside = || commit.iter().filter(|(name, _)| name.starts_with(&prefix));
-    let listed = |name: &str| name.strip_prefix(&prefix).is_some_and(|rest| recursive || !rest.contains('/'));
+    let listed = |name: &str| {
+        name.strip_prefix(&prefix)
+            .is_some_and(|rest| recursive || !rest.contains('/'))
+    };
     let parents = inside().flat_map(|(name, _)| name.match_indices('/').map(|(at, _)| &name[..at]));
     let folders: BTreeSet<&str> = parents.filter(|name| listed(name)).collect();
     let entries: Vec<Value> = (folders.into_iter())
         .map(|name| json!({"type": "directory", "oid": hex::encode(Sha1::digest(name)), "size": 0, "path": name}))
-        .chain(inside().filter(|(name, _)| listed(name)).map(|(name, file)| file.entry(name, masked)))
+        .chain(
+            inside()
+                .filter(|(name, _)| listed(name))
+                .map(|(name, file)| file.entry(name, masked)),
+        )
         .collect();
     (folder.is_empty() || !entries.is_empty()).then_some(entries)
 }

@@ -31,7 +31,11 @@ impl Server {
         let shared = Arc::new(Shared::default());
         let accepting = shared.clone();
         let acceptor = std::thread::spawn(move || accepting.accept(&listener, &(Arc::new(handler) as Arc<Handler>)));
-        Ok(Self { address, shared, acceptor: Mutex::new(Some(acceptor)) })
+        Ok(Self {
+            address,
+            shared,
+            acceptor: Mutex::new(Some(acceptor)),
+        })
     }
 
     /// `http://127.0.0.1:PORT`, with no final slash.
@@ -63,7 +67,11 @@ impl Server {
     /// Waits until `count` replies are held, and says whether that came about.
     pub fn wait_held(&self, count: usize, timeout: Duration) -> bool {
         let mut state = self.shared.state.lock();
-        !self.shared.changed.wait_while_for(&mut state, |state| state.held < count, timeout).timed_out()
+        !self
+            .shared
+            .changed
+            .wait_while_for(&mut state, |state| state.held < count, timeout)
+            .timed_out()
     }
 
     pub fn log(&self) -> Vec<Logged> {
@@ -96,7 +104,9 @@ impl Server {
 
     /// Cuts every connection and refuses new ones. The log stays.
     pub fn stop(&self) {
-        let Some(acceptor) = self.acceptor.lock().take() else { return };
+        let Some(acceptor) = self.acceptor.lock().take() else {
+            return;
+        };
         self.shared.state.lock().stopped = true;
         self.disconnect();
         self.release();
@@ -137,14 +147,22 @@ impl Shared {
         let mut reader = BufReader::new(stream);
         while let Some(mut request) = Request::read(&mut reader)? {
             let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
-            let hits: Vec<Hit> = self.state.lock().rules.iter_mut().filter_map(|rule| rule.hit(&request)).collect();
+            let hits: Vec<Hit> = self
+                .state
+                .lock()
+                .rules
+                .iter_mut()
+                .filter_map(|rule| rule.hit(&request))
+                .collect();
             let headers = request.headers.clone();
             let faulted = !hits.is_empty();
             if hits.iter().any(Hit::needs_whole_file) {
                 request.headers.remove("range");
             }
             let mut delivery = Delivery::default();
-            let reply = hits.into_iter().try_fold(handler(&request), |reply, hit| hit.apply(reply, &mut delivery))?;
+            let reply = hits
+                .into_iter()
+                .try_fold(handler(&request), |reply, hit| hit.apply(reply, &mut delivery))?;
             let head_only = request.method == "HEAD";
             let last = request.header("connection") == Some("close");
             let entry = {
@@ -152,7 +170,17 @@ impl Shared {
                 let Request { method, target, .. } = request;
                 let status = reply.status;
                 let log = &mut self.state.lock().log;
-                log.push(Logged { method, path, target, headers, status, sent: 0, time, connection, faulted });
+                log.push(Logged {
+                    method,
+                    path,
+                    target,
+                    headers,
+                    status,
+                    sent: 0,
+                    time,
+                    connection,
+                    faulted,
+                });
                 log.len() - 1
             };
             if !delivery.send(stream, reply, head_only, self, entry)? || last {
@@ -172,7 +200,8 @@ impl Shared {
         if budget.load(Ordering::SeqCst) == 0 {
             state.held += 1;
             self.changed.notify_all();
-            self.changed.wait_while(&mut state, |_| budget.load(Ordering::SeqCst) == 0);
+            self.changed
+                .wait_while(&mut state, |_| budget.load(Ordering::SeqCst) == 0);
             state.held -= 1;
         }
         if state.stopped {

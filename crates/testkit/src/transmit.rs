@@ -62,7 +62,11 @@ impl Delivery {
         let mut due = Instant::now();
         while sent < end {
             let rate = shared.rate.load(Ordering::Relaxed);
-            let mut len = (end - sent).min(if rate == 0 { CHUNK } else { (rate / TICKS).clamp(1, CHUNK) });
+            let mut len = (end - sent).min(if rate == 0 {
+                CHUNK
+            } else {
+                (rate / TICKS).clamp(1, CHUNK)
+            });
             if let Some(budget) = &self.budget {
                 len = shared.draw(budget, len)?;
             }

@@ -15,11 +15,26 @@ pub(super) fn list(arguments: &Arguments, console: &Console) -> Result<u8> {
     let folder = engine.settings().cache_dir.to_string_lossy();
     let mut entries = Vec::new();
     let mut text = String::new();
-    for Item { entry, source, name, in_use, .. } in &items {
-        let kind = if entry.kind == EntryKind::Blobs { "blob" } else { "table" };
+    for Item {
+        entry,
+        source,
+        name,
+        in_use,
+        ..
+    } in &items
+    {
+        let kind = if entry.kind == EntryKind::Blobs {
+            "blob"
+        } else {
+            "table"
+        };
         let used = timestamp(entry.used);
-        let label = name.as_ref().zip(source.as_ref().and_then(|source| source.lines().next()));
-        let label = label.map(|(name, source)| format!("{name} ({source})")).unwrap_or_default();
+        let label = name
+            .as_ref()
+            .zip(source.as_ref().and_then(|source| source.lines().next()));
+        let label = label
+            .map(|(name, source)| format!("{name} ({source})"))
+            .unwrap_or_default();
         let size = ByteSize(entry.size).to_string();
         let state = if *in_use { "in use" } else { "" };
         text += &format!("{kind:5}  {:.12}  {size:>10}  {used}  {state:6}  {label}\n", entry.name);
@@ -28,8 +43,17 @@ pub(super) fn list(arguments: &Arguments, console: &Console) -> Result<u8> {
         }));
     }
     let bytes = items.iter().map(|item| item.entry.size).sum();
-    text += &format!("{}, {} in {folder}\n", counted(items.len() as u64, "file"), ByteSize(bytes));
-    console.result(&json!({ "cache_dir": folder, "bytes": bytes, "entries": entries }), &text).map(|()| 0)
+    text += &format!(
+        "{}, {} in {folder}\n",
+        counted(items.len() as u64, "file"),
+        ByteSize(bytes)
+    );
+    console
+        .result(
+            &json!({ "cache_dir": folder, "bytes": bytes, "entries": entries }),
+            &text,
+        )
+        .map(|()| 0)
 }
 
 /// A file's time can be anything, and the formatter takes only the years 1970 to 9999.
@@ -64,10 +88,20 @@ pub(super) fn remove(arguments: &Arguments, console: &Console) -> Result<u8> {
 }
 
 fn report(console: &Console, sweep: Sweep) -> Result<u8> {
-    let kept =
-        if sweep.in_use > 0 { format!("; kept {} in use", counted(sweep.in_use, "file")) } else { String::new() };
-    let text = format!("removed {}, {}{kept}\n", counted(sweep.files, "file"), ByteSize(sweep.bytes));
+    let kept = if sweep.in_use > 0 {
+        format!("; kept {} in use", counted(sweep.in_use, "file"))
+    } else {
+        String::new()
+    };
+    let text = format!(
+        "removed {}, {}{kept}\n",
+        counted(sweep.files, "file"),
+        ByteSize(sweep.bytes)
+    );
     console
-        .summary(&json!({ "removed_files": sweep.files, "removed_bytes": sweep.bytes, "in_use": sweep.in_use }), &text)
+        .summary(
+            &json!({ "removed_files": sweep.files, "removed_bytes": sweep.bytes, "in_use": sweep.in_use }),
+            &text,
+        )
         .map(|()| 0)
 }

@@ -12,7 +12,10 @@ use crate::console::Console;
 const DATASET_FOLDER: &str = "/workspace/dataset";
 
 pub(crate) fn storage_uri() -> Option<String> {
-    std::env::var("STORAGE_URI").ok().map(|uri| uri.trim().to_owned()).filter(|uri| !uri.is_empty())
+    std::env::var("STORAGE_URI")
+        .ok()
+        .map(|uri| uri.trim().to_owned())
+        .filter(|uri| !uri.is_empty())
 }
 
 pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
@@ -27,13 +30,26 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
     let folder = options.path("output").unwrap_or_else(|| PathBuf::from(DATASET_FOLDER));
     if !options.has("cache_dir") {
         // On the same volume, the files are links to the blobs, and a restarted Job goes on where it stopped.
-        options.push("cache_dir", folder.with_file_name(".shardfeed").to_string_lossy().into_owned());
+        options.push(
+            "cache_dir",
+            folder.with_file_name(".shardfeed").to_string_lossy().into_owned(),
+        );
     }
     let spec = DatasetSpec::parse(vec![uri], &options)?.revalidated();
     // A config or a split asks for data files alone.
-    let spec = if options.has("config") || options.has("splits") { spec } else { spec.with_every_file() };
-    let outputs = Outputs { files: Some(folder), ..Outputs::default() };
-    prefetch::supervise(&Engine::new(Settings::parse(&options)?)?, console, spec, move |dataset| {
-        prefetch::prepare(dataset, Goal::Blobs, &outputs).map(|manifest| prefetch::describe(&manifest))
-    })
+    let spec = if options.has("config") || options.has("splits") {
+        spec
+    } else {
+        spec.with_every_file()
+    };
+    let outputs = Outputs {
+        files: Some(folder),
+        ..Outputs::default()
+    };
+    prefetch::supervise(
+        &Engine::new(Settings::parse(&options)?)?,
+        console,
+        spec,
+        move |dataset| prefetch::prepare(dataset, Goal::Blobs, &outputs).map(|manifest| prefetch::describe(&manifest)),
+    )
 }

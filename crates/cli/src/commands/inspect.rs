@@ -20,12 +20,19 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
     let signals = Signals::catch(&[])?;
     let engine = arguments.engine()?;
     let dataset = engine.dataset(spec);
-    let Inspection { manifest, previews, decisions } =
-        match signals.supervise(&engine, console, move || dataset.preview()) {
-            Ok(outcome) => outcome?,
-            Err(signal) => return Ok(signal.exit_code()),
-        };
-    let revision = manifest.revision.as_ref().map(|revision| format!(" at {revision}")).unwrap_or_default();
+    let Inspection {
+        manifest,
+        previews,
+        decisions,
+    } = match signals.supervise(&engine, console, move || dataset.preview()) {
+        Ok(outcome) => outcome?,
+        Err(signal) => return Ok(signal.exit_code()),
+    };
+    let revision = manifest
+        .revision
+        .as_ref()
+        .map(|revision| format!(" at {revision}"))
+        .unwrap_or_default();
     let mut splits = Map::new();
     let mut text = format!("{}{revision}\n", manifest.source);
     for preview in &previews {
@@ -61,14 +68,25 @@ fn describe(preview: &Preview, rows: &[Map<String, Value>]) -> String {
     facts.extend(preview.bytes.map(|bytes| ByteSize(bytes).to_string()));
     let mut lines = vec![format!("\n{}: {}", preview.name, facts.join(", "))];
     let columns = || preview.seen.schema.iter().flatten();
-    let width = columns().map(|column| column.name.chars().count()).max().unwrap_or(0).min(CHARACTERS_SHOWN);
+    let width = columns()
+        .map(|column| column.name.chars().count())
+        .max()
+        .unwrap_or(0)
+        .min(CHARACTERS_SHOWN);
     lines.extend(columns().map(|column| {
-        format!("  {:width$}  {}", column.name, column.describe_clash().unwrap_or_else(|| column.describe_type()))
+        format!(
+            "  {:width$}  {}",
+            column.name,
+            column.describe_clash().unwrap_or_else(|| column.describe_type())
+        )
     }));
     for (number, row) in rows.iter().enumerate() {
         lines.push(format!("  row {number}"));
         lines.extend(row.iter().map(|(name, value)| {
-            format!("    {name:width$}  {}", value.as_str().unwrap_or("null").replace('\n', "\\n"))
+            format!(
+                "    {name:width$}  {}",
+                value.as_str().unwrap_or("null").replace('\n', "\\n")
+            )
         }));
     }
     lines.join("\n") + "\n"
@@ -76,24 +94,37 @@ fn describe(preview: &Preview, rows: &[Map<String, Value>]) -> String {
 
 /// Each value as text, cut short.
 fn first_rows(preview: &Preview) -> Result<Vec<Map<String, Value>>> {
-    let Some(block) = preview.table.as_ref().map(|table| table.block(0)).transpose()? else { return Ok(Vec::new()) };
+    let Some(block) = preview.table.as_ref().map(|table| table.block(0)).transpose()? else {
+        return Ok(Vec::new());
+    };
     let options = FormatOptions::default().with_null("null");
-    let row =
-        |row| {
-            let columns =
-                block.schema_ref().fields().iter().zip(block.columns()).filter(|(field, _)| {
-                    preview.seen.schema.iter().flatten().any(|column| column.name == *field.name())
-                });
-            let cells = columns.map(|(field, array)| {
-                let shown =
-                    ArrayFormatter::try_new(array, &options).and_then(|formatter| formatter.value(row).try_to_string());
-                let mut text = shown.unwrap_or_else(|_| format!("<{}>", array.data_type()));
-                if let Some((cut, _)) = text.char_indices().nth(CHARACTERS_SHOWN) {
-                    text.replace_range(cut.., "…");
-                }
-                (field.name().clone(), if array.is_null(row) { Value::Null } else { text.into() })
+    let row = |row| {
+        let columns = block
+            .schema_ref()
+            .fields()
+            .iter()
+            .zip(block.columns())
+            .filter(|(field, _)| {
+                preview
+                    .seen
+                    .schema
+                    .iter()
+                    .flatten()
+                    .any(|column| column.name == *field.name())
             });
-            cells.collect()
-        };
+        let cells = columns.map(|(field, array)| {
+            let shown =
+                ArrayFormatter::try_new(array, &options).and_then(|formatter| formatter.value(row).try_to_string());
+            let mut text = shown.unwrap_or_else(|_| format!("<{}>", array.data_type()));
+            if let Some((cut, _)) = text.char_indices().nth(CHARACTERS_SHOWN) {
+                text.replace_range(cut.., "…");
+            }
+            (
+                field.name().clone(),
+                if array.is_null(row) { Value::Null } else { text.into() },
+            )
+        });
+        cells.collect()
+    };
     Ok((0..block.num_rows().min(ROWS_SHOWN)).map(row).collect())
 }

@@ -26,15 +26,25 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
     };
     let part = crate::part::parse(&options)?;
     if part.is_some() && !outputs.is_empty() {
-        return Err(Error::usage("one --part has only some of the files, so it writes no outputs")
-            .with_hint("when all parts are done, run the same prefetch without --part to write them"));
+        return Err(
+            Error::usage("one --part has only some of the files, so it writes no outputs")
+                .with_hint("when all parts are done, run the same prefetch without --part to write them"),
+        );
     }
     let spec = DatasetSpec::parse(sources, &options)?.revalidated();
     supervise(&arguments.engine()?, console, spec, move |dataset| match part {
         None => prepare(dataset, goal, &outputs).map(|manifest| describe(&manifest)),
         Some(part) => dataset.prepare_part(goal, part).map(|(done, all)| {
-            let text = format!("part {}/{}: {done} of {}\n", part.index, part.of, counted(all as u64, "shard"));
-            (json!({ "part": part.index, "parts": part.of, "shards": done, "all_shards": all }), text)
+            let text = format!(
+                "part {}/{}: {done} of {}\n",
+                part.index,
+                part.of,
+                counted(all as u64, "shard")
+            );
+            (
+                json!({ "part": part.index, "parts": part.of, "shards": done, "all_shards": all }),
+                text,
+            )
         }),
     })
 }
@@ -85,12 +95,19 @@ pub(super) fn describe(manifest: &Manifest) -> (Value, String) {
     for (name, split) in &manifest.splits {
         let files = split.files.len() as u64;
         let bytes = split.files.iter().map(|file| file.size).sum();
-        let facts = [describe_counts(split), vec![counted(files, "file"), ByteSize(bytes).to_string()]].concat();
+        let facts = [
+            describe_counts(split),
+            vec![counted(files, "file"), ByteSize(bytes).to_string()],
+        ]
+        .concat();
         text += &format!("{name}: {}\n", facts.join(", "));
         let value = json!({ "rows": split.rows, "tokens": split.tokens, "skipped_rows": split.skipped_rows, "files": files, "bytes": bytes });
         splits.insert(name.clone(), value);
     }
-    (json!({ "source": manifest.source, "revision": manifest.revision, "splits": splits }), text)
+    (
+        json!({ "source": manifest.source, "revision": manifest.revision, "splits": splits }),
+        text,
+    )
 }
 
 fn report(engine: &Engine, console: &Console, (mut value, text): (Value, String), started: Instant) -> Result<()> {
@@ -107,5 +124,11 @@ fn report(engine: &Engine, console: &Console, (mut value, text): (Value, String)
     }
     value["seconds"] = seconds.into();
     let built = counted(work.tables_built, "table");
-    console.summary(&value, &format!("{text}fetched {} and built {built} in {seconds:.2} s\n", ByteSize(fetched)))
+    console.summary(
+        &value,
+        &format!(
+            "{text}fetched {} and built {built} in {seconds:.2} s\n",
+            ByteSize(fetched)
+        ),
+    )
 }

@@ -84,5 +84,8 @@ fn attend(mut child: Child, signals: &Signals) -> Result<u8> {
         }
     }
     let status = child.wait().map_err(failed)?;
-    Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
+    Ok(status
+        .code()
+        .or(status.signal().map(|signal| 128 + signal))
+        .unwrap_or(1) as u8)
 }

@@ -42,7 +42,13 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
 /// Each rank takes a descriptor, and so does each table that is kept in memory.
 pub(super) fn raise_descriptor_limit() {
     let limit = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: limit.maximum,
+            ..limit
+        },
+    );
 }
 
 pub(super) struct Service {
@@ -57,8 +63,13 @@ impl Service {
     pub(super) fn start(sources: &[String], options: &Options, socket: &Path) -> Result<Self> {
         let listener = options.text("listen").map(listen).transpose()?;
         let engine = start_engine(sources, options, listener.as_ref());
-        let shown =
-            (!sources.is_empty()).then(|| sources.iter().map(|source| redact(source)).collect::<Vec<_>>().join(" "));
+        let shown = (!sources.is_empty()).then(|| {
+            sources
+                .iter()
+                .map(|source| redact(source))
+                .collect::<Vec<_>>()
+                .join(" ")
+        });
         let daemon = Daemon::new(engine.clone(), shown);
         let socket = daemon.bind(socket)?;
         tracing::info!("serving at {}", socket.path().display());
@@ -66,7 +77,12 @@ impl Service {
             let address = daemon.listen(listener, options.text("peer_token").map(str::to_owned))?;
             tracing::info!("listening on http://{address}");
         }
-        Ok(Self { daemon, engine, on_demand: options.switch("on_demand") == Ok(true), socket })
+        Ok(Self {
+            daemon,
+            engine,
+            on_demand: options.switch("on_demand") == Ok(true),
+            socket,
+        })
     }
 
     pub(super) fn prepare(&self, signals: &Signals, console: &Console, outputs: Outputs) -> Result<Result<()>, Signal> {
@@ -81,12 +97,18 @@ impl Service {
             }
             Ok((engine, Some(dataset))) => {
                 // Under a limit the data may be larger than the cache.
-                let goal =
-                    if self.on_demand || engine.settings().cache_limit.is_some() { Goal::Counts } else { Goal::Tables };
+                let goal = if self.on_demand || engine.settings().cache_limit.is_some() {
+                    Goal::Counts
+                } else {
+                    Goal::Tables
+                };
                 let prepared =
                     signals.supervise(engine, console, move || prefetch::prepare(&dataset, goal, &outputs))?;
                 prepared.map(|manifest| {
-                    tracing::info!("ready; {}", prefetch::describe(&manifest).1.trim_end().replace('\n', "; "))
+                    tracing::info!(
+                        "ready; {}",
+                        prefetch::describe(&manifest).1.trim_end().replace('\n', "; ")
+                    )
                 })
             }
         };

@@ -19,7 +19,9 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
     let mut monitor = Monitor::new(arguments.socket()?, PATIENCE);
     loop {
         let mut status = monitor.status()??;
-        status.clients.sort_by_key(|client| (client.report.map(|report| report.rank), client.id));
+        status
+            .clients
+            .sort_by_key(|client| (client.report.map(|report| report.rank), client.id));
         if watch && !console.json && std::io::stdout().is_terminal() {
             let _ = std::io::stdout().write_all(b"\x1b[2J\x1b[H");
         }
@@ -41,8 +43,10 @@ fn state(status: &Status) -> &'static str {
 }
 
 fn to_json(status: &Status) -> Value {
-    let downloads =
-        status.transfers.iter().map(|file| json!({ "name": file.name, "bytes": file.done, "size": file.size }));
+    let downloads = status
+        .transfers
+        .iter()
+        .map(|file| json!({ "name": file.name, "bytes": file.done, "size": file.size }));
     let ranks = status.clients.iter().map(|client| {
         let report = client.report.unwrap_or_default();
         json!({
@@ -79,9 +83,19 @@ fn to_json(status: &Status) -> Value {
 }
 
 fn to_text(status: &Status) -> String {
-    let Status { shards_done, shards_wanted, retries, repairs, cache_dir, .. } = status;
+    let Status {
+        shards_done,
+        shards_wanted,
+        retries,
+        repairs,
+        cache_dir,
+        ..
+    } = status;
     let source = status.source.as_deref().unwrap_or("what ranks ask for");
-    let limit = status.cache_limit.map(|limit| format!(" of {}", ByteSize(limit))).unwrap_or_default();
+    let limit = status
+        .cache_limit
+        .map(|limit| format!(" of {}", ByteSize(limit)))
+        .unwrap_or_default();
     let origin = ByteSize(status.origin_bytes);
     let peers = ByteSize(status.peer_bytes);
     let mut lines = vec![
@@ -89,9 +103,16 @@ fn to_text(status: &Status) -> String {
         format!("fetched {origin} from the origin and {peers} from peers; retries: {retries}, repairs: {repairs}"),
         format!("cache: {}{limit} in {cache_dir}", ByteSize(status.cache_bytes)),
     ];
-    lines.extend(status.failure.clone().map(|failure| format!("error: {}", Error::from(failure))));
+    lines.extend(
+        status
+            .failure
+            .clone()
+            .map(|failure| format!("error: {}", Error::from(failure))),
+    );
     lines.extend(status.transfers.iter().map(|file| {
-        let size = file.size.map_or_else(|| "?".to_owned(), |size| ByteSize(size).to_string());
+        let size = file
+            .size
+            .map_or_else(|| "?".to_owned(), |size| ByteSize(size).to_string());
         format!("downloading {}: {} of {size}", file.name, ByteSize(file.done))
     }));
     if !status.clients.is_empty() {
@@ -101,7 +122,9 @@ fn to_text(status: &Status) -> String {
         ));
     }
     for client in &status.clients {
-        let rank = client.report.map_or_else(|| "?".to_owned(), |report| report.rank.to_string());
+        let rank = client
+            .report
+            .map_or_else(|| "?".to_owned(), |report| report.rank.to_string());
         let report @ Report { epoch, samples, .. } = client.report.unwrap_or_default();
         let waits = report.waits().into_iter().filter(|(_, seconds)| *seconds > 0.0);
         let cause = waits.max_by(|a, b| a.1.total_cmp(&b.1)).map_or("", |(cause, _)| cause);

@@ -33,15 +33,25 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
     let mut text = String::new();
     let mut problems = Vec::new();
     for Finding { name, what, verdict } in faults(&found) {
-        let (problem, detail) =
-            if let Verdict::Damaged(detail) = verdict { ("damaged", detail.as_str()) } else { ("missing", "") };
-        text +=
-            format!("{problem}{}: the {what} of {name} {detail}", if sound { ", now repaired" } else { "" }).trim_end();
+        let (problem, detail) = if let Verdict::Damaged(detail) = verdict {
+            ("damaged", detail.as_str())
+        } else {
+            ("missing", "")
+        };
+        text += format!(
+            "{problem}{}: the {what} of {name} {detail}",
+            if sound { ", now repaired" } else { "" }
+        )
+        .trim_end();
         text += "\n";
         problems.push(json!({ "name": name, "what": what, "problem": problem, "detail": detail, "repaired": sound }));
     }
     if sound {
-        text += &format!("{} and {} are sound\n", counted(count("blob"), "file"), counted(count("table"), "table"));
+        text += &format!(
+            "{} and {} are sound\n",
+            counted(count("blob"), "file"),
+            counted(count("table"), "table")
+        );
     }
     console.summary(
         &json!({ "sound": sound, "files": count("blob"), "tables": count("table"), "problems": problems }),
@@ -49,14 +59,22 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
     )?;
 
     let damaged = faults(&left).find(|finding| finding.verdict != Verdict::Missing);
-    let Some(Finding { name, what, .. }) = damaged.or(faults(&left).next()) else { return Ok(0) };
+    let Some(Finding { name, what, .. }) = damaged.or(faults(&left).next()) else {
+        return Ok(0);
+    };
     let others = Some(faults(&left).count() as u64 - 1).filter(|others| *others > 0);
-    let others = others.map(|others| format!(", with {}", counted(others, "other fault"))).unwrap_or_default();
+    let others = others
+        .map(|others| format!(", with {}", counted(others, "other fault")))
+        .unwrap_or_default();
     let error = match damaged {
         Some(_) => Error::integrity(format!("the {what} of `{name}` is damaged{others}")),
         None => Error::offline(format!("`{name}` is not in the cache{others}")),
     };
-    Err(error.with_hint(if repair { "check that the cache is writable" } else { "run it again with --repair" }))
+    Err(error.with_hint(if repair {
+        "check that the cache is writable"
+    } else {
+        "run it again with --repair"
+    }))
 }
 
 fn faults(findings: &[Finding]) -> impl Iterator<Item = &Finding> {

@@ -22,15 +22,20 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
     let mut logged = Instant::now();
     loop {
         let state = match monitor.readiness()? {
-            Ok(Status { failure: Some(failure), .. }) => return Err(failure.into()),
+            Ok(Status {
+                failure: Some(failure), ..
+            }) => return Err(failure.into()),
             Ok(status) if status.ready => return console.summary(&json!({ "ready": true }), "ready\n").map(|()| 0),
             Ok(status) => {
                 if ticks.replace(status.ticks) != Some(status.ticks) {
                     moved = Instant::now();
                 }
                 let fetched = ByteSize(status.origin_bytes + status.peer_bytes);
-                Error::other(format!("{}/{} shards, {fetched} fetched", status.shards_done, status.shards_wanted))
-                    .with_hint("see the daemon's log, or raise --timeout")
+                Error::other(format!(
+                    "{}/{} shards, {fetched} fetched",
+                    status.shards_done, status.shards_wanted
+                ))
+                .with_hint("see the daemon's log, or raise --timeout")
             }
             Err(absent) => {
                 std::thread::sleep(RETRY_PAUSE);
@@ -38,9 +43,10 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
             }
         };
         if moved.elapsed() >= timeout {
-            return Err(
-                state.within(format_args!("timed out after {} without progress", humantime::format_duration(timeout)))
-            );
+            return Err(state.within(format_args!(
+                "timed out after {} without progress",
+                humantime::format_duration(timeout)
+            )));
         }
         if logged.elapsed() >= LINE_INTERVAL {
             tracing::info!("waiting: {}", state.message);

@@ -52,8 +52,9 @@ fn read_stream(job: &Job, mut stream: Stream) -> Result<Part> {
     let mut reader = catch_damage(job.name, FORMAT, open)?;
     check_schema(job, &reader.schema())?;
     let stored = || meter.reached();
-    let mut part =
-        store_batches(job, FORMAT, stored, || reader.next().transpose().map_err(|cause| failed(job, cause)))?;
+    let mut part = store_batches(job, FORMAT, stored, || {
+        reader.next().transpose().map_err(|cause| failed(job, cause))
+    })?;
     name_classes(&reader.schema(), &mut part.schema);
     drop(reader);
     if !stream.head()?.is_empty() {
@@ -100,8 +101,10 @@ pub(crate) fn check_schema(job: &Job, schema: &Schema) -> Result<()> {
         } else {
             continue;
         };
-        return Err(Error::unreadable(format!("column `{}` of `{}` {cause}", field.name(), job.name))
-            .with_hint("ask for the other columns by name"));
+        return Err(
+            Error::unreadable(format!("column `{}` of `{}` {cause}", field.name(), job.name))
+                .with_hint("ask for the other columns by name"),
+        );
     }
     Ok(())
 }
@@ -119,7 +122,9 @@ pub(crate) fn store_batches(
     let next_block = || {
         while rest.as_ref().is_none_or(|(batch, ..)| batch.num_rows() == 0) {
             job.cancel.check()?;
-            let Some(batch) = catch_damage(job.name, format, &mut next)? else { return Ok(None) };
+            let Some(batch) = catch_damage(job.name, format, &mut next)? else {
+                return Ok(None);
+            };
             let size = size_of_rows(&batch);
             expanded = expanded.saturating_add(size as u64);
             check_expansion(job.name, stored(), expanded)?;
@@ -135,7 +140,9 @@ pub(crate) fn store_batches(
         }))
     };
     job.run(next_block, |(block, before)| {
-        catch_damage(job.name, format, || job.store_typed(&compact(block).map_err(|cause| job.unfit(cause))?, before))
+        catch_damage(job.name, format, || {
+            job.store_typed(&compact(block).map_err(|cause| job.unfit(cause))?, before)
+        })
     })
 }
 
@@ -150,10 +157,18 @@ fn compact(batch: RecordBatch) -> Result<RecordBatch, ArrowError> {
         }
         _ => Ok(array.clone()),
     });
-    let fields = batch.schema_ref().fields().iter().map(|field| field.as_ref().clone()).collect();
+    let fields = batch
+        .schema_ref()
+        .fields()
+        .iter()
+        .map(|field| field.as_ref().clone())
+        .collect();
     crate::rows::batch_of(fields, compacted.collect::<Result<_, _>>()?, batch.num_rows())
 }
 
 fn is_large(values: &ArrayRef) -> bool {
-    values.to_data().get_slice_memory_size().is_ok_and(|size| size > BLOCK_BYTES / 8)
+    values
+        .to_data()
+        .get_slice_memory_size()
+        .is_ok_and(|size| size > BLOCK_BYTES / 8)
 }

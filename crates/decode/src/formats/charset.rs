@@ -23,8 +23,15 @@ pub fn encoding_named(label: &str) -> Option<&'static str> {
         "mac-roman" | "macroman" => "macintosh",
         other => other,
     };
-    let spellings = [label.to_owned(), label.replace('-', ""), label.replace("-le", "le").replace("-be", "be")];
-    spellings.iter().find_map(|label| Encoding::for_label_no_replacement(label.as_bytes())).map(Encoding::name)
+    let spellings = [
+        label.to_owned(),
+        label.replace('-', ""),
+        label.replace("-le", "le").replace("-be", "be"),
+    ];
+    spellings
+        .iter()
+        .find_map(|label| Encoding::for_label_no_replacement(label.as_bytes()))
+        .map(Encoding::name)
 }
 
 impl Job<'_> {
@@ -54,20 +61,32 @@ impl Job<'_> {
             }
             let decoder = encoding.new_decoder_without_bom_handling();
             let text = io::Cursor::default();
-            stream = stream.through(|source| Transcoder { source, decoder, text, line: 1, ended: false });
+            stream = stream.through(|source| Transcoder {
+                source,
+                decoder,
+                text,
+                line: 1,
+                ended: false,
+            });
         }
         with_line_feeds(stream)
     }
 
     fn guess_encoding(&self, encoding: &'static Encoding) {
-        self.findings.guess(format!("it is not UTF-8, and is taken to be {}; --encoding settles it", encoding.name()));
+        self.findings.guess(format!(
+            "it is not UTF-8, and is taken to be {}; --encoding settles it",
+            encoding.name()
+        ));
     }
 }
 
 fn with_line_feeds(mut stream: Stream) -> Result<Stream> {
     let head = stream.head()?;
     if !head.contains(&b'\n') && head.trim_ascii_end().contains(&b'\r') {
-        stream = stream.through(|source| CarriageReturns { source, after_return: false });
+        stream = stream.through(|source| CarriageReturns {
+            source,
+            after_return: false,
+        });
     }
     Ok(stream)
 }
@@ -87,8 +106,9 @@ impl Read for Transcoder<'_> {
             let units = self.source.head()?;
             self.ended = units.is_empty();
             let mut text = vec![0; units.len() * 3 + 16];
-            let (outcome, read, written) =
-                self.decoder.decode_to_utf8_without_replacement(units, &mut text, self.ended);
+            let (outcome, read, written) = self
+                .decoder
+                .decode_to_utf8_without_replacement(units, &mut text, self.ended);
             self.source.consume(read);
             text.truncate(written);
             self.line += count_lines(&text);

@@ -36,7 +36,9 @@ pub(crate) fn count_lines(bytes: &[u8]) -> u64 {
 /// Where the first `count` lines end, or else the bytes do.
 pub(crate) fn after_lines(bytes: &[u8], count: u64) -> usize {
     let Some(last) = count.checked_sub(1) else { return 0 };
-    memchr::memchr_iter(b'\n', bytes).nth(last as usize).map_or(bytes.len(), |at| at + 1)
+    memchr::memchr_iter(b'\n', bytes)
+        .nth(last as usize)
+        .map_or(bytes.len(), |at| at + 1)
 }
 
 pub(crate) struct Chunker<'a> {
@@ -52,12 +54,22 @@ pub(crate) struct Chunker<'a> {
 
 impl<'a> Chunker<'a> {
     pub(crate) fn new(stream: Stream<'a>) -> Self {
-        Self { stream, rest: Vec::new(), line: 1, ended: false, skips_long_lines: false, skipped: 0 }
+        Self {
+            stream,
+            rest: Vec::new(),
+            line: 1,
+            ended: false,
+            skips_long_lines: false,
+            skipped: 0,
+        }
     }
 
     /// For rows that are lines, so that one past the limit is a bad row like any other.
     pub(crate) fn of_lines(job: &Job, stream: Stream<'a>) -> Self {
-        Self { skips_long_lines: job.recipe.skips_bad_rows(), ..Self::new(stream) }
+        Self {
+            skips_long_lines: job.recipe.skips_bad_rows(),
+            ..Self::new(stream)
+        }
     }
 
     /// Drops `bytes` and the rest of their line.
@@ -90,7 +102,10 @@ impl<'a> Chunker<'a> {
             if bytes.len() > MAX_ROW_BYTES {
                 let name = self.stream.name();
                 let limit = MAX_ROW_BYTES >> 20;
-                let message = format!("`{name}` line {}: the row is longer than the limit of {limit} MiB", self.line);
+                let message = format!(
+                    "`{name}` line {}: the row is longer than the limit of {limit} MiB",
+                    self.line
+                );
                 return Err(
                     Error::unreadable(message).with_hint("check the file's format and quotes, or split the row")
                 );
@@ -107,6 +122,10 @@ impl<'a> Chunker<'a> {
         }
         let line = self.line;
         self.line += count_lines(&bytes);
-        Ok((!bytes.is_empty()).then_some(Chunk { bytes, line, is_last: self.ended }))
+        Ok((!bytes.is_empty()).then_some(Chunk {
+            bytes,
+            line,
+            is_last: self.ended,
+        }))
     }
 }

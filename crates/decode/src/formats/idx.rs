@@ -39,13 +39,17 @@ impl Layout {
             0x0e => 8,
             _ => 1,
         };
-        self.shape.iter().try_fold(width, |size: usize, len| size.checked_mul(*len))
+        self.shape
+            .iter()
+            .try_fold(width, |size: usize, len| size.checked_mul(*len))
     }
 
     fn column(&self, bytes: Vec<u8>) -> Result<(Field, ArrayRef), ArrowError> {
         macro_rules! big_endian {
             ($array:ident, $number:ident) => {
-                Arc::new($array::from_iter_values(bytes.as_chunks().0.iter().map(|one| $number::from_be_bytes(*one))))
+                Arc::new($array::from_iter_values(
+                    bytes.as_chunks().0.iter().map(|one| $number::from_be_bytes(*one)),
+                ))
             };
         }
         let values: ArrayRef = match self.code {
@@ -59,7 +63,10 @@ impl Layout {
         let kind = values.data_type().clone();
         if self.shape.is_empty() {
             let kind = if kind.is_integer() { DataType::Int64 } else { kind };
-            return Ok((Field::new("label", kind.clone(), false), arrow_cast::cast(&values, &kind)?));
+            return Ok((
+                Field::new("label", kind.clone(), false),
+                arrow_cast::cast(&values, &kind)?,
+            ));
         }
         let item = Arc::new(Field::new_list_field(kind, true));
         let len = self.shape.iter().product::<usize>() as i32;
@@ -80,9 +87,16 @@ impl<'a> IdxFile<'a> {
     fn open(mut stream: Stream<'a>) -> Result<Self> {
         let name = stream.name();
         let head = stream.head()?;
-        let sizes = has_magic(head).then(|| head.get(4..4 + 4 * usize::from(head[3]))).flatten();
+        let sizes = has_magic(head)
+            .then(|| head.get(4..4 + 4 * usize::from(head[3])))
+            .flatten();
         let sizes = sizes.ok_or_else(|| damaged(name, "IDX", "it does not open with an IDX header"))?;
-        let mut shape: Vec<usize> = sizes.as_chunks().0.iter().map(|len| u32::from_be_bytes(*len) as usize).collect();
+        let mut shape: Vec<usize> = sizes
+            .as_chunks()
+            .0
+            .iter()
+            .map(|len| u32::from_be_bytes(*len) as usize)
+            .collect();
         let header_bytes = 4 + sizes.len();
         let rows = shape.remove(0);
         if shape.len() == 2 {
@@ -91,12 +105,20 @@ impl<'a> IdxFile<'a> {
         }
         let layout = Layout { code: head[2], shape };
         let Some(row_bytes) = layout.row_bytes().filter(|len| (1..=MAX_ROW_BYTES).contains(len)) else {
-            let cause =
-                format!("a row of shape {:?} is empty or past the limit of {} MiB", layout.shape, MAX_ROW_BYTES >> 20);
+            let cause = format!(
+                "a row of shape {:?} is empty or past the limit of {} MiB",
+                layout.shape,
+                MAX_ROW_BYTES >> 20
+            );
             return Err(damaged(name, "IDX", cause));
         };
         stream.consume(header_bytes);
-        Ok(Self { stream, layout, rows, row_bytes })
+        Ok(Self {
+            stream,
+            layout,
+            rows,
+            row_bytes,
+        })
     }
 
     fn take(&mut self, rows: usize) -> Result<Vec<u8>> {
@@ -109,11 +131,19 @@ impl<'a> IdxFile<'a> {
     }
 
     fn finish(&mut self) -> Result<()> {
-        if self.stream.head()?.is_empty() { Ok(()) } else { Err(self.wrong_length("more")) }
+        if self.stream.head()?.is_empty() {
+            Ok(())
+        } else {
+            Err(self.wrong_length("more"))
+        }
     }
 
     fn wrong_length(&self, how: &str) -> Error {
-        damaged(self.stream.name(), "IDX", format_args!("its header promises {} rows, and it holds {how}", self.rows))
+        damaged(
+            self.stream.name(),
+            "IDX",
+            format_args!("its header promises {} rows, and it holds {how}", self.rows),
+        )
     }
 }
 
@@ -135,13 +165,17 @@ impl Format for Idx {
 
 fn read(job: &Job, images: Stream, labels: Option<Stream>) -> Result<Part> {
     let images = IdxFile::open(images)?;
-    let Some(labels) = labels else { return read_files(job, &mut [&mut { images }]) };
+    let Some(labels) = labels else {
+        return read_files(job, &mut [&mut { images }]);
+    };
     let name = labels.name();
     let labels = IdxFile::open(labels)?;
     if labels.rows != images.rows || !labels.layout.shape.is_empty() || images.layout.shape.is_empty() {
         let found = format!("{} rows of shape {:?}", labels.rows, labels.layout.shape);
-        let message =
-            format!("`{name}` holds {found}, not one label for each of the {} images in `{}`", images.rows, job.name);
+        let message = format!(
+            "`{name}` holds {found}, not one label for each of the {} images in `{}`",
+            images.rows, job.name
+        );
         return Err(Error::unreadable(message).with_hint("check that the two files belong together"));
     }
     read_files(job, &mut [&mut { images }, &mut { labels }])
@@ -158,12 +192,17 @@ fn read_files(job: &Job, files: &mut [&mut IdxFile]) -> Result<Part> {
             return files.iter_mut().try_for_each(|file| file.finish()).map(|()| None);
         }
         done += rows;
-        let bytes = files.iter_mut().map(|file| file.take(rows)).collect::<Result<Vec<_>>>()?;
+        let bytes = files
+            .iter_mut()
+            .map(|file| file.take(rows))
+            .collect::<Result<Vec<_>>>()?;
         Ok(Some(((bytes, rows), rows * files[0].row_bytes)))
     };
     job.run(next, |(bytes, rows)| {
         let columns = layouts.iter().zip(bytes).map(|(layout, bytes)| layout.column(bytes));
-        let batch = columns.collect::<Result<_, _>>().and_then(|(fields, arrays)| batch_of(fields, arrays, rows));
+        let batch = columns
+            .collect::<Result<_, _>>()
+            .and_then(|(fields, arrays)| batch_of(fields, arrays, rows));
         job.store_typed(&batch.map_err(|cause| job.unfit(cause))?, 0)
     })
 }

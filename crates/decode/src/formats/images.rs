@@ -58,7 +58,11 @@ fn read(job: &Job, mut stream: Stream) -> Result<Part> {
             let name = part(head.name_len)?;
             let bytes = part(head.size)?;
             size += PackedImage::BYTES + name.len() + bytes.len();
-            images.push(Image { name: String::from_utf8_lossy(&name).into(), label: head.label.map(i64::from), bytes });
+            images.push(Image {
+                name: String::from_utf8_lossy(&name).into(),
+                label: head.label.map(i64::from),
+                bytes,
+            });
         }
         Ok((!images.is_empty()).then_some((images, size)))
     };

@@ -71,7 +71,10 @@ impl Format for Parquet {
     }
 
     fn may_be_revised(&self, counts: &Counts) -> bool {
-        counts.schema.iter().any(|column| column.describe_type().contains("timestamp(ns"))
+        counts
+            .schema
+            .iter()
+            .any(|column| column.describe_type().contains("timestamp(ns"))
     }
 }
 
@@ -86,18 +89,40 @@ fn read(job: &Job, file: &Seekable) -> Result<Part> {
         && job.recipe.reading.is_empty()
         && job.recipe.choice.is_empty();
     let only_counts = job.depth == Depth::Counts && job.writer.is_none() && is_as_stored;
-    let columns = footer.schema().fields().iter().map(|field| column_of(field)).enumerate();
+    let columns = footer
+        .schema()
+        .fields()
+        .iter()
+        .map(|field| column_of(field))
+        .enumerate();
     let wanted: Vec<(usize, Column)> = columns.filter(|(_, column)| job.wants(&column.name)).collect();
-    let read: Vec<usize> =
-        wanted.iter().filter(|(_, column)| !only_counts || has_numbers(column)).map(|(at, _)| *at).collect();
-    let mut part = Part { rows, ..Part::default() };
+    let read: Vec<usize> = wanted
+        .iter()
+        .filter(|(_, column)| !only_counts || has_numbers(column))
+        .map(|(at, _)| *at)
+        .collect();
+    let mut part = Part {
+        rows,
+        ..Part::default()
+    };
     if !only_counts || !read.is_empty() {
-        part = read_groups(job, file, &bytes, &footer, &ProjectionMask::roots(footer.parquet_schema(), read))?;
+        part = read_groups(
+            job,
+            file,
+            &bytes,
+            &footer,
+            &ProjectionMask::roots(footer.parquet_schema(), read),
+        )?;
     }
     if only_counts && rows > 0 {
         let mut measured = std::mem::take(&mut part.schema).into_iter();
-        let described =
-            wanted.into_iter().map(|(_, column)| if has_numbers(&column) { measured.next() } else { Some(column) });
+        let described = wanted.into_iter().map(|(_, column)| {
+            if has_numbers(&column) {
+                measured.next()
+            } else {
+                Some(column)
+            }
+        });
         part.schema = described.flatten().collect();
     }
     name_classes(footer.schema(), &mut part.schema);
@@ -112,9 +137,14 @@ fn read_groups(
     mask: &ProjectionMask,
 ) -> Result<Part> {
     let groups = footer.metadata().row_groups();
-    let may_match =
-        |condition| catch_damage(job.name, FORMAT, || Ok(parquet_groups::may_match(condition, bytes, footer)));
-    let may_match = job.condition().map_or_else(|| Ok(vec![true; groups.len()]), may_match)?;
+    let may_match = |condition| {
+        catch_damage(job.name, FORMAT, || {
+            Ok(parquet_groups::may_match(condition, bytes, footer))
+        })
+    };
+    let may_match = job
+        .condition()
+        .map_or_else(|| Ok(vec![true; groups.len()]), may_match)?;
     let chosen = || (0..groups.len()).filter(|at| may_match[*at]);
     let mut unread = chosen();
     let mut reader = None::<ParquetRecordBatchReader>;
@@ -139,7 +169,10 @@ fn read_groups(
     let part = store_batches(job, FORMAT, || file.len(), next)?;
     let promised: i64 = chosen().map(|at| groups[at].num_rows()).sum();
     if found != promised {
-        return Err(failed(job, format_args!("its footer promises {promised} rows, and it holds {found}")));
+        return Err(failed(
+            job,
+            format_args!("its footer promises {promised} rows, and it holds {found}"),
+        ));
     }
     // The stages still check the columns, and tell them.
     if found == 0 && job.condition().is_some() {
@@ -154,15 +187,24 @@ fn failed(job: &Job, cause: impl std::fmt::Display) -> Error {
 
 /// The schema records the nulls, range and shape of numbers, which only their values tell.
 fn has_numbers(column: &Column) -> bool {
-    let is_weighed = ["decimal", "timestamp", "Duration"].iter().any(|kind| column.kind.starts_with(kind));
+    let is_weighed = ["decimal", "timestamp", "Duration"]
+        .iter()
+        .any(|kind| column.kind.starts_with(kind));
     column.is_numeric() || is_weighed || column.fields.iter().any(has_numbers)
 }
 
 /// How many rows make a block.
 fn batch_rows(group: &RowGroupMetaData, mask: &ProjectionMask) -> usize {
-    let chunks = group.columns().iter().enumerate().filter(|(at, _)| mask.leaf_included(*at));
+    let chunks = group
+        .columns()
+        .iter()
+        .enumerate()
+        .filter(|(at, _)| mask.leaf_included(*at));
     let sizes = chunks.map(|(_, chunk)| {
-        let decoded = chunk.unencoded_byte_array_data_bytes().unwrap_or(0).max(chunk.num_values().saturating_mul(4));
+        let decoded = chunk
+            .unencoded_byte_array_data_bytes()
+            .unwrap_or(0)
+            .max(chunk.num_values().saturating_mul(4));
         chunk.uncompressed_size().max(decoded).max(0) as u64
     });
     let row_bytes = sizes.fold(0, u64::saturating_add) / group.num_rows().max(1) as u64;

@@ -23,7 +23,9 @@ pub(crate) fn load(job: &Job, file: &FileAt) -> Result<(ArrowReaderMetadata, u64
     let mut footer = ArrowReaderMetadata::load(file, ArrowReaderOptions::new())?;
     let groups = footer.metadata().row_groups();
     let about = footer.metadata().file_metadata();
-    let rows = groups.iter().try_fold(0i64, |sum, group| sum.checked_add(Some(group.num_rows()).filter(|n| *n >= 0)?));
+    let rows = groups.iter().try_fold(0i64, |sum, group| {
+        sum.checked_add(Some(group.num_rows()).filter(|n| *n >= 0)?)
+    });
     let rows = rows.ok_or_else(|| ParquetError::General("its footer has an impossible row count".into()))?;
     // Some writers leave the file's own count at 0. The row groups have the true one.
     if about.num_rows() != rows {
@@ -32,11 +34,20 @@ pub(crate) fn load(job: &Job, file: &FileAt) -> Result<(ArrowReaderMetadata, u64
         let mended = Arc::new(ParquetMetaData::new(about, groups.to_vec()));
         footer = ArrowReaderMetadata::try_new(mended, ArrowReaderOptions::new())?;
     }
-    let far = if job.shard.by_first_rules { Vec::new() } else { far_dates(job, file, &footer)? };
+    let far = if job.shard.by_first_rules {
+        Vec::new()
+    } else {
+        far_dates(job, file, &footer)?
+    };
     if far.contains(&true) {
         job.findings.revise();
         let mut far = far.into_iter();
-        let fields: Vec<_> = footer.schema().fields().iter().map(|field| in_microseconds(field, &mut far)).collect();
+        let fields: Vec<_> = footer
+            .schema()
+            .fields()
+            .iter()
+            .map(|field| in_microseconds(field, &mut far))
+            .collect();
         let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
         footer = ArrowReaderMetadata::try_new(footer.metadata().clone(), options)?;
     }
@@ -53,13 +64,21 @@ fn far_dates(job: &Job, file: &FileAt, footer: &ArrowReaderMetadata) -> Result<V
     for (at, leaf) in footer.parquet_schema().columns().iter().enumerate() {
         let mut has_far = false;
         let mut has_finer = false;
-        for group in footer.metadata().row_groups().iter().filter(|_| leaf.physical_type() == Type::INT96) {
+        for group in footer
+            .metadata()
+            .row_groups()
+            .iter()
+            .filter(|_| leaf.physical_type() == Type::INT96)
+        {
             let pages =
                 SerializedPageReader::new(file.clone().into(), group.column(at), group.num_rows() as usize, None)?;
             let mut reader = ColumnReaderImpl::<Int96Type>::new(leaf.clone(), Box::new(pages));
             let mut times = Vec::new();
             while !job.cancel.is_cancelled()
-                && reader.read_records(TIMES_AT_ONCE, Some(&mut Vec::new()), Some(&mut Vec::new()), &mut times)?.0 > 0
+                && reader
+                    .read_records(TIMES_AT_ONCE, Some(&mut Vec::new()), Some(&mut Vec::new()), &mut times)?
+                    .0
+                    > 0
             {
                 has_far |= times.iter().any(is_far);
                 has_finer |= times.iter().any(is_finer);

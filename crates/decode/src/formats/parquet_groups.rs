@@ -28,7 +28,11 @@ pub(super) fn may_match(condition: &Condition, file: &FileAt, footer: &ArrowRead
     let groups = footer.metadata().row_groups();
     let [with_nan, without] =
         [Nan::Possible, Nan::Absent].map(|nan| condition.may_hold(groups.len(), |path| bounds(footer, path, nan)));
-    let leaves: Vec<usize> = condition.columns().iter().filter_map(|column| leaf(footer, &column.path)).collect();
+    let leaves: Vec<usize> = condition
+        .columns()
+        .iter()
+        .filter_map(|column| leaf(footer, &column.path))
+        .collect();
     let holds_nan = |group: &RowGroupMetaData| {
         leaves.iter().any(|at| match group.column(*at).column_type() {
             Type::FLOAT => has_nan::<FloatType>(file, group, *at, |value| value.is_nan()),
@@ -36,7 +40,9 @@ pub(super) fn may_match(condition: &Condition, file: &FileAt, footer: &ArrowRead
             _ => false,
         })
     };
-    (0..groups.len()).map(|at| without[at] || with_nan[at] && holds_nan(&groups[at])).collect()
+    (0..groups.len())
+        .map(|at| without[at] || with_nan[at] && holds_nan(&groups[at]))
+        .collect()
 }
 
 fn leaf(footer: &ArrowReaderMetadata, path: &str) -> Option<usize> {
@@ -49,14 +55,21 @@ fn leaf(footer: &ArrowReaderMetadata, path: &str) -> Option<usize> {
 fn field<'a>(fields: &'a Fields, names: &[String]) -> Option<&'a Field> {
     let (name, rest) = names.split_first()?;
     let found = fields.find(name)?.1;
-    if let DataType::Struct(members) = found.data_type() { field(members, rest) } else { Some(found) }
+    if let DataType::Struct(members) = found.data_type() {
+        field(members, rest)
+    } else {
+        Some(found)
+    }
 }
 
 fn bounds(footer: &ArrowReaderMetadata, path: &str, nan: Nan) -> Option<Bounds> {
     let at = leaf(footer, path)?;
     let groups = footer.metadata().row_groups();
     let statistics = || groups.iter().map(|group| group.column(at).statistics());
-    let field = field(footer.schema().fields(), footer.parquet_schema().column(at).path().parts())?;
+    let field = field(
+        footer.schema().fields(),
+        footer.parquet_schema().column(at).path().parts(),
+    )?;
     let kind = field.data_type();
     // Old writers compared everything as signed bytes or numbers.
     let is_signed = kind.is_signed_integer() || kind.is_floating();
@@ -73,7 +86,10 @@ fn bounds(footer: &ArrowReaderMetadata, path: &str, nan: Nan) -> Option<Bounds> 
         smallest: without_nan(converter.row_group_mins(groups).ok()?)?,
         largest,
         has_nulls: nulls().map(|nulls| Some(nulls? > 0)).collect(),
-        has_values: nulls().zip(groups).map(|(nulls, group)| Some(nulls? != group.num_rows() as u64)).collect(),
+        has_values: nulls()
+            .zip(groups)
+            .map(|(nulls, group)| Some(nulls? != group.num_rows() as u64))
+            .collect(),
     })
 }
 
@@ -98,7 +114,10 @@ fn has_nan<T: PhysicalType>(file: &FileAt, group: &RowGroupMetaData, at: usize, 
     };
     let mut reader = ColumnReaderImpl::<T>::new(chunk.column_descr_ptr(), Box::new(pages));
     let mut values = Vec::new();
-    while reader.read_records(VALUES_AT_ONCE, Some(&mut Vec::new()), None, &mut values).is_ok_and(|read| read.0 > 0) {
+    while reader
+        .read_records(VALUES_AT_ONCE, Some(&mut Vec::new()), None, &mut values)
+        .is_ok_and(|read| read.0 > 0)
+    {
         if values.drain(..).any(|value| is_nan(&value)) {
             return true;
         }

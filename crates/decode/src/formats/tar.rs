@@ -18,7 +18,10 @@ const RECORD: u64 = 512;
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 
 pub(super) fn has_magic(head: &[u8]) -> bool {
-    let Some(record) = head.get(..RECORD as usize).filter(|record| record[257..].starts_with(b"ustar")) else {
+    let Some(record) = head
+        .get(..RECORD as usize)
+        .filter(|record| record[257..].starts_with(b"ustar"))
+    else {
         return false;
     };
     let stated = Header::from_byte_slice(record);
@@ -69,7 +72,10 @@ impl Read for Guard<'_> {
             progress.header_start = Some(progress.position);
         }
         progress.position += len as u64;
-        if progress.header_start.is_some_and(|start| progress.position - start > MAX_HEADER_BYTES) {
+        if progress
+            .header_start
+            .is_some_and(|start| progress.position - start > MAX_HEADER_BYTES)
+        {
             return broken("a name is past the limit of 1 MiB");
         }
         Ok(len)
@@ -90,7 +96,12 @@ pub(super) fn read<T>(stream: Stream, work: impl FnOnce(Archive) -> Result<T>) -
     // Archives may have been joined.
     archive.set_ignore_zeros(true);
     let entries = archive.entries().map_err(|cause| broken(name, &cause))?;
-    work(Archive { name, entries, current: None, progress })
+    work(Archive {
+        name,
+        entries,
+        current: None,
+        progress,
+    })
 }
 
 impl Archive<'_, '_> {
@@ -99,7 +110,11 @@ impl Archive<'_, '_> {
         while let Some(entry) = self.entries.next() {
             let mut entry = entry.map_err(|cause| broken(self.name, &cause))?;
             let kind = entry.header().entry_type();
-            let stored = if kind.is_gnu_sparse() { entry.header().entry_size() } else { Ok(entry.size()) };
+            let stored = if kind.is_gnu_sparse() {
+                entry.header().entry_size()
+            } else {
+                Ok(entry.size())
+            };
             let size = stored.map_err(|cause| broken(self.name, &cause))?;
             self.begin_member(size);
             if kind.is_dir() || kind.is_pax_global_extensions() || kind == EntryType::new(b'V') {
@@ -129,10 +144,15 @@ impl Archive<'_, '_> {
 
     /// Appends the bytes of the member that `next` gave, if it is a file.
     pub(super) fn read(&mut self, out: &mut Vec<u8>) -> Result<()> {
-        let Some(mut entry) = self.current.take() else { return Ok(()) };
+        let Some(mut entry) = self.current.take() else {
+            return Ok(());
+        };
         // A header may promise far more than the file holds, so memory follows the bytes.
         out.reserve(entry.size().min(BLOCK_BYTES as u64) as usize);
-        entry.read_to_end(out).map(drop).map_err(|cause| broken(self.name, &cause))
+        entry
+            .read_to_end(out)
+            .map(drop)
+            .map_err(|cause| broken(self.name, &cause))
     }
 }
 

@@ -35,7 +35,11 @@ fn read(job: &Job, stream: Stream) -> Result<Part> {
         job.findings.revise();
     }
     let text = job.as_text(stream)?;
-    let mut chunks = if by == SampleBy::Line { Chunker::of_lines(job, text) } else { Chunker::new(text) };
+    let mut chunks = if by == SampleBy::Line {
+        Chunker::of_lines(job, text)
+    } else {
+        Chunker::new(text)
+    };
     let mut charset = Charset::default();
     let next = || {
         let chunk = match by {
@@ -56,14 +60,21 @@ fn read(job: &Job, stream: Stream) -> Result<Part> {
 
 /// Up to the line ends before the last blank line. They stay together, for they are split in pairs.
 fn whole_paragraphs(bytes: &[u8]) -> usize {
-    let blank = memmem::rfind(bytes, b"\n\n").max(memmem::rfind(bytes, b"\n\r\n")).unwrap_or(0);
-    bytes[..blank].iter().rposition(|byte| !matches!(byte, b'\r' | b'\n')).map_or(0, |at| at + 1)
+    let blank = memmem::rfind(bytes, b"\n\n")
+        .max(memmem::rfind(bytes, b"\n\r\n"))
+        .unwrap_or(0);
+    bytes[..blank]
+        .iter()
+        .rposition(|byte| !matches!(byte, b'\r' | b'\n'))
+        .map_or(0, |at| at + 1)
 }
 
 fn parse(job: &Job, chunk: &Chunk, charset: Charset, by: SampleBy) -> Result<Rows> {
     let reading = &job.recipe.reading;
     let keeps_breaks = by != SampleBy::Line || reading.keep_linebreaks == Some(true);
-    let open_line = (!chunk.bytes.ends_with(b"\n") && keeps_breaks).then(|| chunk.lines().last()).flatten();
+    let open_line = (!chunk.bytes.ends_with(b"\n") && keeps_breaks)
+        .then(|| chunk.lines().last())
+        .flatten();
     let mut rows = StringBuilder::with_capacity(1024, chunk.bytes.len());
     let mut joined = String::new();
     let mut skipped = 0;
@@ -79,7 +90,11 @@ fn parse(job: &Job, chunk: &Chunk, charset: Charset, by: SampleBy) -> Result<Row
         if keeps_breaks && open_line.is_none_or(|(last, _)| last != number) {
             line = Cow::Owned(line.into_owned() + "\n");
         }
-        if by == SampleBy::Line { rows.append_value(line) } else { joined += &line }
+        if by == SampleBy::Line {
+            rows.append_value(line)
+        } else {
+            joined += &line
+        }
     }
     match by {
         SampleBy::Line => {}

@@ -63,7 +63,10 @@ fn split_name(name: &str) -> Option<(&str, String)> {
     let name = name.trim_start_matches("./");
     let base = name.rfind('/').map_or(0, |slash| slash + 1);
     let dot = base + name[base..].find('.').filter(|dot| *dot > 0)?;
-    let is_metadata = name.split('/').next().is_some_and(|top| top.starts_with("__") && top.ends_with("__"));
+    let is_metadata = name
+        .split('/')
+        .next()
+        .is_some_and(|top| top.starts_with("__") && top.ends_with("__"));
     (!is_metadata && dot + 1 < name.len()).then(|| (&name[..dot], name[dot + 1..].to_lowercase()))
 }
 
@@ -113,7 +116,10 @@ fn read(job: &Job, mut archive: Archive) -> Result<Part> {
                     if size >= BLOCK_BYTES {
                         break;
                     }
-                    block.samples.push(Sample { key: key.to_owned(), ..Sample::default() });
+                    block.samples.push(Sample {
+                        key: key.to_owned(),
+                        ..Sample::default()
+                    });
                     sample_start = size;
                 }
                 if passed.completes_earlier(key, &extension, begins_sample) && !job.shard.by_first_rules {
@@ -138,13 +144,19 @@ fn read(job: &Job, mut archive: Archive) -> Result<Part> {
 }
 
 fn sample_error(job: &Job, key: &str, cause: String) -> Error {
-    Error::unreadable(format!("`{}` sample `{:.200}` {cause}", job.name, key.escape_debug().to_string()))
-        .with_hint("ask only for the columns that you need")
+    Error::unreadable(format!(
+        "`{}` sample `{:.200}` {cause}",
+        job.name,
+        key.escape_debug().to_string()
+    ))
+    .with_hint("ask only for the columns that you need")
 }
 
 impl Samples {
     fn refuse_as_too_large(&mut self, job: &Job) -> Result<()> {
-        let Some(sample) = self.samples.last_mut() else { return Ok(()) };
+        let Some(sample) = self.samples.last_mut() else {
+            return Ok(());
+        };
         let cause = format!("is larger than the limit of {} MiB", MAX_ROW_BYTES >> 20);
         if !job.recipe.skips_bad_rows() {
             return Err(sample_error(job, &sample.key, cause));
@@ -154,9 +166,15 @@ impl Samples {
     }
 
     fn add(&mut self, job: &Job, archive: &mut Archive, member: &Member, extension: String) -> Result<()> {
-        let Some(sample) = self.samples.last_mut() else { return Ok(()) };
+        let Some(sample) = self.samples.last_mut() else {
+            return Ok(());
+        };
         if sample.members.len() == MAX_EXTENSIONS {
-            return Err(sample_error(job, &sample.key, format!("has more members than the limit of {MAX_EXTENSIONS}")));
+            return Err(sample_error(
+                job,
+                &sample.key,
+                format!("has more members than the limit of {MAX_EXTENSIONS}"),
+            ));
         }
         let start = self.bytes.len();
         archive.read(&mut self.bytes)?;
@@ -171,7 +189,10 @@ impl Samples {
             Content::Integer if integer(&self.bytes[start..]).is_none() => Some("is not a class number"),
             _ => None,
         };
-        sample.flaw = sample.flaw.take().or(flaw.map(|flaw| format!("its `{}` {flaw}", extension.escape_debug())));
+        sample.flaw = sample
+            .flaw
+            .take()
+            .or(flaw.map(|flaw| format!("its `{}` {flaw}", extension.escape_debug())));
         sample.members.push((extension, start..self.bytes.len()));
         Ok(())
     }
@@ -183,7 +204,9 @@ impl Samples {
         let mut positions = HashMap::new();
         for sample in &self.samples {
             let has = |column: &str| column == KEY || sample.members.iter().any(|(extension, _)| extension == column);
-            let no_text = job.required_text().filter(|column| !has(column) || Content::of(column) != Content::Text);
+            let no_text = job
+                .required_text()
+                .filter(|column| !has(column) || Content::of(column) != Content::Text);
             let no_text = no_text.map(|column| format!("it has no text `{column}` to tokenise (see --text-column)"));
             if let Some(flaw) = sample.flaw.as_ref().or(no_text.as_ref()) {
                 job.bad_row(
@@ -211,8 +234,12 @@ impl Samples {
             keys.push(sample.key.as_str());
         }
         let len = keys.len();
-        let keys = (job.wants(KEY) || job.text_column().is_none())
-            .then(|| (Column::new(KEY, "string"), Arc::new(StringArray::from(keys)) as ArrayRef));
+        let keys = (job.wants(KEY) || job.text_column().is_none()).then(|| {
+            (
+                Column::new(KEY, "string"),
+                Arc::new(StringArray::from(keys)) as ArrayRef,
+            )
+        });
         let columns = cells.into_iter().map(|(extension, mut cells)| {
             cells.resize(len, None);
             column(extension, cells)
@@ -224,10 +251,16 @@ impl Samples {
 fn column(extension: &str, cells: Vec<Option<&[u8]>>) -> (Column, ArrayRef) {
     let (kind, array): (_, ArrayRef) = match Content::of(extension) {
         Content::Bytes => ("binary", Arc::new(BinaryArray::from(cells))),
-        Content::Text => {
-            ("string", Arc::new(StringArray::from_iter(cells.iter().map(|cell| str::from_utf8((*cell)?).ok()))))
-        }
-        Content::Integer => ("int64", Arc::new(Int64Array::from_iter(cells.iter().map(|cell| integer((*cell)?))))),
+        Content::Text => (
+            "string",
+            Arc::new(StringArray::from_iter(
+                cells.iter().map(|cell| str::from_utf8((*cell)?).ok()),
+            )),
+        ),
+        Content::Integer => (
+            "int64",
+            Arc::new(Int64Array::from_iter(cells.iter().map(|cell| integer((*cell)?)))),
+        ),
     };
     (Column::new(extension, kind), array)
 }

@@ -22,20 +22,38 @@ pub(super) struct Choose {
 impl Choose {
     pub(super) fn new(choice: &Choice, text_column: Option<String>) -> Result<Self> {
         let condition = choice.condition.as_deref().map(Condition::parse).transpose()?;
-        Ok(Self { condition, holdout_key: choice.holdout_key.clone(), text_column })
+        Ok(Self {
+            condition,
+            holdout_key: choice.holdout_key.clone(),
+            text_column,
+        })
     }
 
     fn paths(&self, shard: &ShardRecipe) -> impl Iterator<Item = &String> {
-        let tested = self.condition.iter().flat_map(Condition::columns).map(|column| &column.path);
+        let tested = self
+            .condition
+            .iter()
+            .flat_map(Condition::columns)
+            .map(|column| &column.path);
         let is_carved = shard.side.is_some();
         tested.chain(self.holdout_key.iter().filter(move |_| is_carved))
     }
 
     fn meets_condition(&self, cx: &StageContext, rows: &Rows) -> Result<Option<BooleanBuffer>> {
-        let Some(condition) = &self.condition else { return Ok(None) };
+        let Some(condition) = &self.condition else {
+            return Ok(None);
+        };
         let truth = condition.evaluate(rows.batch.num_rows(), |path| find(cx, rows, path));
         let truth = truth.map_err(|error| error.within(format_args!("`{}`", cx.name)))?;
-        Ok(Some(if truth.null_count() > 0 { prep_null_mask_filter(&truth) } else { truth }.into_parts().0))
+        Ok(Some(
+            if truth.null_count() > 0 {
+                prep_null_mask_filter(&truth)
+            } else {
+                truth
+            }
+            .into_parts()
+            .0,
+        ))
     }
 
     fn is_on_side(&self, cx: &StageContext, rows: &Rows) -> Result<Option<BooleanBuffer>> {
@@ -48,7 +66,9 @@ impl Choose {
             _ => vec![0; rows.batch.num_rows()],
         };
         for path in &self.holdout_key {
-            let Some(values) = find(cx, rows, path)?.map(Values::into_array) else { continue };
+            let Some(values) = find(cx, rows, path)?.map(Values::into_array) else {
+                continue;
+            };
             if values.data_type().is_nested() {
                 return Err(Error::usage(format!(
                     "holdout_key takes plain values, and `{path}` of `{}` is nested",
@@ -58,7 +78,12 @@ impl Choose {
             }
             row_hash::add_member(&mut hashes, path, &row_hash::of_array(&values).map_err(failed)?);
         }
-        Ok(Some(hashes.into_iter().map(|hash| side.contains(&row_hash::fraction(hash))).collect()))
+        Ok(Some(
+            hashes
+                .into_iter()
+                .map(|hash| side.contains(&row_hash::fraction(hash)))
+                .collect(),
+        ))
     }
 }
 
@@ -91,6 +116,10 @@ impl TableStage for Choose {
         if let Some(mask) = masks.into_iter().flatten().reduce(|ours, theirs| &ours & &theirs) {
             batch = filter_record_batch(&batch, &BooleanArray::new(mask, None)).map_err(|cause| cx.unfit(cause))?;
         }
-        onward(Rows { batch, as_written: Vec::new(), ..rows })
+        onward(Rows {
+            batch,
+            as_written: Vec::new(),
+            ..rows
+        })
     }
 }

@@ -15,12 +15,17 @@ impl TableStage for JsonText {
     fn apply(&self, cx: &StageContext, mut rows: Rows, onward: Onward) -> Result<()> {
         for name in cx.recipe.reading.json_columns.iter().flatten() {
             cx.findings.revise();
-            let Some(at) = rows.schema.iter().position(|column| column.name == *name) else { continue };
+            let Some(at) = rows.schema.iter().position(|column| column.name == *name) else {
+                continue;
+            };
             if !rows.schema[at].kind.contains("string") {
                 continue;
             }
             let texts = arrow_cast::cast(rows.batch.column(at), &DataType::Utf8).map_err(|cause| cx.unfit(cause))?;
-            let values = texts.as_string::<i32>().iter().map(|text| text.filter(|text| !text.trim().is_empty()));
+            let values = texts
+                .as_string::<i32>()
+                .iter()
+                .map(|text| text.filter(|text| !text.trim().is_empty()));
             let values: arrow_array::StringArray = values.collect();
             for text in values.iter().flatten() {
                 let mut json = jiter::Jiter::new(text.as_bytes()).with_allow_inf_nan();
@@ -34,7 +39,9 @@ impl TableStage for JsonText {
                 })?;
             }
             let column = Column::new(name, Column::JSON);
-            rows = rows.with_column(column, std::sync::Arc::new(values)).map_err(|cause| cx.unfit(cause))?;
+            rows = rows
+                .with_column(column, std::sync::Arc::new(values))
+                .map_err(|cause| cx.unfit(cause))?;
         }
         onward(rows)
     }

@@ -12,7 +12,11 @@ impl TableStage for Measure {
     /// No rows show nothing. If none was chosen, they still tell the columns.
     fn apply(&self, cx: &StageContext, mut rows: Rows, onward: Onward) -> Result<()> {
         if rows.batch.num_rows() == 0 {
-            return if cx.recipe.choice.is_empty() { Ok(()) } else { onward(rows) };
+            return if cx.recipe.choice.is_empty() {
+                Ok(())
+            } else {
+                onward(rows)
+            };
         }
         for (column, array) in rows.schema.iter_mut().zip(rows.batch.columns()) {
             measure(column, array);

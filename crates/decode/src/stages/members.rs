@@ -19,25 +19,41 @@ type Result<T> = std::result::Result<T, ArrowError>;
 
 /// Whether `path` is the column, or a member of it.
 pub(crate) fn lies_in(path: &str, column: &str) -> bool {
-    path.strip_prefix(column).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    path.strip_prefix(column)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
 /// The ways to read `path` as a name and the rest, for a name may have dots of its own.
 fn cuts(path: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
-    std::iter::once((path, None)).chain(path.match_indices('.').map(|(dot, _)| (&path[..dot], Some(&path[dot + 1..]))))
+    std::iter::once((path, None)).chain(
+        path.match_indices('.')
+            .map(|(dot, _)| (&path[..dot], Some(&path[dot + 1..]))),
+    )
 }
 
 /// The text of a column's values, if they are JSON as it was written.
 pub(super) fn as_written<'a>(rows: &'a Rows, name: &str) -> Option<&'a ArrayRef> {
-    let is_json = rows.schema.iter().any(|column| column.name == name && column.kind == Column::JSON);
-    let beside = rows.as_written.iter().find(|(other, _)| other == name).map(|(_, texts)| texts);
+    let is_json = rows
+        .schema
+        .iter()
+        .any(|column| column.name == name && column.kind == Column::JSON);
+    let beside = rows
+        .as_written
+        .iter()
+        .find(|(other, _)| other == name)
+        .map(|(_, texts)| texts);
     beside.or(rows.batch.column_by_name(name).filter(|_| is_json))
 }
 
 pub(super) fn find(rows: &Rows, path: &str) -> Result<Option<Values>> {
     for (name, rest) in cuts(path) {
-        let Some(array) = rows.batch.column_by_name(name) else { continue };
-        let is_spelled = rows.schema.iter().any(|column| column.name == name && column.evidence.spelled);
+        let Some(array) = rows.batch.column_by_name(name) else {
+            continue;
+        };
+        let is_spelled = rows
+            .schema
+            .iter()
+            .any(|column| column.name == name && column.evidence.spelled);
         let found = match (as_written(rows, name), rest) {
             (Some(texts), _) => in_json(texts, rest)?,
             (None, None) if is_spelled => return Ok(Some(Values::spelled(array.clone()))),
@@ -51,13 +67,17 @@ pub(super) fn find(rows: &Rows, path: &str) -> Result<Option<Values>> {
 }
 
 fn within(parent: &ArrayRef, path: Option<&str>) -> Result<Option<ArrayRef>> {
-    let Some(path) = path else { return Ok(Some(parent.clone())) };
+    let Some(path) = path else {
+        return Ok(Some(parent.clone()));
+    };
     if parent.data_type().is_string() {
         return in_json(parent, Some(path));
     }
     for (name, rest) in cuts(path) {
         let member = match parent.data_type() {
-            DataType::Struct(fields) => fields.find(name).map(|(at, _)| parent.as_struct().flatten().1.swap_remove(at)),
+            DataType::Struct(fields) => fields
+                .find(name)
+                .map(|(at, _)| parent.as_struct().flatten().1.swap_remove(at)),
             DataType::Map(..) => in_map(parent.as_map(), name)?,
             _ => None,
         };
@@ -73,27 +93,43 @@ fn in_map(map: &MapArray, key: &str) -> Result<Option<ArrayRef>> {
     let keys = keys.as_string::<i32>();
     let entry = |row: usize| {
         let mut entries = map.value_offsets()[row] as usize..map.value_offsets()[row + 1] as usize;
-        entries.find(|at| keys.value(*at) == key).filter(|_| map.is_valid(row)).map(|at| at as u64)
+        entries
+            .find(|at| keys.value(*at) == key)
+            .filter(|_| map.is_valid(row))
+            .map(|at| at as u64)
     };
     let entries: UInt64Array = (0..map.len()).map(entry).collect();
-    (entries.null_count() < entries.len()).then(|| arrow_select::take::take(map.values(), &entries, None)).transpose()
+    (entries.null_count() < entries.len())
+        .then(|| arrow_select::take::take(map.values(), &entries, None))
+        .transpose()
 }
 
 pub(super) fn parse_json(text: Option<&str>) -> Result<JsonValue<'_>> {
-    let Some(text) = text.filter(|text| !text.trim().is_empty()) else { return Ok(JsonValue::Null) };
+    let Some(text) = text.filter(|text| !text.trim().is_empty()) else {
+        return Ok(JsonValue::Null);
+    };
     JsonValue::parse(text.as_bytes(), true).map_err(|_| {
-        ArrowError::JsonError(format!("the text `{:.60}` has no members", text.escape_debug().to_string()))
+        ArrowError::JsonError(format!(
+            "the text `{:.60}` has no members",
+            text.escape_debug().to_string()
+        ))
     })
 }
 
 fn in_json(texts: &ArrayRef, path: Option<&str>) -> Result<Option<ArrayRef>> {
     let texts = arrow_cast::cast(texts, &DataType::Utf8)?;
-    let parsed = texts.as_string::<i32>().iter().map(parse_json).collect::<Result<Vec<_>>>()?;
+    let parsed = texts
+        .as_string::<i32>()
+        .iter()
+        .map(parse_json)
+        .collect::<Result<Vec<_>>>()?;
     let found: Vec<_> = parsed.iter().map(|value| json_member(value, path)).collect();
     if path.is_some() && found.iter().all(Option::is_none) {
         return Ok(None);
     }
-    let values = found.into_iter().map(|value| value.filter(|value| !matches!(value, JsonValue::Null)));
+    let values = found
+        .into_iter()
+        .map(|value| value.filter(|value| !matches!(value, JsonValue::Null)));
     Ok(Some(typed(&values.collect::<Vec<_>>())))
 }
 
@@ -109,34 +145,62 @@ fn typed(values: &[Option<&JsonValue>]) -> ArrayRef {
         values: &[Option<&'a JsonValue<'a>>],
         read: impl Fn(&'a JsonValue<'a>) -> Option<T>,
     ) -> Option<A> {
-        values.iter().map(|value| value.map_or(Some(None), |value| read(value).map(Some))).collect()
+        values
+            .iter()
+            .map(|value| value.map_or(Some(None), |value| read(value).map(Some)))
+            .collect()
     }
     let nulls = NullBuffer::from_iter(values.iter().map(Option::is_some));
     if nulls.null_count() == values.len() {
         return Arc::new(NullArray::new(values.len()));
     }
-    let integer = |value: &JsonValue| if let JsonValue::Int(number) = value { Some(*number) } else { None };
+    let integer = |value: &JsonValue| {
+        if let JsonValue::Int(number) = value {
+            Some(*number)
+        } else {
+            None
+        }
+    };
     let float = |value: &JsonValue| match value {
         JsonValue::Float(number) => Some(*number),
         other => integer(other).map(|number| number as f64),
     };
-    let length = |value: &JsonValue| if let JsonValue::Array(items) = value { Some(items.len()) } else { None };
+    let length = |value: &JsonValue| {
+        if let JsonValue::Array(items) = value {
+            Some(items.len())
+        } else {
+            None
+        }
+    };
     if let Some(integers) = all::<_, Int64Array>(values, integer) {
         Arc::new(integers)
     } else if let Some(floats) = all::<_, Float64Array>(values, float) {
         Arc::new(floats)
-    } else if let Some(texts) =
-        all::<_, StringArray>(values, |value| if let JsonValue::Str(text) = value { Some(text) } else { None })
-    {
+    } else if let Some(texts) = all::<_, StringArray>(values, |value| {
+        if let JsonValue::Str(text) = value {
+            Some(text)
+        } else {
+            None
+        }
+    }) {
         Arc::new(texts)
-    } else if let Some(truths) =
-        all::<_, BooleanArray>(values, |value| if let JsonValue::Bool(truth) = value { Some(*truth) } else { None })
-    {
+    } else if let Some(truths) = all::<_, BooleanArray>(values, |value| {
+        if let JsonValue::Bool(truth) = value {
+            Some(*truth)
+        } else {
+            None
+        }
+    }) {
         Arc::new(truths)
     } else if let Some(lengths) = all::<_, Vec<_>>(values, length) {
         let offsets = OffsetBuffer::<i32>::from_lengths(lengths.into_iter().map(Option::unwrap_or_default));
         let items = Arc::new(NullArray::new(offsets[values.len()] as usize));
-        Arc::new(ListArray::new(Field::new_list_field(DataType::Null, true).into(), offsets, items, Some(nulls)))
+        Arc::new(ListArray::new(
+            Field::new_list_field(DataType::Null, true).into(),
+            offsets,
+            items,
+            Some(nulls),
+        ))
     } else {
         Arc::new(StructArray::new_empty_fields(values.len(), Some(nulls)))
     }

@@ -40,7 +40,12 @@ impl TableStage for Pixels {
         let mut first = 0;
         for row in 0..batch.num_rows() {
             cx.cancel.check()?;
-            for ImageColumn { at, shorter_side, cells } in &mut columns {
+            for ImageColumn {
+                at,
+                shorter_side,
+                cells,
+            } in &mut columns
+            {
                 pixels.clear();
                 let encoded = cell(batch.column(*at), BYTES, row);
                 encoded.inspect(|encoded| self.renderers.store(encoded, *shorter_side, &mut pixels));
@@ -51,7 +56,12 @@ impl TableStage for Pixels {
                 let block = with_pixels(&batch.slice(first, row + 1 - first), &mut columns);
                 let batch = block
                     .map_err(|cause| Error::unreadable(format!("cannot store the pixels of `{shard}`: {cause}")))?;
-                onward(Rows { batch, schema: rows.schema.clone(), as_written: Vec::new(), ..rows })?;
+                onward(Rows {
+                    batch,
+                    schema: rows.schema.clone(),
+                    as_written: Vec::new(),
+                    ..rows
+                })?;
                 first = row + 1;
             }
         }
@@ -61,15 +71,26 @@ impl TableStage for Pixels {
 
 impl Pixels {
     pub(super) fn new(recipe: &Recipe) -> Self {
-        Self { sizes: recipe.image_size.clone(), renderers: Renderers::default() }
+        Self {
+            sizes: recipe.image_size.clone(),
+            renderers: Renderers::default(),
+        }
     }
 
     fn columns_of(&self, shard: &str, batch: &RecordBatch) -> Result<Vec<ImageColumn>> {
         let mut columns = Vec::new();
         for (name, side) in &self.sizes {
-            match batch.schema_ref().column_with_name(name).map(|(at, field)| (at, field.data_type())) {
+            match batch
+                .schema_ref()
+                .column_with_name(name)
+                .map(|(at, field)| (at, field.data_type()))
+            {
                 Some((at, kind)) if holds_files(kind) => {
-                    columns.push(ImageColumn { at, shorter_side: side.get().into(), cells: LargeBinaryBuilder::new() });
+                    columns.push(ImageColumn {
+                        at,
+                        shorter_side: side.get().into(),
+                        cells: LargeBinaryBuilder::new(),
+                    });
                 }
                 Some((_, kind)) if !kind.is_null() => {
                     return Err(Error::usage(format!(
@@ -94,7 +115,9 @@ fn with_pixels(rows: &RecordBatch, columns: &mut [ImageColumn]) -> Result<Record
 }
 
 fn with_files(array: &ArrayRef, files: ArrayRef) -> Result<ArrayRef, ArrowError> {
-    let Some(array) = array.as_struct_opt() else { return arrow_cast::cast(&files, array.data_type()) };
+    let Some(array) = array.as_struct_opt() else {
+        return arrow_cast::cast(&files, array.data_type());
+    };
     let (fields, mut members, nulls) = array.clone().into_parts();
     if let Some((at, _)) = fields.find(BYTES) {
         members[at] = with_files(&members[at], files)?;

@@ -33,7 +33,10 @@ pub(super) fn of_rows(rows: &Rows) -> Result<Vec<u64>> {
     let mut files = values.clone();
     for (field, array) in rows.batch.schema_ref().fields().iter().zip(rows.batch.columns()) {
         if let Some(texts) = as_written(rows, field.name()) {
-            let each = texts.as_string::<i32>().iter().map(|text| parse_json(text).map(|value| of_json(&value)));
+            let each = texts
+                .as_string::<i32>()
+                .iter()
+                .map(|text| parse_json(text).map(|value| of_json(&value)));
             add_member(&mut values, field.name(), &each.collect::<Result<Vec<_>>>()?);
         } else if holds_files(field.data_type()) && (is_archive || field.data_type().is_nested()) {
             for (row, sum) in files.iter_mut().enumerate() {
@@ -46,13 +49,19 @@ pub(super) fn of_rows(rows: &Rows) -> Result<Vec<u64>> {
             add_member(&mut values, field.name(), &of_array(array)?);
         }
     }
-    Ok(files.into_iter().zip(values).map(|(files, values)| if files == ABSENT { values } else { files }).collect())
+    Ok(files
+        .into_iter()
+        .zip(values)
+        .map(|(files, values)| if files == ABSENT { values } else { files })
+        .collect())
 }
 
 /// The order of members plays no part.
 pub(super) fn add_member(sums: &mut [u64], name: &str, values: &[u64]) {
     let name = of_text(name);
-    sums.iter_mut().zip(values).for_each(|(sum, value)| *sum = sum.wrapping_add(of_member(name, *value)));
+    sums.iter_mut()
+        .zip(values)
+        .for_each(|(sum, value)| *sum = sum.wrapping_add(of_member(name, *value)));
 }
 
 /// Uniform in `[0, 1)`.
@@ -68,13 +77,27 @@ pub(super) fn of_array(array: &ArrayRef) -> Result<Vec<u64>> {
         DataType::Timestamp(unit, Some(_)) => of_array(&cast(array, &DataType::Timestamp(*unit, None))?)?,
         kind if kind.is_integer() && *kind != DataType::UInt64 => {
             let numbers = cast(array, &DataType::Int64)?;
-            numbers.as_primitive::<Int64Type>().values().iter().map(|number| of_integer((*number).into())).collect()
+            numbers
+                .as_primitive::<Int64Type>()
+                .values()
+                .iter()
+                .map(|number| of_integer((*number).into()))
+                .collect()
         }
         kind if kind.is_floating() => {
             let numbers = cast(array, &DataType::Float64)?;
-            numbers.as_primitive::<Float64Type>().values().iter().map(|number| of_float(*number)).collect()
+            numbers
+                .as_primitive::<Float64Type>()
+                .values()
+                .iter()
+                .map(|number| of_float(*number))
+                .collect()
         }
-        DataType::Utf8 => array.as_string::<i32>().iter().map(|text| text.map_or(ABSENT, of_text)).collect(),
+        DataType::Utf8 => array
+            .as_string::<i32>()
+            .iter()
+            .map(|text| text.map_or(ABSENT, of_text))
+            .collect(),
         DataType::Struct(fields) => {
             let mut sums = vec![ABSENT; array.len()];
             for (field, member) in fields.iter().zip(array.as_struct().columns()) {
@@ -87,24 +110,39 @@ pub(super) fn of_array(array: &ArrayRef) -> Result<Vec<u64>> {
             let keys = of_array(map.keys())?;
             let values = of_array(map.values())?;
             let object = |entries: Range<usize>| of_object(entries.map(|at| (keys[at], values[at])));
-            map.value_offsets().windows(2).map(|ends| object(ends[0] as usize..ends[1] as usize)).collect()
+            map.value_offsets()
+                .windows(2)
+                .map(|ends| object(ends[0] as usize..ends[1] as usize))
+                .collect()
         }
         DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
             let lists = cast(array, &DataType::LargeList(item.clone()))?;
             let ends = lists.as_list::<i64>().value_offsets();
             let first = ends[0] as usize;
-            let items = of_array(&lists.as_list::<i64>().values().slice(first, ends[array.len()] as usize - first))?;
+            let items = of_array(
+                &lists
+                    .as_list::<i64>()
+                    .values()
+                    .slice(first, ends[array.len()] as usize - first),
+            )?;
             let list = |row: usize| &items[ends[row] as usize - first..ends[row + 1] as usize - first];
             rows.map(|row| of_list(list(row).iter().copied())).collect()
         }
-        kind if holds_files(kind) => rows.map(|row| cell(array, BYTES, row).map_or(ABSENT, xxh3_64)).collect(),
+        kind if holds_files(kind) => rows
+            .map(|row| cell(array, BYTES, row).map_or(ABSENT, xxh3_64))
+            .collect(),
         _ => {
             let printer = ArrayFormatter::try_new(array, &FormatOptions::default())?;
-            rows.map(|row| printer.value(row).try_to_string().map(|text| of_text(&text))).collect::<Result<_>>()?
+            rows.map(|row| printer.value(row).try_to_string().map(|text| of_text(&text)))
+                .collect::<Result<_>>()?
         }
     };
     if let Some(nulls) = array.nulls() {
-        hashes.iter_mut().zip(nulls).filter(|(_, is_valid)| !is_valid).for_each(|(hash, _)| *hash = ABSENT);
+        hashes
+            .iter_mut()
+            .zip(nulls)
+            .filter(|(_, is_valid)| !is_valid)
+            .for_each(|(hash, _)| *hash = ABSENT);
     }
     Ok(hashes)
 }
@@ -122,11 +160,17 @@ fn of_json(value: &JsonValue) -> u64 {
 }
 
 fn of_member(name: u64, value: u64) -> u64 {
-    if value == ABSENT { ABSENT } else { xxh3_64_with_seed(&value.to_le_bytes(), name) }
+    if value == ABSENT {
+        ABSENT
+    } else {
+        xxh3_64_with_seed(&value.to_le_bytes(), name)
+    }
 }
 
 fn of_object(members: impl Iterator<Item = (u64, u64)>) -> u64 {
-    members.map(|(name, value)| of_member(name, value)).fold(ABSENT, u64::wrapping_add)
+    members
+        .map(|(name, value)| of_member(name, value))
+        .fold(ABSENT, u64::wrapping_add)
 }
 
 fn of_list(items: impl Iterator<Item = u64>) -> u64 {
@@ -149,9 +193,19 @@ fn of_float(number: f64) -> u64 {
 fn of_text(text: &str) -> u64 {
     let cell = text.trim_ascii();
     if cell.len() <= LONGEST_NUMBER {
-        let number = cell.parse().map(of_integer).or_else(|_| cell.parse().map(of_float)).ok();
-        let truth = ["true", "false"].into_iter().find(|word| word.eq_ignore_ascii_case(cell));
-        if let Some(hash) = cell.is_empty().then_some(ABSENT).or(number).or(truth.map(|word| xxh3_64(word.as_bytes())))
+        let number = cell
+            .parse()
+            .map(of_integer)
+            .or_else(|_| cell.parse().map(of_float))
+            .ok();
+        let truth = ["true", "false"]
+            .into_iter()
+            .find(|word| word.eq_ignore_ascii_case(cell));
+        if let Some(hash) = cell
+            .is_empty()
+            .then_some(ABSENT)
+            .or(number)
+            .or(truth.map(|word| xxh3_64(word.as_bytes())))
         {
             return hash;
         }

@@ -33,7 +33,10 @@ const SPLINTERS: [&[u8]; 18] = [
 ];
 
 fn rounds() -> u64 {
-    std::env::var("SHARDFEED_FUZZ_ROUNDS").ok().and_then(|rounds| rounds.parse().ok()).unwrap_or(400)
+    std::env::var("SHARDFEED_FUZZ_ROUNDS")
+        .ok()
+        .and_then(|rounds| rounds.parse().ok())
+        .unwrap_or(400)
 }
 
 fn mutate(bytes: &mut Vec<u8>, random: &mut Rng) {
@@ -60,16 +63,29 @@ fn a_mutated_file_gives_a_sound_table_or_is_refused_by_name() {
             (0..random.usize(1..4)).for_each(|_| mutate(&mut bytes, &mut random));
             if name == "a.tar" {
                 // Otherwise the checksum would shield the rest of the parser.
-                let headers = bytes.as_chunks_mut().0.iter_mut().filter(|header| header[257..].starts_with(b"ustar"));
+                let headers = bytes
+                    .as_chunks_mut()
+                    .0
+                    .iter_mut()
+                    .filter(|header| header[257..].starts_with(b"ustar"));
                 headers.for_each(samples::seal_tar_header);
             }
-            let recipe = Recipe { on_bad_row: random.bool().then_some(BadRows::Skip), ..Recipe::default() };
+            let recipe = Recipe {
+                on_bad_row: random.bool().then_some(BadRows::Skip),
+                ..Recipe::default()
+            };
             match decode(name, &bytes, &recipe) {
                 Ok((counts, blocks)) => {
-                    assert_eq!(blocks.iter().map(RecordBatch::num_rows).sum::<usize>() as u64, counts.rows);
+                    assert_eq!(
+                        blocks.iter().map(RecordBatch::num_rows).sum::<usize>() as u64,
+                        counts.rows
+                    );
                 }
                 Err(error) => {
-                    assert!(error.kind == Kind::Unreadable && error.message.contains(name), "{name} {seed}: {error}")
+                    assert!(
+                        error.kind == Kind::Unreadable && error.message.contains(name),
+                        "{name} {seed}: {error}"
+                    )
                 }
             }
         }
@@ -77,8 +93,12 @@ fn a_mutated_file_gives_a_sound_table_or_is_refused_by_name() {
 }
 
 fn random_text(random: &mut Rng) -> String {
-    const LETTERS: [char; 14] = ['a', 'é', '😀', '"', '\\', '\n', '\r', ',', ';', '\t', ' ', '7', ']', '{'];
-    (0..random.usize(..8)).map(|_| LETTERS[random.usize(..LETTERS.len())]).collect()
+    const LETTERS: [char; 14] = [
+        'a', 'é', '😀', '"', '\\', '\n', '\r', ',', ';', '\t', ' ', '7', ']', '{',
+    ];
+    (0..random.usize(..8))
+        .map(|_| LETTERS[random.usize(..LETTERS.len())])
+        .collect()
 }
 
 /// `shape` decides the type, and `random` the value.
@@ -91,7 +111,9 @@ fn random_value(shape: u64, depth: u32, random: &mut Rng) -> Value {
         2 if random.bool() => random.i32(..).into(),
         2 => f64::from_bits(random.u64(..0x7fe << 52)).into(),
         3 => random_text(random).into(),
-        4 => (0..random.usize(..3)).map(|_| random_value(shape ^ 0x5555, depth - 1, random)).collect(),
+        4 => (0..random.usize(..3))
+            .map(|_| random_value(shape ^ 0x5555, depth - 1, random))
+            .collect(),
         _ => random_object(shape, depth - 1, random),
     }
 }
@@ -99,7 +121,12 @@ fn random_value(shape: u64, depth: u32, random: &mut Rng) -> Value {
 fn random_object(shape: u64, depth: u32, random: &mut Rng) -> Value {
     let mut keys = [1, 2, 3, 4];
     random.shuffle(&mut keys);
-    let member = |key: &u64| (key.to_string(), random_value(shape.wrapping_mul(5) + key, depth, random));
+    let member = |key: &u64| {
+        (
+            key.to_string(),
+            random_value(shape.wrapping_mul(5) + key, depth, random),
+        )
+    };
     let len = keys[0] as usize;
     Value::Object(keys[..len].iter().map(member).collect())
 }
@@ -129,24 +156,41 @@ fn assert_reads_back(name: &str, text: &str, rows: &[Value]) {
     let (counts, blocks) = decode(name, text.as_bytes(), &Recipe::default()).expect("the file is sound");
     assert_eq!(counts.rows, rows.len() as u64, "{text:.999}");
     let blocks: Vec<_> = blocks.into_iter().map(arrow_array::StructArray::from).collect();
-    for ((block, at), row) in blocks.iter().flat_map(|block| (0..block.len()).map(move |at| (block, at))).zip(rows) {
+    for ((block, at), row) in blocks
+        .iter()
+        .flat_map(|block| (0..block.len()).map(move |at| (block, at)))
+        .zip(rows)
+    {
         assert!(holds(block, at, row), "{row} became {:?}", block.slice(at, 1));
     }
 }
 
 /// Mostly a few rows, and now and then enough for several chunks.
 fn random_len(seed: u64, random: &mut Rng) -> usize {
-    if seed.is_multiple_of(200) { 70_000 } else { random.usize(1..12) }
+    if seed.is_multiple_of(200) {
+        70_000
+    } else {
+        random.usize(1..12)
+    }
 }
 
 #[test]
 fn random_json_reads_back_in_every_layout() {
     for seed in 0..rounds() {
         let mut random = Rng::with_seed(seed);
-        let rows: Vec<Value> =
-            (0..random_len(seed, &mut random)).map(|_| random_object(seed, 3, &mut random)).collect();
-        assert_reads_back("a.jsonl", &rows.iter().map(|row| format!("{row}\n")).collect::<String>(), &rows);
-        assert_reads_back("a.json", &rows.iter().map(|row| format!("{row:#}\n")).collect::<String>(), &rows);
+        let rows: Vec<Value> = (0..random_len(seed, &mut random))
+            .map(|_| random_object(seed, 3, &mut random))
+            .collect();
+        assert_reads_back(
+            "a.jsonl",
+            &rows.iter().map(|row| format!("{row}\n")).collect::<String>(),
+            &rows,
+        );
+        assert_reads_back(
+            "a.json",
+            &rows.iter().map(|row| format!("{row:#}\n")).collect::<String>(),
+            &rows,
+        );
         assert_reads_back("a.json", &Value::from(rows.clone()).to_string(), &rows);
     }
 }

@@ -43,7 +43,17 @@ fn download(bytes: &[u8]) -> Download<'_> {
 fn count(name: &str, data: &mut dyn Input, progress: &AtomicU64, cancel: &Cancel) -> Result<Counts> {
     let decoder = Decoder::new(&Recipe::default(), None, POOL.clone())?;
     Ok(decoder
-        .decode(Shard { name, data, companions: Vec::new(), recipe: &Default::default() }, None, progress, cancel)?
+        .decode(
+            Shard {
+                name,
+                data,
+                companions: Vec::new(),
+                recipe: &Default::default(),
+            },
+            None,
+            progress,
+            cancel,
+        )?
         .counts)
 }
 
@@ -52,7 +62,12 @@ fn decode(name: &str, bytes: &[u8], recipe: &Recipe) -> Result<(Counts, Vec<Reco
     let file = memory_file()?;
     let key = Digest::of(b"");
     let writer = TableWriter::new(&file, "table")?;
-    let shard = Shard { name, data: &mut download(bytes), companions: Vec::new(), recipe: &Default::default() };
+    let shard = Shard {
+        name,
+        data: &mut download(bytes),
+        companions: Vec::new(),
+        recipe: &Default::default(),
+    };
     let decoded = Decoder::new(recipe, None, POOL.clone())?.decode(
         shard,
         Some(&writer),
@@ -61,8 +76,13 @@ fn decode(name: &str, bytes: &[u8], recipe: &Recipe) -> Result<(Counts, Vec<Reco
     )?;
     writer.finish(key, &decoded.blocks, &decoded.counts)?;
     let table = Table::map(&file, key)?;
-    let sound: Vec<_> =
-        decoded.counts.schema.iter().filter(|column| column.describe_clash().is_none()).cloned().collect();
+    let sound: Vec<_> = decoded
+        .counts
+        .schema
+        .iter()
+        .filter(|column| column.describe_clash().is_none())
+        .cloned()
+        .collect();
     let schema = std::sync::Arc::new(arrow_schema(&sound)?);
     let blocks = (0..decoded.blocks.len()).map(|at| {
         let block = table.block(at)?;
@@ -71,7 +91,9 @@ fn decode(name: &str, bytes: &[u8], recipe: &Recipe) -> Result<(Counts, Vec<Reco
             .fields()
             .iter()
             .map(|field| conform(block.column_by_name(field.name()), field.data_type(), block.num_rows()));
-        let columns = columns.collect::<Result<_, _>>().expect("a block fits its shard's schema");
+        let columns = columns
+            .collect::<Result<_, _>>()
+            .expect("a block fits its shard's schema");
         Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options).expect("the columns fit the schema"))
     });
     Ok((decoded.counts, blocks.collect::<Result<_>>()?))

@@ -45,10 +45,28 @@ pub(crate) fn seal_tar_header(header: &mut [u8; 512]) {
 fn batch(rows: usize) -> RecordBatch {
     let pairs = (0..rows as i32).map(|row| Some([Some(row), Some(-row)]));
     let columns: [(&str, ArrayRef); 4] = [
-        ("id", Arc::new(Int64Array::from_iter((0..rows as i64).map(|row| (row != 1).then_some(row - 2))))),
-        ("text", Arc::new(StringArray::from_iter_values((0..rows).map(|row| format!("{row:90}"))))),
-        ("pair", Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>(pairs))),
-        ("kind", Arc::new((0..rows).map(|row| ["a", "b"][row % 2]).collect::<DictionaryArray<Int32Type>>())),
+        (
+            "id",
+            Arc::new(Int64Array::from_iter(
+                (0..rows as i64).map(|row| (row != 1).then_some(row - 2)),
+            )),
+        ),
+        (
+            "text",
+            Arc::new(StringArray::from_iter_values((0..rows).map(|row| format!("{row:90}")))),
+        ),
+        (
+            "pair",
+            Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>(pairs)),
+        ),
+        (
+            "kind",
+            Arc::new(
+                (0..rows)
+                    .map(|row| ["a", "b"][row % 2])
+                    .collect::<DictionaryArray<Int32Type>>(),
+            ),
+        ),
     ];
     RecordBatch::try_from_iter(columns).expect("the columns are equally long")
 }
@@ -59,14 +77,32 @@ pub(crate) type Sample = (&'static str, Vec<u8>);
 pub(crate) fn all(rows: usize) -> Vec<Sample> {
     let each = |row: fn(usize) -> String| (0..rows).map(row).collect::<Vec<_>>();
     let csv = each(|row| format!("{row};\"a \"\"{row}\"\";\nb{row:60}\";{row},5;\r\n")).concat();
-    let idx =
-        [&[0, 0, 8, 3][..], &(rows as u32).to_be_bytes(), &[0, 0, 0, 10, 0, 0, 0, 10], &vec![9; rows * 100]].concat();
+    let idx = [
+        &[0, 0, 8, 3][..],
+        &(rows as u32).to_be_bytes(),
+        &[0, 0, 0, 10, 0, 0, 0, 10],
+        &vec![9; rows * 100],
+    ]
+    .concat();
     let mut files = vec![
         ("a.jsonl", each(json_row).join("\n").into_bytes()),
-        ("array.json", format!("[\n{}\n]", each(json_row).join(",\n")).into_bytes()),
-        ("spread.json", each(json_row).join("\n").replace("{\"id", "{\n \"id").into_bytes()),
+        (
+            "array.json",
+            format!("[\n{}\n]", each(json_row).join(",\n")).into_bytes(),
+        ),
+        (
+            "spread.json",
+            each(json_row).join("\n").replace("{\"id", "{\n \"id").into_bytes(),
+        ),
         ("a.csv", format!("Title\n\nid;text;price;none\r\n{csv}").into_bytes()),
-        ("a.tsv", format!("id\ttext\n{}", each(|row| format!("{row}\t\"so\" é{row:80}\n")).concat()).into_bytes()),
+        (
+            "a.tsv",
+            format!(
+                "id\ttext\n{}",
+                each(|row| format!("{row}\t\"so\" é{row:80}\n")).concat()
+            )
+            .into_bytes(),
+        ),
         (
             "a.txt",
             format!("\u{feff}{}", each(|row| format!("é{row:50}\r\n")).concat())
@@ -101,5 +137,10 @@ pub(crate) fn compressed(bytes: &[u8]) -> std::io::Result<[Vec<u8>; 4]> {
     let mut bzip2 = bzip2::write::BzEncoder::new(Vec::new(), bzip2::Compression::fast());
     gzip.write_all(bytes)?;
     bzip2.write_all(bytes)?;
-    Ok([gzip.finish()?, zstd::encode_all(bytes, 1)?, bzip2.finish()?, liblzma::encode_all(bytes, 0)?])
+    Ok([
+        gzip.finish()?,
+        zstd::encode_all(bytes, 1)?,
+        bzip2.finish()?,
+        liblzma::encode_all(bytes, 0)?,
+    ])
 }

@@ -61,12 +61,18 @@ impl<'a> Mirrors<'a> {
             out: false,
             fault: None,
         };
-        Self { net, all: places.into_iter().map(mirror).collect(), high_water: 0 }
+        Self {
+            net,
+            all: places.into_iter().map(mirror).collect(),
+            high_water: 0,
+        }
     }
 
     /// The first place that has tries left, except that one which does not answer lets the others go first.
     pub(crate) fn next(&self) -> Option<usize> {
-        (0..self.all.len()).filter(|at| !self.all[*at].out).min_by_key(|at| self.all[*at].unanswered)
+        (0..self.all.len())
+            .filter(|at| !self.all[*at].out)
+            .min_by_key(|at| self.all[*at].unanswered)
     }
 
     pub(crate) async fn back_off(&mut self, at: usize) {
@@ -105,7 +111,10 @@ impl<'a> Mirrors<'a> {
         }
         if let Some(next) = self.next() {
             self.net.progress.retries.fetch_add(1, Ordering::Relaxed);
-            tracing::warn!("{said}; trying {}", if next == at { "again" } else { "the next mirror" });
+            tracing::warn!(
+                "{said}; trying {}",
+                if next == at { "again" } else { "the next mirror" }
+            );
         }
     }
 
@@ -117,8 +126,11 @@ impl<'a> Mirrors<'a> {
 
     /// Why no place gave the file: the gravest fault first, then the other mirrors'.
     pub(crate) fn verdict(&self) -> Error {
-        let mut faults: Vec<(&Mirror, &Fault)> =
-            self.all.iter().filter_map(|mirror| Some((mirror, mirror.fault.as_ref()?))).collect();
+        let mut faults: Vec<(&Mirror, &Fault)> = self
+            .all
+            .iter()
+            .filter_map(|mirror| Some((mirror, mirror.fault.as_ref()?)))
+            .collect();
         faults.sort_by_key(|(_, fault)| std::cmp::Reverse(gravity(fault)));
         let mut errors = faults.into_iter().map(|(mirror, fault)| match fault.error.kind {
             // The decoder's message names the file and the line.
@@ -126,7 +138,9 @@ impl<'a> Mirrors<'a> {
             _ => fault.clone().about(&mirror.visit.place, mirror.tries).error,
         });
         let mut first = errors.next().unwrap_or_else(|| Error::panicked("choosing a mirror"));
-        first.message.extend(errors.map(|other| format!("\n  also: {}", other.message)));
+        first
+            .message
+            .extend(errors.map(|other| format!("\n  also: {}", other.message)));
         first
     }
 }

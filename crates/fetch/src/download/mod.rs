@@ -48,14 +48,23 @@ impl Fetcher {
             return self.pack(file, pack, cancel).map(|blob| (blob, None));
         }
         let places = self.allowed_places(file);
-        let peers = (*self.peers).as_ref().map_err(Error::clone)?.as_ref().filter(|_| !self.net.settings.offline);
+        let peers = (*self.peers)
+            .as_ref()
+            .map_err(Error::clone)?
+            .as_ref()
+            .filter(|_| !self.net.settings.offline);
         let peers = peers.filter(|_| !places.as_ref().is_ok_and(|places| places.iter().all(Place::is_local)));
         if let (Err(error), None) = (&places, peers) {
             return Err(error.clone());
         }
-        self.store.require_writable().map_err(|error| error.within(format_args!("`{}` is not cached", file.name)))?;
+        self.store
+            .require_writable()
+            .map_err(|error| error.within(format_args!("`{}` is not cached", file.name)))?;
         let pin = self.pin_of(file);
-        let expected = file.checksum.clone().or(pin.as_ref().map(|pin| Checksum::Sha256(pin.sha256)));
+        let expected = file
+            .checksum
+            .clone()
+            .or(pin.as_ref().map(|pin| Checksum::Sha256(pin.sha256)));
         let size = pin.map(|pin| pin.size).or(file.size);
         let shown = self.net.progress.begin(&file.name, size);
         let download = Download {
@@ -68,7 +77,11 @@ impl Fetcher {
             doubted: Mutex::default(),
             shown,
         };
-        match peers.map(|peers| download.ask_peers(peers, check)).transpose()?.flatten() {
+        match peers
+            .map(|peers| download.ask_peers(peers, check))
+            .transpose()?
+            .flatten()
+        {
             Some(fetched) => Ok(fetched),
             None => download.pursue(places?, check),
         }
@@ -84,10 +97,10 @@ impl Fetcher {
         match setting {
             _ if !places.is_empty() => Ok(places),
             Some(setting) => Err(self.not_cached(format_args!("`{name}`"), setting)),
-            None => {
-                Err(Error::source(format!("`{name}` is not in the cache, and the manifest does not say where it is"))
-                    .with_hint("name a URL or folder that has it with --mirror"))
-            }
+            None => Err(Error::source(format!(
+                "`{name}` is not in the cache, and the manifest does not say where it is"
+            ))
+            .with_hint("name a URL or folder that has it with --mirror")),
         }
     }
 }
@@ -97,12 +110,16 @@ fn spawn<'scope, T: Send + 'scope>(
     name: &'static str,
     work: impl FnOnce() -> Result<T> + Send + 'scope,
 ) -> Result<ScopedJoinHandle<'scope, Result<T>>> {
-    let spawned = Builder::new().name(name.into()).spawn_scoped(scope, move || catch_panic("reading a download", work));
+    let spawned = Builder::new()
+        .name(name.into())
+        .spawn_scoped(scope, move || catch_panic("reading a download", work));
     spawned.map_err(|cause| Error::io("start a thread", cause))
 }
 
 fn join<T>(thread: ScopedJoinHandle<'_, Result<T>>) -> Result<T> {
-    thread.join().unwrap_or_else(|_| Err(Error::panicked("reading a download")))
+    thread
+        .join()
+        .unwrap_or_else(|_| Err(Error::panicked("reading a download")))
 }
 
 /// Wakes the followers on every way out of an attempt, so that they can be joined.
@@ -168,11 +185,15 @@ impl Download<'_> {
             })?;
             // The check may tie up a core's worth of memory, so it does not start before there is something to read.
             let start = |check: Check<'_, T>| to_check.wait_beyond(0).and_then(|_| check(to_check));
-            let checking = check.map(|check| spawn(scope, "sf-check", move || start(check))).transpose()?;
+            let checking = check
+                .map(|check| spawn(scope, "sf-check", move || start(check)))
+                .transpose()?;
             let compare = || spawn(scope, "sf-compare", || sink.contradiction(self.cancel));
             let comparing = self.expected.is_none().then(compare).transpose()?;
 
-            let Some(filled) = self.fetcher.block_on(self.cancel, fill)? else { return Ok(Attempt::Again) };
+            let Some(filled) = self.fetcher.block_on(self.cancel, fill)? else {
+                return Ok(Attempt::Again);
+            };
             sink.end(End::Complete);
             let data = &sink.partial.data;
             if !hashing.is_finished() {
@@ -182,11 +203,15 @@ impl Download<'_> {
             let reject = |error: Error| {
                 let fault = Fault::of(Class::Corrupt, error);
                 let hashes = hashes.clone();
-                Ok(filled.mirror.map_or(Attempt::Again, |mirror| Attempt::Rejected { mirror, fault, hashes }))
+                Ok(filled
+                    .mirror
+                    .map_or(Attempt::Again, |mirror| Attempt::Rejected { mirror, fault, hashes }))
             };
             let publish = || {
                 let blob = self.fetcher.store.publish_blob(data, hashes.sha256)?;
-                self.fetcher.pin(self.file, &blob, filled.validator.clone()).map(|()| blob)
+                self.fetcher
+                    .pin(self.file, &blob, filled.validator.clone())
+                    .map(|()| blob)
             };
             if let Some(mismatch) = self.mismatch(&hashes, &filled) {
                 return reject(mismatch);
@@ -202,8 +227,10 @@ impl Download<'_> {
                 }
                 // The same bytes twice show that this ETag is no MD5.
                 if stated.is_certain || earlier != Some(hashes.sha256) {
-                    let cause =
-                        format!("the bytes do not fit the server's own `{}`; nothing was cached", stated.header);
+                    let cause = format!(
+                        "the bytes do not fit the server's own `{}`; nothing was cached",
+                        stated.header
+                    );
                     return reject(
                         Error::integrity(format!("checksum mismatch\n  {cause}"))
                             .with_hint("try again, or upload the file again if it is damaged at the source"),
@@ -232,14 +259,25 @@ impl Download<'_> {
             }
             first_source = first_source.filter(|first| *first == at);
             mirrors.back_off(at).await;
-            let fault = match (Try { download: self, mirror: &mirrors.all[at], sink }).run().await {
+            let fault = match (Try {
+                download: self,
+                mirror: &mirrors.all[at],
+                sink,
+            })
+            .run()
+            .await
+            {
                 Ok(()) => {
                     let validator = sink
                         .journal()
                         .validator
                         .clone()
                         .map(|value| Validator::new(&mirrors.all[at].visit.place, value));
-                    return Ok(Some(Filled { mirror: first_source, validator, vouched: None }));
+                    return Ok(Some(Filled {
+                        mirror: first_source,
+                        validator,
+                        vouched: None,
+                    }));
                 }
                 Err(fault) if fault.class == Class::Fatal => return Err(fault),
                 // The part that we had was of another version or mirror, which is no fault of this place.
@@ -275,9 +313,13 @@ impl Download<'_> {
         let wrong_size = self.size.filter(|size| *size != hashes.size);
         let sizes = wrong_size.map(|size| format!("{} bytes where {size} were expected", hashes.size));
         let Some(expected) = &self.expected.clone().or(filled.vouched.map(Checksum::Sha256)) else {
-            let is_listed_version =
-                filled.validator.as_ref().is_some_and(|got| Some(&got.value) == self.file.version.as_ref());
-            return sizes.filter(|_| is_listed_version).map(|sizes| Error::integrity(format!("received {sizes}")));
+            let is_listed_version = filled
+                .validator
+                .as_ref()
+                .is_some_and(|got| Some(&got.value) == self.file.version.as_ref());
+            return sizes
+                .filter(|_| is_listed_version)
+                .map(|sizes| Error::integrity(format!("received {sizes}")));
         };
         let sizes = sizes.map(|sizes| format!(" ({sizes})")).unwrap_or_default();
         (!hashes.satisfy(expected)).then(|| {

@@ -18,7 +18,11 @@ impl Fetcher {
             Pack::Listed(root, images) => (root, images),
             Pack::Within(folder) => {
                 let blob = self.pack(file, &folder.pack(&file.name, &self.net.progress, cancel)?, cancel)?;
-                return if Some(blob.digest) == self.known_digest(file) { Ok(blob) } else { Err(folder.changed()) };
+                return if Some(blob.digest) == self.known_digest(file) {
+                    Ok(blob)
+                } else {
+                    Err(folder.changed())
+                };
             }
         };
         self.store
@@ -39,12 +43,18 @@ impl Fetcher {
             let path = root.join(name);
             let head = PackedImage::new(name, *label, *size)?;
             content.clear();
-            File::open(&path).and_then(|image| image.take(size + 1).read_to_end(&mut content)).doing("read", &path)?;
+            File::open(&path)
+                .and_then(|image| image.take(size + 1).read_to_end(&mut content))
+                .doing("read", &path)?;
             if content.len() as u64 != *size {
-                return Err(Error::integrity(format!("`{}` changed while it was being read", path.display()))
-                    .with_hint("run again once nothing writes to it"));
+                return Err(
+                    Error::integrity(format!("`{}` changed while it was being read", path.display()))
+                        .with_hint("run again once nothing writes to it"),
+                );
             }
-            [&head.to_bytes()[..], name.as_bytes(), &content].into_iter().try_for_each(&mut write)?;
+            [&head.to_bytes()[..], name.as_bytes(), &content]
+                .into_iter()
+                .try_for_each(&mut write)?;
         }
         out.flush().doing("write", temp.path())?;
         let blob = self.store.publish_blob(&temp, hasher.finish().sha256)?;

@@ -33,12 +33,19 @@ impl Download<'_> {
         let fetcher = self.fetcher;
         let key = self.file.key();
         let ranking = fetcher.block_on(self.cancel, async { Ok(peers.ranking(key).await) })?;
-        for peer in ranking.iter().filter(|peer| peers.is_worth_asking(peer)).take(MOST_PEERS_TRIED) {
+        for peer in ranking
+            .iter()
+            .filter(|peer| peers.is_worth_asking(peer))
+            .take(MOST_PEERS_TRIED)
+        {
             if peers.is_owned(key) || fetcher.block_on(self.cancel, async { Ok(peers.is_self(peer).await) })? {
                 break;
             }
-            let sink =
-                Sink::new(fetcher.store.partial_without_journal(key)?, Journal::new(None, None), self.shown.clone())?;
+            let sink = Sink::new(
+                fetcher.store.partial_without_journal(key)?,
+                Journal::new(None, None),
+                self.shown.clone(),
+            )?;
             let (fault, standing) = match self.attempt(&sink, self.fill_from(peers, peer, &sink), check) {
                 Ok(Attempt::Done(blob, made)) => {
                     // What an earlier run got from the origin is of no use now.
@@ -68,7 +75,9 @@ impl Download<'_> {
 
     async fn fill_from(&self, peers: &Peers, peer: &str, sink: &Sink) -> Result<Option<Filled>, Fault> {
         let net = &*self.fetcher.net;
-        let Some(mut reply) = self.wait_for(peers, peer).await? else { return Ok(None) };
+        let Some(mut reply) = self.wait_for(peers, peer).await? else {
+            return Ok(None);
+        };
         let vouched: Option<Digest> = header(&reply.headers, DIGEST_HEADER).and_then(|digest| digest.parse().ok());
         let (Some(vouched), Some(size), None) = (vouched, reply.size, &reply.range) else {
             return Err(Fault::transient("it does not answer as shardfeed does"));
@@ -95,9 +104,16 @@ impl Download<'_> {
         }
         let validator = header(&reply.headers, VALIDATOR_HEADER).and_then(|text| {
             let (place, value) = text.split_once(' ')?;
-            Some(Validator { place: place.parse().ok()?, value: value.to_owned() })
+            Some(Validator {
+                place: place.parse().ok()?,
+                value: value.to_owned(),
+            })
         });
-        Ok(Some(Filled { mirror: Some(0), validator, vouched: Some(vouched) }))
+        Ok(Some(Filled {
+            mirror: Some(0),
+            validator,
+            vouched: Some(vouched),
+        }))
     }
 
     /// Asks until the peer has the file. `None` if meanwhile this node became the owner, or the peer fell out of favour.

@@ -50,11 +50,28 @@ pub(crate) enum End {
 impl Sink {
     pub(crate) fn new(partial: Partial, journal: Journal, shown: Arc<Mutex<Transfer>>) -> Result<Self> {
         let path = partial.data.path();
-        let file = File::open(path).or_else(|_| partial.data.file().try_clone()).doing("open", path)?;
+        let file = File::open(path)
+            .or_else(|_| partial.data.file().try_clone())
+            .doing("open", path)?;
         shown.lock().done = journal.bytes_done();
-        let state = Mutex::new(State { journal, end: None, unsaved: 0, unsynced: 0 });
-        let shared = Arc::new(Shared { file, state, changed: Condvar::new(), syncing: AtomicBool::new(false) });
-        Ok(Self { partial, stated: Mutex::default(), shared, shown })
+        let state = Mutex::new(State {
+            journal,
+            end: None,
+            unsaved: 0,
+            unsynced: 0,
+        });
+        let shared = Arc::new(Shared {
+            file,
+            state,
+            changed: Condvar::new(),
+            syncing: AtomicBool::new(false),
+        });
+        Ok(Self {
+            partial,
+            stated: Mutex::default(),
+            shared,
+            shown,
+        })
     }
 
     pub(crate) fn journal(&self) -> MappedMutexGuard<'_, Journal> {
@@ -68,7 +85,11 @@ impl Sink {
 
     /// Call it within the runtime.
     pub(crate) fn write(&self, at: u64, bytes: &[u8]) -> Result<()> {
-        self.partial.data.file().write_all_at(bytes, at).doing("write", self.partial.data.path())?;
+        self.partial
+            .data
+            .file()
+            .write_all_at(bytes, at)
+            .doing("write", self.partial.data.path())?;
         let mut state = self.shared.state.lock();
         let len = bytes.len() as u64;
         let extends_prefix = at <= state.journal.prefix();
@@ -104,7 +125,10 @@ impl Sink {
     }
 
     pub(crate) fn follower(&self) -> Arriving {
-        Arriving { shared: self.shared.clone(), at: 0 }
+        Arriving {
+            shared: self.shared.clone(),
+            at: 0,
+        }
     }
 
     /// Follows the file, and returns the server's checksum if the bytes do not fit it.
@@ -112,8 +136,12 @@ impl Sink {
         let follower = self.follower();
         let from_earlier_run = self.journal().prefix();
         follower.wait_beyond(from_earlier_run)?;
-        let Some(stated) = self.stated.lock().clone() else { return Ok(None) };
-        let fits = stated.fits(follower, cancel).map_err(|cause| Error::io("hash the download", cause))?;
+        let Some(stated) = self.stated.lock().clone() else {
+            return Ok(None);
+        };
+        let fits = stated
+            .fits(follower, cancel)
+            .map_err(|cause| Error::io("hash the download", cause))?;
         Ok((!fits).then_some(stated))
     }
 
@@ -138,14 +166,20 @@ impl Arriving {
     /// Waits for all of the file, and returns it with its cursor at the start.
     pub fn whole(&mut self) -> Result<File> {
         self.wait_beyond(u64::MAX)?;
-        let reopened = self.shared.file.try_clone().and_then(|mut file| file.rewind().map(|()| file));
+        let reopened = self
+            .shared
+            .file
+            .try_clone()
+            .and_then(|mut file| file.rewind().map(|()| file));
         reopened.map_err(|cause| Error::io("open the download", cause))
     }
 
     /// Waits until the file is readable beyond `at` or is complete, and says how far it is readable.
     pub(crate) fn wait_beyond(&self, at: u64) -> Result<u64> {
         let mut state = self.shared.state.lock();
-        self.shared.changed.wait_while(&mut state, |state| state.end.is_none() && state.journal.prefix() <= at);
+        self.shared
+            .changed
+            .wait_while(&mut state, |state| state.end.is_none() && state.journal.prefix() <= at);
         if state.end == Some(End::Abandoned) {
             return Err(Error::other("the download was given up"));
         }

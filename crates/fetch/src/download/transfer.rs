@@ -80,8 +80,11 @@ impl Try<'_> {
             return Ok(());
         }
         let queue = RefCell::new(self.pieces_besides(&first));
-        let helpers =
-            queue.borrow().len().min(if self.mirror.visit.place.is_local() { 0 } else { net.settings.connections - 1 });
+        let helpers = queue.borrow().len().min(if self.mirror.visit.place.is_local() {
+            0
+        } else {
+            net.settings.connections - 1
+        });
         let leader = async {
             self.drain(reply, first, &queue).await?;
             drop(connection);
@@ -106,27 +109,43 @@ impl Try<'_> {
     }
 
     async fn connection(&self) -> Option<tokio::sync::SemaphorePermit<'_>> {
-        if self.mirror.visit.place.is_local() { None } else { self.download.fetcher.net.connection().await }
+        if self.mirror.visit.place.is_local() {
+            None
+        } else {
+            self.download.fetcher.net.connection().await
+        }
     }
 
     fn piece_len(&self, size: u64) -> u64 {
-        size.div_ceil(self.download.fetcher.net.settings.connections as u64).clamp(SMALLEST_PIECE, LARGEST_PIECE)
+        size.div_ceil(self.download.fetcher.net.settings.connections as u64)
+            .clamp(SMALLEST_PIECE, LARGEST_PIECE)
     }
 
     fn pieces_besides(&self, first: &Range<u64>) -> VecDeque<Range<u64>> {
         let mut journal = self.sink.journal().clone();
         journal.add(first.clone());
         let len = self.piece_len(journal.size.unwrap_or_default());
-        let cut = |gap: Range<u64>| gap.clone().step_by(len as usize).map(move |start| start..gap.end.min(start + len));
+        let cut = |gap: Range<u64>| {
+            gap.clone()
+                .step_by(len as usize)
+                .map(move |start| start..gap.end.min(start + len))
+        };
         journal.missing().into_iter().flat_map(cut).collect()
     }
 
     /// Takes in what the first reply says of the file, and tells whether its body has to be unwrapped.
     async fn begin(&self, reply: &mut Reply, asked: Option<&Range<u64>>) -> Result<bool, Fault> {
-        let Download { fetcher, file, expected, .. } = self.download;
+        let Download {
+            fetcher,
+            file,
+            expected,
+            ..
+        } = self.download;
         let lower_name = file.name.to_ascii_lowercase();
         // Where there is a digest, that decides. A text file may well hold markup, so its type has a say too.
-        let may_be_markup = [".html", ".htm", ".xml"].iter().any(|suffix| lower_name.ends_with(suffix))
+        let may_be_markup = [".html", ".htm", ".xml"]
+            .iter()
+            .any(|suffix| lower_name.ends_with(suffix))
             || (lower_name.ends_with(".txt") && !reply.says("content-type", "text/html"));
         if expected.is_none() && !may_be_markup && reply.is_web_page(&fetcher.net).await? {
             return Err(Reply::web_page_fault());
@@ -142,7 +161,10 @@ impl Try<'_> {
         let size = reply.size.filter(|_| !wrapped);
         if let Some(size) = size {
             self.download.check_bound(size)?;
-            fetcher.store.require_space(size).map_err(|error| error.within(format_args!("`{}`", file.name)))?;
+            fetcher
+                .store
+                .require_space(size)
+                .map_err(|error| error.within(format_args!("`{}`", file.name)))?;
         }
         if expected.is_none() {
             reply.warn_if_downgraded(&fetcher.net, &self.mirror.visit.place);
@@ -188,10 +210,20 @@ impl Try<'_> {
         if self.sink.journal().size.is_some_and(|size| size != len) {
             return Err(cut_short());
         }
-        let Download { fetcher, file, expected, checked, .. } = self.download;
+        let Download {
+            fetcher,
+            file,
+            expected,
+            checked,
+            ..
+        } = self.download;
         // Lines of text decode well wherever they end, so the server is asked for its opinion.
         if doubtful && expected.is_none() && !(*checked && is_compressed_name(&file.name)) {
-            let stated = fetcher.head(&self.mirror.visit.place).await.ok().and_then(|head| head.size);
+            let stated = fetcher
+                .head(&self.mirror.visit.place)
+                .await
+                .ok()
+                .and_then(|head| head.size);
             if let Some(stated) = stated.filter(|stated| *stated > len) {
                 let message = format!("the server sent {len} bytes of a file that it says has {stated}");
                 return Err(Fault::of(Class::Corrupt, Error::integrity(message)));
@@ -206,15 +238,21 @@ impl Try<'_> {
         if reply.range.is_none() && reply.is_web_page(&self.download.fetcher.net).await? {
             return Err(Reply::web_page_fault());
         }
-        if !reply.range.as_ref().zip(asked).is_some_and(|(got, asked)| got.start == asked.start && got.end <= asked.end)
+        if !reply
+            .range
+            .as_ref()
+            .zip(asked)
+            .is_some_and(|(got, asked)| got.start == asked.start && got.end <= asked.end)
         {
             return Err(no_ranges());
         }
         let journal = self.sink.journal();
         // Mirrors have ETags of their own, and a digest is the better judge.
         if reply.size != journal.size || (self.download.expected.is_none() && reply.validator != journal.validator) {
-            return Err(Fault::new(Class::Changed, "the file changed while it was being fetched")
-                .with_hint("run again once nothing writes to it"));
+            return Err(
+                Fault::new(Class::Changed, "the file changed while it was being fetched")
+                    .with_hint("run again once nothing writes to it"),
+            );
         }
         Ok(())
     }
@@ -223,12 +261,20 @@ impl Try<'_> {
         while !queue.borrow().is_empty() {
             // The piece is taken last, so that pieces start in order and the followers are kept busy.
             let _connection = self.connection().await;
-            let Some(piece) = queue.borrow_mut().pop_front() else { break };
+            let Some(piece) = queue.borrow_mut().pop_front() else {
+                break;
+            };
             let opened = async {
-                let mut reply = self.download.fetcher.open(&self.mirror.visit, Some(piece.clone())).await?;
+                let mut reply = self
+                    .download
+                    .fetcher
+                    .open(&self.mirror.visit, Some(piece.clone()))
+                    .await?;
                 self.check_part(&mut reply, Some(&piece)).await.map(|()| reply)
             };
-            let reply = opened.await.inspect_err(|_| queue.borrow_mut().push_front(piece.clone()))?;
+            let reply = opened
+                .await
+                .inspect_err(|_| queue.borrow_mut().push_front(piece.clone()))?;
             self.drain(reply, piece, queue).await?;
         }
         Ok(())
@@ -266,7 +312,12 @@ impl Try<'_> {
         if len > 0 {
             self.sink.write(*at, bytes)?;
         }
-        self.download.fetcher.net.progress.origin_bytes.fetch_add(len, Ordering::Relaxed);
+        self.download
+            .fetcher
+            .net
+            .progress
+            .origin_bytes
+            .fetch_add(len, Ordering::Relaxed);
         *at += len;
         Ok(())
     }

@@ -29,7 +29,10 @@ pub(super) async fn of_profile(name: &str, region: String, transport: &Transport
         .with_behavior_version(Some(BehaviorVersion::latest()))
         .with_retry_config(RetryConfig::disabled())
         .with_http_client(client(transport));
-    let provider = ProfileFileCredentialsProvider::builder().configure(&config).profile_name(name).build();
+    let provider = ProfileFileCredentialsProvider::builder()
+        .configure(&config)
+        .profile_name(name)
+        .build();
     let hint = "check the profile; if it uses SSO, run `aws sso login`";
     keys_from(&provider, format!("the AWS profile `{name}` gives no keys"), hint).await
 }
@@ -44,26 +47,45 @@ pub(super) async fn assume(
 ) -> Result<AwsCredential, Fault> {
     let mut loader = aws_config::defaults(BehaviorVersion::latest())
         .region(Region::new(region))
-        .credentials_provider(Credentials::new(keys.key_id, keys.secret_key, keys.token, None, "shardfeed"))
+        .credentials_provider(Credentials::new(
+            keys.key_id,
+            keys.secret_key,
+            keys.token,
+            None,
+            "shardfeed",
+        ))
         .retry_config(RetryConfig::disabled())
         .http_client(client(transport));
     if let Some(endpoint) = env("AWS_ENDPOINT_URL_STS").or(endpoint) {
         loader = loader.endpoint_url(endpoint);
     }
-    let provider = AssumeRoleProvider::builder(role).session_name("shardfeed").configure(&loader.load().await);
+    let provider = AssumeRoleProvider::builder(role)
+        .session_name("shardfeed")
+        .configure(&loader.load().await);
     let hint = "check ROLE_ARN, and that the keys may assume it";
-    keys_from(&provider.build().await, format!("cannot assume the role `{role}`"), hint).await
+    keys_from(
+        &provider.build().await,
+        format!("cannot assume the role `{role}`"),
+        hint,
+    )
+    .await
 }
 
 async fn keys_from(provider: &impl ProvideCredentials, what: String, hint: &str) -> Result<AwsCredential, Fault> {
     let found = provider.provide_credentials().await.map_err(|error| {
         if let Some(fault) = causes(&error).find_map(|cause| cause.downcast_ref::<Fault>()) {
-            return Fault { error: fault.error.clone().within(&what).with_hint(hint), ..fault.clone() };
+            return Fault {
+                error: fault.error.clone().within(&what).with_hint(hint),
+                ..fault.clone()
+            };
         }
         // A process's complaints may quote its secrets.
         let cause = causes(&error).last().map(ToString::to_string).unwrap_or_default();
         let cause = cause.split("Stderr").next().unwrap_or_default().trim();
-        Fault::of(Class::Refused, Error::source(format!("{what}: {cause:.300}")).with_hint(hint))
+        Fault::of(
+            Class::Refused,
+            Error::source(format!("{what}: {cause:.300}")).with_hint(hint),
+        )
     })?;
     Ok(AwsCredential {
         key_id: found.access_key_id().to_owned(),

@@ -37,13 +37,22 @@ impl Bucket {
         let hosted = name.split_once('@').filter(|_| AZURE_HOST_SCHEMES.contains(&scheme));
         let (name, account_host) = hosted.map_or((name, None), |(container, host)| (container, Some(host)));
         let is_plain = |name: &str| {
-            !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.$".contains(&byte))
+            !name.is_empty()
+                && name
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"-_.$".contains(&byte))
         };
         if !is_plain(name) || !account_host.is_none_or(is_plain) {
-            return Err(Error::usage(format!("`{scheme}://` must be followed by a bucket's name"))
-                .with_hint("credentials go in the cloud's usual variables, not in the URL"));
+            return Err(
+                Error::usage(format!("`{scheme}://` must be followed by a bucket's name"))
+                    .with_hint("credentials go in the cloud's usual variables, not in the URL"),
+            );
         }
-        Ok(Self { cloud, name: name.to_owned(), account_host: account_host.map(str::to_owned) })
+        Ok(Self {
+            cloud,
+            name: name.to_owned(),
+            account_host: account_host.map(str::to_owned),
+        })
     }
 }
 

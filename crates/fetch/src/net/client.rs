@@ -67,7 +67,13 @@ pub(crate) struct Downgraded;
 
 impl Ask {
     pub(crate) fn get(url: Url) -> Self {
-        Self { method: Method::GET, url, range: None, token: None, resolves_whole: false }
+        Self {
+            method: Method::GET,
+            url,
+            range: None,
+            token: None,
+            resolves_whole: false,
+        }
     }
 
     /// The range that is asked of `url`.
@@ -82,7 +88,11 @@ fn file_name(url: &Url) -> &str {
 }
 
 fn host_of(url: &Url) -> String {
-    format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default())
+    format!(
+        "{}:{}",
+        url.host_str().unwrap_or_default(),
+        url.port_or_known_default().unwrap_or_default()
+    )
 }
 
 impl Net {
@@ -91,7 +101,15 @@ impl Net {
         settings.bandwidth = settings.bandwidth.filter(|rate| *rate > 0);
         let connections = Semaphore::new(settings.connections);
         let (clients, hosts, paid_until) = Default::default();
-        Self { settings, progress, downgrade_warning: Once::new(), clients, hosts, connections, paid_until }
+        Self {
+            settings,
+            progress,
+            downgrade_warning: Once::new(),
+            clients,
+            hosts,
+            connections,
+            paid_until,
+        }
     }
 
     /// Hold the result from before a request until its body is read.
@@ -102,7 +120,10 @@ impl Net {
     /// `plain` is the route for a URL without TLS.
     pub(crate) fn client(&self, url: &Url, plain: Route) -> Result<&Client> {
         let route = if url.scheme() == "https" { Route::Secure } else { plain };
-        self.clients[route as usize].get_or_init(|| tls::client(route)).as_ref().map_err(Error::clone)
+        self.clients[route as usize]
+            .get_or_init(|| tls::client(route))
+            .as_ref()
+            .map_err(Error::clone)
     }
 
     /// Whether the last request to this host went unanswered.
@@ -120,7 +141,9 @@ impl Net {
         let mut is_downgraded = false;
         for _ in 0..MOST_REDIRECTS {
             is_downgraded |= ask.url.scheme() == "https" && url.scheme() == "http";
-            let mut request = self.client(&url, Route::Plain)?.request(ask.method.clone(), url.clone());
+            let mut request = self
+                .client(&url, Route::Plain)?
+                .request(ask.method.clone(), url.clone());
             request = request.header(ACCEPT_ENCODING, "identity");
             if let Some(range) = ask.range_at(&url) {
                 request = request.header(RANGE, format!("bytes={}-{}", range.start, range.end - 1));
@@ -150,13 +173,20 @@ impl Net {
                 }
             }
         }
-        Err(Fault::new(Class::Refused, format!("the server redirected more than {MOST_REDIRECTS} times")))
+        Err(Fault::new(
+            Class::Refused,
+            format!("the server redirected more than {MOST_REDIRECTS} times"),
+        ))
     }
 
     /// Reads the start of an unwanted reply, which also frees its connection for the next request.
     pub(crate) async fn refusal(&self, mut response: Response) -> Fault {
         let patience = self.settings.idle_timeout.min(Duration::from_secs(1));
-        let body = timeout(patience, response.chunk()).await.ok().and_then(|chunk| chunk.ok()?).unwrap_or_default();
+        let body = timeout(patience, response.chunk())
+            .await
+            .ok()
+            .and_then(|chunk| chunk.ok()?)
+            .unwrap_or_default();
         Fault::of_status(response.status(), std::mem::take(response.headers_mut()), &body)
     }
 
@@ -167,7 +197,9 @@ impl Net {
         let mut waits = 0;
         loop {
             self.sit_out_pause(url).await;
-            let copy = request.try_clone().ok_or_else(|| Error::panicked("repeating a request"))?;
+            let copy = request
+                .try_clone()
+                .ok_or_else(|| Error::panicked("repeating a request"))?;
             let response = self.send_once(copy, plain).await?;
             let status = response.status();
             if status != StatusCode::TOO_MANY_REQUESTS && status != StatusCode::SERVICE_UNAVAILABLE {
@@ -182,12 +214,19 @@ impl Net {
             waited = waited.saturating_add(wait);
             waits += 1;
             if waited > LONGEST_WAITING || waits > MOST_WAITS {
-                let mut fault = Fault { class: Class::Refused, ..self.refusal(response).await };
+                let mut fault = Fault {
+                    class: Class::Refused,
+                    ..self.refusal(response).await
+                };
                 fault.error.message += &format!(" and asked for {} s of waiting in all", waited.as_secs());
                 return Err(fault);
             }
             if self.pause(url, wait) {
-                tracing::warn!("{} answered {status}; waiting {:.1} s as it asks", host_of(url), wait.as_secs_f64());
+                tracing::warn!(
+                    "{} answered {status}; waiting {:.1} s as it asks",
+                    host_of(url),
+                    wait.as_secs_f64()
+                );
             }
         }
     }
@@ -197,7 +236,10 @@ impl Net {
         let client = self.client(request.url(), plain)?;
         let outcome = match timeout(self.settings.idle_timeout, client.execute(request)).await {
             Ok(outcome) => outcome.map_err(Fault::of_transport),
-            Err(_) => Err(Fault { class: Class::Unreachable, ..self.silence() }),
+            Err(_) => Err(Fault {
+                class: Class::Unreachable,
+                ..self.silence()
+            }),
         };
         let unreachable = outcome.as_ref().is_err_and(|fault| fault.class == Class::Unreachable);
         self.hosts.lock().entry(host).or_default().unreachable = unreachable;
@@ -234,12 +276,17 @@ impl Net {
         &self,
         body: &mut (impl Stream<Item = Result<Bytes, Fault>> + Unpin),
     ) -> Result<Option<Bytes>, Fault> {
-        timeout(self.settings.idle_timeout, body.next()).await.map_err(|_| self.silence())?.transpose()
+        timeout(self.settings.idle_timeout, body.next())
+            .await
+            .map_err(|_| self.silence())?
+            .transpose()
     }
 
     /// Takes from the front of `chunk` what the bandwidth allows, once it allows it.
     pub(crate) async fn meter(&self, chunk: &mut Bytes) -> Bytes {
-        let Some(rate) = self.settings.bandwidth else { return std::mem::take(chunk) };
+        let Some(rate) = self.settings.bandwidth else {
+            return std::mem::take(chunk);
+        };
         let part = chunk.split_to(chunk.len().min((rate / 50).max(1) as usize));
         let due = {
             let mut paid_until = self.paid_until.lock();

@@ -39,8 +39,15 @@ impl Bucket {
 impl From<ObjectMeta> for Object {
     fn from(meta: ObjectMeta) -> Self {
         // Azure quotes an ETag in a header and not in a listing.
-        let version = meta.e_tag.map_or_else(|| meta.last_modified.to_string(), |tag| tag.trim_matches('"').to_owned());
-        Self { key: meta.location.into(), size: meta.size, version }
+        let version = meta.e_tag.map_or_else(
+            || meta.last_modified.to_string(),
+            |tag| tag.trim_matches('"').to_owned(),
+        );
+        Self {
+            key: meta.location.into(),
+            size: meta.size,
+            version,
+        }
     }
 }
 
@@ -50,13 +57,21 @@ fn path_of(key: &str) -> Result<Path> {
 
 impl Clouds {
     pub(crate) fn new(net: Arc<Net>) -> Self {
-        Self { net, sessions: Default::default() }
+        Self {
+            net,
+            sessions: Default::default(),
+        }
     }
 
     pub(crate) async fn open(&self, bucket: &Bucket, key: &str, range: Option<Range<u64>>) -> Result<Reply, Fault> {
         let path = path_of(key)?;
-        let options = GetOptions { range: range.clone().map(Into::into), ..Default::default() };
-        let got = self.call(bucket, async |store| store.get_opts(&path, options.clone()).await).await?;
+        let options = GetOptions {
+            range: range.clone().map(Into::into),
+            ..Default::default()
+        };
+        let got = self
+            .call(bucket, async |store| store.get_opts(&path, options.clone()).await)
+            .await?;
         let range = range.map(|_| got.range.clone());
         let object = Object::from(got.meta.clone());
         let headers = got.extensions.get::<HeaderMap>().cloned().unwrap_or_default();
@@ -75,16 +90,33 @@ impl Clouds {
 
     /// S3 states no checksum with a range.
     async fn stated_for_whole(&self, bucket: &Bucket, path: &Path, object: &Object) -> Option<Stated> {
-        let options = GetOptions { head: true, ..Default::default() };
-        let got = self.call(bucket, async |store| store.get_opts(path, options.clone()).await).await.ok()?;
+        let options = GetOptions {
+            head: true,
+            ..Default::default()
+        };
+        let got = self
+            .call(bucket, async |store| store.get_opts(path, options.clone()).await)
+            .await
+            .ok()?;
         Stated::of(got.extensions.get()?, true).filter(|_| Object::from(got.meta).version == object.version)
     }
 
     pub(crate) async fn head(&self, bucket: &Bucket, key: &str, retries: u32) -> Result<Object, Fault> {
         let path = path_of(key)?;
-        let options = GetOptions { head: true, ..Default::default() };
-        let head = async || self.call(bucket, async |store| store.get_opts(&path, options.clone()).await).await;
-        Ok(self.net.retrying(&format!("{bucket}/{key}"), retries, head).await?.meta.into())
+        let options = GetOptions {
+            head: true,
+            ..Default::default()
+        };
+        let head = async || {
+            self.call(bucket, async |store| store.get_opts(&path, options.clone()).await)
+                .await
+        };
+        Ok(self
+            .net
+            .retrying(&format!("{bucket}/{key}"), retries, head)
+            .await?
+            .meta
+            .into())
     }
 
     /// The objects in a folder, and with `deep` those in its subfolders too.
@@ -114,7 +146,9 @@ impl Clouds {
             Ok(())
         };
         let place = format!("{bucket}/{folder}");
-        self.net.retrying(&place, retries, async || self.call(bucket, &mut list).await).await?;
+        self.net
+            .retrying(&place, retries, async || self.call(bucket, &mut list).await)
+            .await?;
         Ok(found.into_iter().map(Object::from).collect())
     }
 
@@ -129,7 +163,10 @@ impl Clouds {
             Ok(value) => return Ok(value),
             Err(cause) => fault_of(&cause),
         };
-        let moved = fault.answer.as_ref().filter(|answer| matches!(answer.status.as_u16(), 301 | 307 | 400));
+        let moved = fault
+            .answer
+            .as_ref()
+            .filter(|answer| matches!(answer.status.as_u16(), 301 | 307 | 400));
         let region = (moved.and_then(|answer| header(&answer.headers, "x-amz-bucket-region")))
             .filter(|region| region.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-'));
         let may_sign_in = matches!(session.access, Access::Fleeting | Access::AnonymousForNow)
@@ -139,7 +176,9 @@ impl Clouds {
         }
         let region = region.map(str::to_owned).or_else(|| session.region.clone());
         let renewed = self.session(bucket, Some((&session, region))).await?;
-        call(&*renewed.store).await.map_err(|cause| explain(fault_of(&cause), bucket, &renewed))
+        call(&*renewed.store)
+            .await
+            .map_err(|cause| explain(fault_of(&cause), bucket, &renewed))
     }
 
     async fn session(
@@ -153,9 +192,18 @@ impl Clouds {
         {
             return Ok(session.clone());
         }
-        let transport = Transport { net: self.net.clone(), cloud: bucket.cloud };
-        let was_slow = stale.as_ref().is_some_and(|(stale, _)| stale.access == Access::AnonymousForNow);
-        let patience = if was_slow { credentials::LONG_PATIENCE } else { credentials::METADATA_PATIENCE };
+        let transport = Transport {
+            net: self.net.clone(),
+            cloud: bucket.cloud,
+        };
+        let was_slow = stale
+            .as_ref()
+            .is_some_and(|(stale, _)| stale.access == Access::AnonymousForNow);
+        let patience = if was_slow {
+            credentials::LONG_PATIENCE
+        } else {
+            credentials::METADATA_PATIENCE
+        };
         let region = stale.and_then(|(_, region)| region);
         let session = Arc::new(credentials::sign_in(bucket, transport, region, patience).await?);
         sessions.insert(bucket.clone(), session.clone());
@@ -169,12 +217,18 @@ fn fault_of(error: &object_store::Error) -> Fault {
     }
     // Only the innermost cause is sure to have no URL in it.
     let cause = causes(error).last().map(ToString::to_string).unwrap_or_default();
-    let class = if cause.to_ascii_lowercase().contains("range") { Class::NoRanges } else { Class::Transient };
+    let class = if cause.to_ascii_lowercase().contains("range") {
+        Class::NoRanges
+    } else {
+        Class::Transient
+    };
     Fault::new(class, format!("the reply makes no sense: {cause:.200}"))
 }
 
 fn has_expired(fault: &Fault) -> bool {
-    fault.code().is_some_and(|code| code.contains("Expired") || code == "TokenRefreshRequired")
+    fault
+        .code()
+        .is_some_and(|code| code.contains("Expired") || code == "TokenRefreshRequired")
 }
 
 fn explain(mut fault: Fault, bucket: &Bucket, session: &Session) -> Fault {
@@ -188,9 +242,9 @@ fn explain(mut fault: Fault, bucket: &Bucket, session: &Session) -> Fault {
         return fault.with_hint(format!("renew {variables}, and run again; what has arrived is kept"));
     }
     match fault.status() {
-        Some(401 | 403) if matches!(session.access, Access::Anonymous | Access::AnonymousForNow) => {
-            fault.with_hint(format!("no credentials were found, and the bucket is not public; set {variables}"))
-        }
+        Some(401 | 403) if matches!(session.access, Access::Anonymous | Access::AnonymousForNow) => fault.with_hint(
+            format!("no credentials were found, and the bucket is not public; set {variables}"),
+        ),
         Some(401 | 403) => fault.with_hint(format!("check {variables}, and that they may list and read the bucket")),
         Some(404) => fault.with_hint("check the names of the bucket and the object"),
         _ => fault,

@@ -65,8 +65,15 @@ pub(crate) async fn sign_in(
 pub(crate) fn endpoint(cloud: Cloud) -> Option<String> {
     let (found, scheme) = match cloud {
         Cloud::Amazon => {
-            let named = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"].into_iter().find_map(env);
-            (initializer_env("ENDPOINT").or(named).or_else(|| aws_profile().remove("endpoint_url")), "https")
+            let named = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"]
+                .into_iter()
+                .find_map(env);
+            (
+                initializer_env("ENDPOINT")
+                    .or(named)
+                    .or_else(|| aws_profile().remove("endpoint_url")),
+                "https",
+            )
         }
         Cloud::Google => (env("STORAGE_EMULATOR_HOST").or_else(|| env("GOOGLE_BASE_URL")), "http"),
         Cloud::Azure => {
@@ -74,7 +81,13 @@ pub(crate) fn endpoint(cloud: Cloud) -> Option<String> {
             (named.or_else(|| connection_string().remove("blobendpoint")), "https")
         }
     };
-    found.map(|text| if text.contains("://") { text } else { format!("{scheme}://{text}") })
+    found.map(|text| {
+        if text.contains("://") {
+            text
+        } else {
+            format!("{scheme}://{text}")
+        }
+    })
 }
 
 /// The variables with this prefix that `object_store` has a key for. Its own `from_env` takes empty ones for set.
@@ -85,7 +98,10 @@ fn variables<K: std::str::FromStr>(prefix: &str) -> impl Iterator<Item = (K, Str
 }
 
 fn no_retries() -> RetryConfig {
-    RetryConfig { max_retries: 0, ..RetryConfig::default() }
+    RetryConfig {
+        max_retries: 0,
+        ..RetryConfig::default()
+    }
 }
 
 fn misconfigured(cause: object_store::Error) -> Error {
@@ -93,7 +109,11 @@ fn misconfigured(cause: object_store::Error) -> Error {
 }
 
 fn session(store: object_store::Result<impl ObjectStore>, access: Access) -> Result<Session> {
-    Ok(Session { store: Box::new(store.map_err(misconfigured)?), access, region: None })
+    Ok(Session {
+        store: Box::new(store.map_err(misconfigured)?),
+        access,
+        region: None,
+    })
 }
 
 async fn probe<T>(request: impl Future<Output = object_store::Result<T>>, patience: Duration) -> Access {
@@ -111,10 +131,17 @@ fn aws_profile_name() -> String {
 fn aws_profile() -> Pairs {
     let name = aws_profile_name();
     let mut pairs = Pairs::new();
-    for (variable, file) in [("AWS_CONFIG_FILE", "config"), ("AWS_SHARED_CREDENTIALS_FILE", "credentials")] {
+    for (variable, file) in [
+        ("AWS_CONFIG_FILE", "config"),
+        ("AWS_SHARED_CREDENTIALS_FILE", "credentials"),
+    ] {
         let path = env(variable).or_else(|| Some(format!("{}/.aws/{file}", env("HOME")?)));
-        let Some(ini) = path.and_then(|path| Ini::load_from_file_noescape(path).ok()) else { continue };
-        let sections = [name.clone(), format!("profile {name}")].into_iter().filter_map(|name| ini.section(Some(name)));
+        let Some(ini) = path.and_then(|path| Ini::load_from_file_noescape(path).ok()) else {
+            continue;
+        };
+        let sections = [name.clone(), format!("profile {name}")]
+            .into_iter()
+            .filter_map(|name| ini.section(Some(name)));
         pairs.extend(
             sections
                 .flat_map(|section| section.iter())
@@ -130,8 +157,9 @@ async fn amazon(
     moved_to: Option<String>,
     patience: Duration,
 ) -> Result<Session, Fault> {
-    let mut builder =
-        variables("AWS_").fold(AmazonS3Builder::new(), |builder, (key, value)| builder.with_config(key, value));
+    let mut builder = variables("AWS_").fold(AmazonS3Builder::new(), |builder, (key, value)| {
+        builder.with_config(key, value)
+    });
     let mut profile = aws_profile();
     let endpoint = endpoint(Cloud::Amazon);
     let profile_exists = !profile.is_empty();
@@ -148,7 +176,9 @@ async fn amazon(
         (S3::SecretAccessKey, initializer_env("SECRET_ACCESS_KEY")),
         (S3::RoleArn, initializer_env("ROLE_ARN")),
     ];
-    let in_environment = ["AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE"].into_iter().find_map(env);
+    let in_environment = ["AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE"]
+        .into_iter()
+        .find_map(env);
     if in_environment.or_else(|| initializer_env("ACCESS_KEY_ID")).is_none() && !is_unsigned {
         if let Some(name) = env("AWS_PROFILE").filter(|_| !profile_exists) {
             return Err(Error::usage(format!("the AWS profile `{name}` does not exist"))
@@ -168,9 +198,14 @@ async fn amazon(
         }
     }
     for (key, value) in given {
-        builder = value.into_iter().fold(builder, |builder, value| builder.with_config(key, value));
+        builder = value
+            .into_iter()
+            .fold(builder, |builder, value| builder.with_config(key, value));
     }
-    let checksums = (HeaderName::from_static("x-amz-checksum-mode"), HeaderValue::from_static("ENABLED"));
+    let checksums = (
+        HeaderName::from_static("x-amz-checksum-mode"),
+        HeaderValue::from_static("ENABLED"),
+    );
     builder = builder
         .with_bucket_name(bucket)
         .with_client_options(ClientOptions::new().with_default_headers(HeaderMap::from_iter([checksums])))
@@ -178,10 +213,16 @@ async fn amazon(
         .with_retry(no_retries())
         .with_http_connector(transport.clone());
     let value = |key| builder.get_config_value(&key);
-    if let (Some(role), Some(key_id), Some(secret_key)) =
-        (initializer_env("ROLE_ARN"), value(S3::AccessKeyId), value(S3::SecretAccessKey))
-    {
-        let keys = AwsCredential { key_id, secret_key, token: value(S3::Token) };
+    if let (Some(role), Some(key_id), Some(secret_key)) = (
+        initializer_env("ROLE_ARN"),
+        value(S3::AccessKeyId),
+        value(S3::SecretAccessKey),
+    ) {
+        let keys = AwsCredential {
+            key_id,
+            secret_key,
+            token: value(S3::Token),
+        };
         let assumed = aws::assume(&role, keys, signing_region, endpoint.clone(), &transport).await?;
         builder = builder.with_credentials(Arc::new(StaticCredentialProvider::new(assumed)));
     }
@@ -195,18 +236,28 @@ async fn amazon(
     let mut access = Access::Anonymous;
     if !is_unsigned && (has_credentials || may_probe) {
         let signed = builder.clone().build().map_err(misconfigured)?;
-        access =
-            if has_credentials { Access::Signed } else { probe(signed.credentials().get_credential(), patience).await };
+        access = if has_credentials {
+            Access::Signed
+        } else {
+            probe(signed.credentials().get_credential(), patience).await
+        };
         if access == Access::Signed {
-            return Ok(Session { region: moved_to, ..session(Ok(signed), access)? });
+            return Ok(Session {
+                region: moved_to,
+                ..session(Ok(signed), access)?
+            });
         }
     }
-    Ok(Session { region: moved_to, ..session(builder.with_skip_signature(true).build(), access)? })
+    Ok(Session {
+        region: moved_to,
+        ..session(builder.with_skip_signature(true).build(), access)?
+    })
 }
 
 async fn google(bucket: &str, transport: Transport, patience: Duration) -> Result<Session, Fault> {
-    let mut builder = (variables("GOOGLE_")
-        .fold(GoogleCloudStorageBuilder::new(), |builder, (key, value)| builder.with_config(key, value)))
+    let mut builder = (variables("GOOGLE_").fold(GoogleCloudStorageBuilder::new(), |builder, (key, value)| {
+        builder.with_config(key, value)
+    }))
     .with_bucket_name(bucket)
     .with_retry(no_retries())
     .with_http_connector(transport.clone());
@@ -214,25 +265,41 @@ async fn google(bucket: &str, transport: Transport, patience: Duration) -> Resul
     if let Some(endpoint) = &endpoint {
         builder = builder.with_base_url(endpoint.trim_end_matches('/'));
     }
-    let named =
-        [Google::ServiceAccount, Google::ServiceAccountKey, Google::ApplicationCredentials, Google::BearerToken];
+    let named = [
+        Google::ServiceAccount,
+        Google::ServiceAccountKey,
+        Google::ApplicationCredentials,
+        Google::BearerToken,
+    ];
     let has_credentials = named.iter().any(|key| builder.get_config_value(key).is_some());
     let login = env("HOME").map(|home| Path::new(&home).join(".config/gcloud/application_default_credentials.json"));
     let logged_in = login.as_ref().is_some_and(|path| path.exists());
     let mut access = Access::Anonymous;
     if !env_flag("GOOGLE_SKIP_SIGNATURE") && (has_credentials || endpoint.is_none()) {
-        let named_file = builder.get_config_value(&Google::ApplicationCredentials).map(PathBuf::from);
+        let named_file = builder
+            .get_config_value(&Google::ApplicationCredentials)
+            .map(PathBuf::from);
         let file = named_file.or(login.filter(|_| !has_credentials));
         let has_token = builder.get_config_value(&Google::BearerToken).is_some();
-        if let Some(account) =
-            file.filter(|_| !has_token).map(|path| ExternalAccount::read(&path)).transpose()?.flatten()
+        if let Some(account) = file
+            .filter(|_| !has_token)
+            .map(|path| ExternalAccount::read(&path))
+            .transpose()?
+            .flatten()
         {
             let token = account.access_token(&transport).await?;
-            return Ok(session(builder.with_config(Google::BearerToken, token).build(), Access::Fleeting)?);
+            return Ok(session(
+                builder.with_config(Google::BearerToken, token).build(),
+                Access::Fleeting,
+            )?);
         }
         let signed = builder.clone().build().map_err(misconfigured)?;
         let is_known = has_credentials || logged_in;
-        access = if is_known { Access::Signed } else { probe(signed.credentials().get_credential(), patience).await };
+        access = if is_known {
+            Access::Signed
+        } else {
+            probe(signed.credentials().get_credential(), patience).await
+        };
         if access == Access::Signed {
             return Ok(session(Ok(signed), access)?);
         }
@@ -243,38 +310,56 @@ async fn google(bucket: &str, transport: Transport, patience: Duration) -> Resul
 fn connection_string() -> Pairs {
     let text = env("AZURE_STORAGE_CONNECTION_STRING").unwrap_or_default();
     let pairs = text.split(';').filter_map(|pair| pair.split_once('='));
-    pairs.map(|(key, value)| (key.trim().to_ascii_lowercase(), value.to_owned())).collect()
+    pairs
+        .map(|(key, value)| (key.trim().to_ascii_lowercase(), value.to_owned()))
+        .collect()
 }
 
 async fn azure(bucket: &Bucket, transport: Transport, patience: Duration) -> Result<Session> {
     let mut connection = connection_string();
     let endpoint = endpoint(Cloud::Azure);
-    let account = connection.remove("accountname").or_else(|| env("AZURE_STORAGE_ACCOUNT"));
+    let account = connection
+        .remove("accountname")
+        .or_else(|| env("AZURE_STORAGE_ACCOUNT"));
     let in_other_cloud = (account.as_ref().zip(connection.get("endpointsuffix")))
         .map(|(account, suffix)| format!("https://{account}.blob.{suffix}"));
     let given = [
         (Azure::AccountName, account),
-        (Azure::AccessKey, connection.remove("accountkey").or_else(|| env("AZURE_STORAGE_KEY"))),
+        (
+            Azure::AccessKey,
+            connection.remove("accountkey").or_else(|| env("AZURE_STORAGE_KEY")),
+        ),
         (Azure::SasKey, connection.remove("sharedaccesssignature")),
         (Azure::UseEmulator, connection.remove("usedevelopmentstorage")),
         (Azure::Endpoint, endpoint.clone().or(in_other_cloud)),
         (Azure::MsiEndpoint, env("IDENTITY_ENDPOINT")),
     ];
-    let mut builder = (given.into_iter().filter_map(|(key, value)| Some((key, value?))).chain(variables("AZURE_")))
-        .fold(MicrosoftAzureBuilder::new(), |builder, (key, value)| builder.with_config(key, value))
-        .with_container_name(&bucket.name)
-        .with_allow_http(true)
-        .with_retry(no_retries())
-        .with_http_connector(transport);
+    let mut builder = (given
+        .into_iter()
+        .filter_map(|(key, value)| Some((key, value?)))
+        .chain(variables("AZURE_")))
+    .fold(MicrosoftAzureBuilder::new(), |builder, (key, value)| {
+        builder.with_config(key, value)
+    })
+    .with_container_name(&bucket.name)
+    .with_allow_http(true)
+    .with_retry(no_retries())
+    .with_http_connector(transport);
     if let Some((account, domain)) = bucket.account_host.as_ref().and_then(|host| host.split_once('.')) {
         builder = builder.with_account(account);
         if endpoint.is_none() {
             // A data lake's files are blobs too.
-            let domain = domain.strip_prefix("dfs.").map_or_else(|| domain.to_owned(), |rest| format!("blob.{rest}"));
+            let domain = domain
+                .strip_prefix("dfs.")
+                .map_or_else(|| domain.to_owned(), |rest| format!("blob.{rest}"));
             builder = builder.with_endpoint(format!("https://{account}.{domain}"));
         }
     }
-    let is_on = |key| builder.get_config_value(&key).is_some_and(|value| matches!(value.as_str(), "true" | "1"));
+    let is_on = |key| {
+        builder
+            .get_config_value(&key)
+            .is_some_and(|value| matches!(value.as_str(), "true" | "1"))
+    };
     let emulated = is_on(Azure::UseEmulator);
     let by_cli = is_on(Azure::UseAzureCli);
     let unsigned = is_on(Azure::SkipSignature);
@@ -298,8 +383,11 @@ async fn azure(bucket: &Bucket, transport: Transport, patience: Duration) -> Res
     let mut access = Access::Anonymous;
     if !unsigned && (has_credentials || endpoint.is_none()) {
         let signed = builder.clone().build().map_err(misconfigured)?;
-        access =
-            if has_credentials { Access::Signed } else { probe(signed.credentials().get_credential(), patience).await };
+        access = if has_credentials {
+            Access::Signed
+        } else {
+            probe(signed.credentials().get_credential(), patience).await
+        };
         if access == Access::Signed {
             return session(Ok(signed), access);
         }

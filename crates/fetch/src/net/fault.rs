@@ -47,7 +47,11 @@ pub(crate) struct Answer {
 
 impl Fault {
     pub(crate) fn of(class: Class, error: Error) -> Self {
-        Self { class, error, answer: None }
+        Self {
+            class,
+            error,
+            answer: None,
+        }
     }
 
     pub(crate) fn new(class: Class, message: impl Into<String>) -> Self {
@@ -60,7 +64,10 @@ impl Fault {
 
     #[must_use]
     pub(crate) fn with_hint(self, hint: impl Into<String>) -> Self {
-        Self { error: self.error.with_hint(hint), ..self }
+        Self {
+            error: self.error.with_hint(hint),
+            ..self
+        }
     }
 
     pub(crate) fn of_transport(cause: reqwest::Error) -> Self {
@@ -82,23 +89,41 @@ impl Fault {
     pub(crate) fn of_status(status: StatusCode, headers: HeaderMap, body: &[u8]) -> Self {
         let body = String::from_utf8_lossy(body);
         let in_body = || Some(body.split_once("<Code>")?.1.split_once("</Code>")?.0);
-        let code = (header(&headers, "x-error-code").or(header(&headers, "x-ms-error-code")).or_else(in_body))
-            .filter(|code| code.len() < 64 && code.bytes().all(|byte| byte.is_ascii_alphanumeric()))
-            .map(str::to_owned);
+        let code = (header(&headers, "x-error-code")
+            .or(header(&headers, "x-ms-error-code"))
+            .or_else(in_body))
+        .filter(|code| code.len() < 64 && code.bytes().all(|byte| byte.is_ascii_alphanumeric()))
+        .map(str::to_owned);
         let (class, hint) = match status.as_u16() {
-            401 => (Class::Refused, "the server wants credentials; check the ones that you gave"),
-            403 => (Class::Refused, "check that you have access; if the URL is signed, it may have expired"),
+            401 => (
+                Class::Refused,
+                "the server wants credentials; check the ones that you gave",
+            ),
+            403 => (
+                Class::Refused,
+                "check that you have access; if the URL is signed, it may have expired",
+            ),
             404 | 410 => (Class::Refused, "check the name, or name another place with --mirror"),
-            407 => (Class::Refused, "the proxy wants credentials; put them in HTTPS_PROXY and HTTP_PROXY"),
+            407 => (
+                Class::Refused,
+                "the proxy wants credentials; put them in HTTPS_PROXY and HTTP_PROXY",
+            ),
             416 => (Class::NoRanges, "check that the file is whole at the source"),
-            429 => (Class::Transient, "try later or with fewer --connections, or name another place with --mirror"),
+            429 => (
+                Class::Transient,
+                "try later or with fewer --connections, or name another place with --mirror",
+            ),
             408 | 425 | 500.. => (Class::Transient, "try later, or name another place with --mirror"),
             _ if code.as_deref() == Some("RequestTimeout") => (Class::Transient, "try later"),
             _ => (Class::Refused, "check the address"),
         };
         let named = code.as_ref().map(|code| format!(" ({code})")).unwrap_or_default();
         let error = Error::source(format!("the server answered {status}{named}")).with_hint(hint);
-        Self { class, error, answer: Some(Box::new(Answer { status, headers, code })) }
+        Self {
+            class,
+            error,
+            answer: Some(Box::new(Answer { status, headers, code })),
+        }
     }
 
     pub(crate) fn status(&self) -> Option<u16> {
@@ -117,7 +142,11 @@ impl Fault {
     #[must_use]
     pub(crate) fn about(mut self, what: impl Display, tries: u32) -> Self {
         if self.class != Class::Fatal {
-            let tries = if tries > 1 { format!(" after {tries} attempts") } else { String::new() };
+            let tries = if tries > 1 {
+                format!(" after {tries} attempts")
+            } else {
+                String::new()
+            };
             self.error = self.error.within(format_args!("cannot fetch `{what}`{tries}"));
         }
         self

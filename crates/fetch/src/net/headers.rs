@@ -7,5 +7,7 @@ pub(crate) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> 
 }
 
 pub(crate) fn validator_of(headers: &HeaderMap) -> Option<String> {
-    header(headers, "etag").or(header(headers, "last-modified")).map(str::to_owned)
+    header(headers, "etag")
+        .or(header(headers, "last-modified"))
+        .map(str::to_owned)
 }

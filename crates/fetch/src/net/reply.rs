@@ -62,13 +62,21 @@ impl Reply {
         } else if matches!(response.status().as_u16(), 200 | 203) {
             (None, response.content_length())
         } else {
-            return Err(Fault::transient(format!("the server answered {} in place of the file", response.status())));
+            return Err(Fault::transient(format!(
+                "the server answered {} in place of the file",
+                response.status()
+            )));
         };
         let is_downgraded = response.extensions().get::<Downgraded>().is_some();
         let stated = Stated::of(&headers, range.is_none());
         let validator = validator_of(&headers);
         let body = response.bytes_stream().map_err(Fault::of_transport);
-        Ok(Self { headers, stated, is_downgraded, ..Self::new(range, size, validator, body.boxed()) })
+        Ok(Self {
+            headers,
+            stated,
+            is_downgraded,
+            ..Self::new(range, size, validator, body.boxed())
+        })
     }
 
     /// For bytes that no digest vouches for.
@@ -101,7 +109,10 @@ impl Reply {
             }
         });
         let validator = format!("{}.{}", meta.mtime(), meta.mtime_nsec());
-        Ok(Self { metered: false, ..Self::new(range, Some(meta.len()), Some(validator), stream::iter(chunks).boxed()) })
+        Ok(Self {
+            metered: false,
+            ..Self::new(range, Some(meta.len()), Some(validator), stream::iter(chunks).boxed())
+        })
     }
 
     pub(crate) fn says(&self, name: &str, word: &str) -> bool {
@@ -115,7 +126,11 @@ impl Reply {
                 self.body = stream::empty().boxed();
                 break;
             };
-            self.held = if self.held.is_empty() { chunk } else { [&self.held[..], &chunk[..]].concat().into() };
+            self.held = if self.held.is_empty() {
+                chunk
+            } else {
+                [&self.held[..], &chunk[..]].concat().into()
+            };
         }
         Ok(&self.held)
     }
@@ -125,7 +140,11 @@ impl Reply {
             return Ok(None);
         }
         net.progress.tick();
-        Ok(Some(if self.metered { net.meter(&mut self.held).await } else { std::mem::take(&mut self.held) }))
+        Ok(Some(if self.metered {
+            net.meter(&mut self.held).await
+        } else {
+            std::mem::take(&mut self.held)
+        }))
     }
 
     /// The body, or its first `limit` bytes and a little more.
@@ -144,7 +163,10 @@ impl Reply {
         let labelled = self.says("content-type", "text/html");
         let head = self.peek(net, 32).await?;
         let head = head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(head).trim_ascii_start();
-        let starts_with = |tag: &[u8]| head.get(..tag.len()).is_some_and(|start| start.eq_ignore_ascii_case(tag));
+        let starts_with = |tag: &[u8]| {
+            head.get(..tag.len())
+                .is_some_and(|start| start.eq_ignore_ascii_case(tag))
+        };
         Ok(starts_with(b"<!doctype html") || starts_with(b"<html") || (labelled && starts_with(b"<")))
     }
 

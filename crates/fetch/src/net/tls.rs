@@ -27,9 +27,15 @@ pub(crate) enum Route {
 
 pub(crate) fn client(route: Route) -> Result<Client> {
     let failed = |cause: &dyn std::fmt::Display| Error::other(format!("cannot set up the HTTP client: {cause}"));
-    let proxy_is_secure = (["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"].into_iter().filter_map(env))
-        .any(|proxy| proxy.starts_with("https://"));
-    let trusted = if route == Route::Secure || proxy_is_secure { trusted_certificates()? } else { Vec::new() };
+    let proxy_is_secure = (["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"]
+        .into_iter()
+        .filter_map(env))
+    .any(|proxy| proxy.starts_with("https://"));
+    let trusted = if route == Route::Secure || proxy_is_secure {
+        trusted_certificates()?
+    } else {
+        Vec::new()
+    };
     #[allow(deprecated, reason = "the other provider needs CMake and takes minutes to build")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let mut roots = RootCertStore::empty();
@@ -37,21 +43,31 @@ pub(crate) fn client(route: Route) -> Result<Client> {
     let tls = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
     let tls = tls.map_err(|cause| failed(&cause))?;
     let tls = match WebPkiServerVerifier::builder_with_provider(Arc::new(roots), provider).build() {
-        Ok(usual) => tls.dangerous().with_custom_certificate_verifier(Arc::new(Verifier { usual, trusted })),
+        Ok(usual) => tls
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(Verifier { usual, trusted })),
         Err(_no_roots) => tls.with_root_certificates(RootCertStore::empty()),
     };
     let builder = Client::builder()
         .tls_backend_preconfigured(tls.with_no_client_auth())
         .redirect(redirect::Policy::none())
         .user_agent(concat!("shardfeed/", env!("CARGO_PKG_VERSION")));
-    if route == Route::Direct { builder.no_proxy() } else { builder }.build().map_err(|cause| failed(&cause))
+    if route == Route::Direct {
+        builder.no_proxy()
+    } else {
+        builder
+    }
+    .build()
+    .map_err(|cause| failed(&cause))
 }
 
 fn trusted_certificates() -> Result<Vec<CertificateDer<'static>>> {
     let system = rustls_native_certs::load_native_certs();
     if let Some(path) = env("SSL_CERT_FILE").filter(|_| system.certs.is_empty()) {
-        return Err(Error::usage(format!("SSL_CERT_FILE names `{path}`, in which no certificate can be read"))
-            .with_hint("it must be a readable file of PEM certificates"));
+        return Err(Error::usage(format!(
+            "SSL_CERT_FILE names `{path}`, in which no certificate can be read"
+        ))
+        .with_hint("it must be a readable file of PEM certificates"));
     }
     let extra = (EXTRA_BUNDLES.into_iter().filter_map(env))
         .flat_map(|path| rustls_native_certs::load_certs_from_paths(Some(Path::new(&path)), None).certs);

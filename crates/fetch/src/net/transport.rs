@@ -34,14 +34,26 @@ impl Transport {
         let is_metadata = host.starts_with("169.254.") || host == "metadata.google.internal";
         let mut request = reqwest::Request::new(parts.method, url);
         *request.headers_mut() = parts.headers;
-        *request.body_mut() = body.as_bytes().filter(|bytes| !bytes.is_empty()).cloned().map(Into::into);
+        *request.body_mut() = body
+            .as_bytes()
+            .filter(|bytes| !bytes.is_empty())
+            .cloned()
+            .map(Into::into);
         let is_for_object = request.method() != http::Method::POST && request.url().query().is_none() && !is_metadata;
-        let is_listing = request.url().query_pairs().any(|(key, value)| key == "list-type" || value == "list");
+        let is_listing = request
+            .url()
+            .query_pairs()
+            .any(|(key, value)| key == "list-type" || value == "list");
         if self.cloud == Cloud::Google && is_for_object {
             // Else Google unpacks an object that was stored with `Content-Encoding: gzip`.
-            request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+            request
+                .headers_mut()
+                .insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
         }
-        let response = self.net.send(request, if is_metadata { Route::Direct } else { Route::Plain }).await?;
+        let response = self
+            .net
+            .send(request, if is_metadata { Route::Direct } else { Route::Plain })
+            .await?;
         if !response.status().is_success() {
             return Err(self.net.refusal(response).await);
         }

@@ -11,7 +11,10 @@ pub(crate) fn asked_wait(headers: &HeaderMap) -> Option<Duration> {
     let quota_reset = || {
         let policies = header(headers, "ratelimit")?.split(',');
         let spent = policies.filter(|policy| parameter(policy, "r=") == Some(0));
-        spent.filter_map(|policy| parameter(policy, "t=")).max().map(Duration::from_secs)
+        spent
+            .filter_map(|policy| parameter(policy, "t="))
+            .max()
+            .map(Duration::from_secs)
     };
     let retry_after = || {
         let text = header(headers, "retry-after")?.trim();
@@ -21,13 +24,19 @@ pub(crate) fn asked_wait(headers: &HeaderMap) -> Option<Duration> {
         // By the server's own clock, which may not agree with ours.
         let now = header(headers, "date").and_then(|date| httpdate::parse_http_date(date).ok());
         let until = httpdate::parse_http_date(text).ok()?;
-        Some(until.duration_since(now.unwrap_or_else(SystemTime::now)).unwrap_or_default())
+        Some(
+            until
+                .duration_since(now.unwrap_or_else(SystemTime::now))
+                .unwrap_or_default(),
+        )
     };
     quota_reset().or_else(retry_after)
 }
 
 fn parameter(policy: &str, prefix: &str) -> Option<u64> {
-    policy.split(';').find_map(|part| part.trim().strip_prefix(prefix)?.parse().ok())
+    policy
+        .split(';')
+        .find_map(|part| part.trim().strip_prefix(prefix)?.parse().ok())
 }
 
 #[cfg(test)]
@@ -35,14 +44,23 @@ mod tests {
     use super::*;
 
     fn wait(headers: &[(&'static str, &str)]) -> Option<u64> {
-        let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+        let headers = headers
+            .iter()
+            .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
+            .collect();
         asked_wait(&headers).map(|wait| wait.as_secs())
     }
 
     #[test]
     fn a_spent_quota_comes_before_retry_after() {
-        assert_eq!(wait(&[("ratelimit", "\"api\";r=0;t=55"), ("retry-after", "3")]), Some(55));
-        assert_eq!(wait(&[("ratelimit", "\"api\";r=9;t=55"), ("retry-after", "3")]), Some(3));
+        assert_eq!(
+            wait(&[("ratelimit", "\"api\";r=0;t=55"), ("retry-after", "3")]),
+            Some(55)
+        );
+        assert_eq!(
+            wait(&[("ratelimit", "\"api\";r=9;t=55"), ("retry-after", "3")]),
+            Some(3)
+        );
         assert_eq!(wait(&[("ratelimit", "\"api\";r=9;t=55")]), None);
     }
 

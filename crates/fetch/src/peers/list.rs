@@ -17,14 +17,21 @@ pub(super) enum List {
 /// A peer with no port of its own has `default_port`.
 pub(super) fn parse(text: &str, default_port: Option<u16>) -> Result<List> {
     let invalid = |why: &str| {
-        Error::usage(format!("--peers `{:.200}` {why}", crate::redact(text).escape_debug().to_string()))
-            .with_hint("write HOST:PORT,HOST:PORT, a Slurm host list such as gpu[01-16], or a headless Service's name")
+        Error::usage(format!(
+            "--peers `{:.200}` {why}",
+            crate::redact(text).escape_debug().to_string()
+        ))
+        .with_hint("write HOST:PORT,HOST:PORT, a Slurm host list such as gpu[01-16], or a headless Service's name")
     };
     let mut peers = Vec::new();
     for item in split_outside_brackets(text) {
         let item = item.strip_prefix("http://").unwrap_or(item).trim_end_matches('/');
         let is_address = item.parse::<SocketAddr>().is_ok() || item.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
-        let hosts = if is_address { Some(vec![item.to_owned()]) } else { expand(item) };
+        let hosts = if is_address {
+            Some(vec![item.to_owned()])
+        } else {
+            expand(item)
+        };
         for host in hosts.ok_or_else(|| invalid("has a range that is not valid, or too long"))? {
             peers.push(with_port(&host, default_port).map_err(invalid)?);
         }
@@ -68,8 +75,10 @@ fn expand(item: &str) -> Option<Vec<String>> {
             }
             numbers.extend((first..=last).map(|number| format!("{number:0width$}")));
         }
-        hosts =
-            hosts.iter().flat_map(|host| numbers.iter().map(move |number| format!("{host}{before}{number}"))).collect();
+        hosts = hosts
+            .iter()
+            .flat_map(|host| numbers.iter().map(move |number| format!("{host}{before}{number}")))
+            .collect();
         rest = after;
     }
     Some(hosts.into_iter().map(|host| host + rest).collect())
@@ -84,10 +93,18 @@ fn with_port(peer: &str, default_port: Option<u16>) -> Result<String, &'static s
         return Ok(SocketAddr::new(ip, default_port?).to_string());
     }
     let (host, port) = match peer.split_once(':') {
-        Some((host, port)) => (host, port.parse().map_err(|_| "has a port that is not a number up to 65535")?),
+        Some((host, port)) => (
+            host,
+            port.parse()
+                .map_err(|_| "has a port that is not a number up to 65535")?,
+        ),
         None => (peer, default_port?),
     };
-    if host.is_empty() || !host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)) {
+    if host.is_empty()
+        || !host
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+    {
         return Err("has a name that is not a host's");
     }
     Ok(format!("{}:{port}", host.to_ascii_lowercase()))
@@ -98,7 +115,9 @@ mod tests {
     use super::*;
 
     fn fixed(text: &str) -> String {
-        let List::Fixed(peers) = parse(text, Some(9)).unwrap() else { panic!("`{text}` is taken for a Service") };
+        let List::Fixed(peers) = parse(text, Some(9)).unwrap() else {
+            panic!("`{text}` is taken for a Service")
+        };
         peers.join(" ")
     }
 
@@ -110,17 +129,32 @@ mod tests {
 
     #[test]
     fn order_repeats_and_spacing_do_not_matter() {
-        assert_eq!(fixed("b:1, A:1\n[::1]:2,::2,10.0.0.1,b:1"), "10.0.0.1:9 [::1]:2 [::2]:9 a:1 b:1");
+        assert_eq!(
+            fixed("b:1, A:1\n[::1]:2,::2,10.0.0.1,b:1"),
+            "10.0.0.1:9 [::1]:2 [::2]:9 a:1 b:1"
+        );
     }
 
     #[test]
     fn a_lone_name_is_a_service() {
-        assert_eq!(parse("job.ns.svc", Some(9)).unwrap(), List::Service("job.ns.svc:9".into()));
+        assert_eq!(
+            parse("job.ns.svc", Some(9)).unwrap(),
+            List::Service("job.ns.svc:9".into())
+        );
     }
 
     #[test]
     fn nonsense_is_refused() {
-        for text in [",", "n[1-", "n[3-1]", "n[0-99999999999]", "n[0-999][0-999]", "a:http", "a/b:1", "me@a:1"] {
+        for text in [
+            ",",
+            "n[1-",
+            "n[3-1]",
+            "n[0-99999999999]",
+            "n[0-999][0-999]",
+            "a:http",
+            "a/b:1",
+            "me@a:1",
+        ] {
             assert!(parse(text, Some(9)).is_err(), "{text}");
         }
         assert!(parse("a,b", None).is_err());

@@ -73,10 +73,19 @@ impl Peers {
         let token = (settings.peer_token.clone().filter(|token| !token.is_empty()))
             .ok_or_else(|| Error::usage("--peers needs --peer-token").with_hint("give every node the same secret"))?;
         if token.contains(char::is_control) {
-            return Err(Error::usage("--peer-token has a line break or another control character in it"));
+            return Err(Error::usage(
+                "--peer-token has a line break or another control character in it",
+            ));
         }
         let (members, state) = Default::default();
-        Ok(Some(Self { list, token, listen: settings.listen, grace: GRACE.min(settings.idle_timeout), members, state }))
+        Ok(Some(Self {
+            list,
+            token,
+            listen: settings.listen,
+            grace: GRACE.min(settings.idle_timeout),
+            members,
+            state,
+        }))
     }
 
     /// All peers, the file's owner first.
@@ -92,7 +101,9 @@ impl Peers {
         let mut known = self.members.lock().await;
         let members = match known.take() {
             Some((time, members)) if time.elapsed() < LOOK_UP_EVERY => return known.insert((time, members)).1.clone(),
-            Some((_, old)) => Some(self.addresses(service).await).filter(|new| !new.is_empty()).map_or(old, names),
+            Some((_, old)) => Some(self.addresses(service).await)
+                .filter(|new| !new.is_empty())
+                .map_or(old, names),
             None => names(self.settled_addresses(service).await),
         };
         known.insert((Instant::now(), members)).1.clone()
@@ -122,7 +133,11 @@ impl Peers {
 
     /// Of one family only, or a node with two addresses would count twice.
     async fn addresses(&self, name: &str) -> Vec<SocketAddr> {
-        let found = timeout(self.grace, lookup_host(name)).await.into_iter().flatten().flatten();
+        let found = timeout(self.grace, lookup_host(name))
+            .await
+            .into_iter()
+            .flatten()
+            .flatten();
         let mut addresses: Vec<SocketAddr> = found.collect();
         if addresses.iter().any(SocketAddr::is_ipv4) {
             addresses.retain(SocketAddr::is_ipv4);
@@ -134,7 +149,9 @@ impl Peers {
 
     /// Only the peers that come up as owners are looked up, so a thousand names do not cost a thousand queries.
     pub(crate) async fn is_self(&self, peer: &str) -> bool {
-        let Some(listen) = self.listen.filter(|own| peer.ends_with(&format!(":{}", own.port()))) else { return false };
+        let Some(listen) = self.listen.filter(|own| peer.ends_with(&format!(":{}", own.port()))) else {
+            return false;
+        };
         if let Some(known) = self.state.lock().is_self.get(peer) {
             return *known;
         }
@@ -148,7 +165,10 @@ impl Peers {
     }
 
     fn is_early(&self) -> bool {
-        self.state.lock().first_use.is_none_or(|time| time.elapsed() < self.grace)
+        self.state
+            .lock()
+            .first_use
+            .is_none_or(|time| time.elapsed() < self.grace)
     }
 
     pub(crate) fn may_be_starting(&self, peer: &str) -> bool {
@@ -197,7 +217,9 @@ mod tests {
     use super::*;
 
     fn owners(peers: &[String]) -> Vec<String> {
-        (0..4000u32).map(|file| rank(peers, Digest::of(&file.to_le_bytes())).swap_remove(0)).collect()
+        (0..4000u32)
+            .map(|file| rank(peers, Digest::of(&file.to_le_bytes())).swap_remove(0))
+            .collect()
     }
 
     #[test]
@@ -208,6 +230,11 @@ mod tests {
         for peer in &peers {
             assert!((420..580).contains(&before.iter().filter(|owner| *owner == peer).count()));
         }
-        assert!(before.iter().zip(&after).all(|(before, after)| before == after || *before == peers[0]));
+        assert!(
+            before
+                .iter()
+                .zip(&after)
+                .all(|(before, after)| before == after || *before == peers[0])
+        );
     }
 }

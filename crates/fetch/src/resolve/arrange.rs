@@ -14,10 +14,27 @@ use crate::resolve::split_names;
 
 impl ListContext<'_> {
     pub(super) fn arrange(&self, found: Found) -> Result<Listing> {
-        let Found { source, revision, config, mut files, layout, folder, card, classes, all_named } = found;
-        if let Some(wanted) = self.selection.config.as_ref().filter(|wanted| config.is_none() && *wanted != "default") {
-            return Err(Error::usage(format!("`{source}` has no configs, so none called `{wanted}`"))
-                .with_hint("leave out --config"));
+        let Found {
+            source,
+            revision,
+            config,
+            mut files,
+            layout,
+            folder,
+            card,
+            classes,
+            all_named,
+        } = found;
+        if let Some(wanted) = self
+            .selection
+            .config
+            .as_ref()
+            .filter(|wanted| config.is_none() && *wanted != "default")
+        {
+            return Err(
+                Error::usage(format!("`{source}` has no configs, so none called `{wanted}`"))
+                    .with_hint("leave out --config"),
+            );
         }
         let ignore = &self.selection.ignore;
         let ignored = Globs::across_folders(ignore)?;
@@ -27,10 +44,16 @@ impl ListContext<'_> {
                 || ignored.matches(base_name(name))
                 || ignore.iter().any(|end| !end.is_empty() && name.ends_with(end)))
         });
-        let saved = if self.selection.every_file { None } else { self.apply_saved(&mut files)? };
+        let saved = if self.selection.every_file {
+            None
+        } else {
+            self.apply_saved(&mut files)?
+        };
         let natural = || {
             if self.selection.every_file {
-                return Ok(Splits::from_iter((!files.is_empty()).then(|| ("train".to_owned(), files.clone()))));
+                return Ok(Splits::from_iter(
+                    (!files.is_empty()).then(|| ("train".to_owned(), files.clone())),
+                ));
             }
             if let Some(layout) = layout.as_ref().or(saved.as_ref()) {
                 return self.by_layout(&files, layout);
@@ -42,7 +65,10 @@ impl ListContext<'_> {
         let mut splits = self.choose(&source, &files, natural)?;
         let decisions = self.decisions.take();
         if splits.is_empty() {
-            let why: String = decisions.iter().map(|decision| format!("\n  {}", decision.text)).collect();
+            let why: String = decisions
+                .iter()
+                .map(|decision| format!("\n  {}", decision.text))
+                .collect();
             return Err(Error::source(format!("no data file is in `{source}`{why}"))
                 .with_hint("check the source and its --config"));
         }
@@ -52,13 +78,26 @@ impl ListContext<'_> {
             self.apply_checksums(checksums, splits.values_mut().flatten())?;
         }
         self.revalidate_pins(splits.values_mut().flatten())?;
-        Ok(Listing { source, revision, config, splits, manifest: None, card, classes, decisions })
+        Ok(Listing {
+            source,
+            revision,
+            config,
+            splits,
+            manifest: None,
+            card,
+            classes,
+            decisions,
+        })
     }
 
     /// Applies `--mirror` and `--copy`.
     pub(super) fn direct(&self, splits: &mut Splits) -> Result<()> {
-        let mirrors: Arc<[Place]> =
-            self.selection.mirrors.iter().map(|mirror| Place::parse(mirror)).collect::<Result<_>>()?;
+        let mirrors: Arc<[Place]> = self
+            .selection
+            .mirrors
+            .iter()
+            .map(|mirror| Place::parse(mirror))
+            .collect::<Result<_>>()?;
         for file in splits.values_mut().flatten() {
             file.mirrors = mirrors.clone();
             file.copy = self.selection.copy;

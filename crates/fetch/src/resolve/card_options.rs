@@ -47,7 +47,10 @@ pub(super) fn text_of(value: &Value) -> Option<String> {
 }
 
 pub(super) fn texts_of(value: &Value) -> Option<Vec<String>> {
-    value.as_sequence().map_or_else(|| Some(vec![text_of(value)?]), |values| values.iter().map(text_of).collect())
+    value.as_sequence().map_or_else(
+        || Some(vec![text_of(value)?]),
+        |values| values.iter().map(text_of).collect(),
+    )
 }
 
 /// Python reads cards as YAML 1.1, which has more words for it.
@@ -77,13 +80,20 @@ impl CardOptions {
         let mut options = Self::default();
         let named = config.iter().filter_map(|(name, value)| Some((name.as_str()?, value)));
         let set = named.filter(|(name, value)| !value.is_null() && !IDLE.contains(name));
-        let mut ignored: Vec<&str> =
-            set.filter(|(name, value)| options.take(name, value).is_none()).map(|it| it.0).collect();
-        if config.get("header").is_some_and(|header| options.take_header(header).is_none()) {
+        let mut ignored: Vec<&str> = set
+            .filter(|(name, value)| options.take(name, value).is_none())
+            .map(|it| it.0)
+            .collect();
+        if config
+            .get("header")
+            .is_some_and(|header| options.take_header(header).is_none())
+        {
             ignored.push("header");
         }
         if let Some(names) = some_of(ignored) {
-            decisions.tell(format!("the card sets {names}, which is not applied, so rows may differ from `datasets`'"));
+            decisions.tell(format!(
+                "the card sets {names}, which is not applied, so rows may differ from `datasets`'"
+            ));
         }
         options
     }

@@ -28,9 +28,13 @@ impl ListContext<'_> {
                     .map_err(|cause| Error::usage(format!("cannot read --checksums `{place}`: {cause}")))?;
                 parse(&bytes).map_err(|error| error.within(format_args!("`{place}`")))?
             }
-            _ => self.remembered(&Question::new(&place, &["checksums"], Fresh::Briefly), async |retries| {
-                self.document(&place, MAX_CHECKSUMS_BYTES, retries, |bytes| parse(&bytes)).await
-            })?,
+            _ => self.remembered(
+                &Question::new(&place, &["checksums"], Fresh::Briefly),
+                async |retries| {
+                    self.document(&place, MAX_CHECKSUMS_BYTES, retries, |bytes| parse(&bytes))
+                        .await
+                },
+            )?,
         };
         let mut by_base = HashMap::<&str, Vec<&(String, Checksum)>>::new();
         for line in &lines {
@@ -39,7 +43,10 @@ impl ListContext<'_> {
         let mut listed = 0;
         let mut unlisted = Vec::new();
         for file in files {
-            let candidates = by_base.get(base_name(&file.name)).map(Vec::as_slice).unwrap_or_default();
+            let candidates = by_base
+                .get(base_name(&file.name))
+                .map(Vec::as_slice)
+                .unwrap_or_default();
             match line_for(file, candidates).map_err(|error| error.within(format_args!("`{place}`")))? {
                 Some(checksum) => {
                     listed += 1;
@@ -52,12 +59,15 @@ impl ListContext<'_> {
             }
         }
         match unlisted.first() {
-            Some(name) if listed == 0 => {
-                Err(Error::usage(format!("`{place}` lists none of the files, such as `{name}`"))
-                    .with_hint("each line is a digest, two spaces and a file's name"))
-            }
+            Some(name) if listed == 0 => Err(Error::usage(format!(
+                "`{place}` lists none of the files, such as `{name}`"
+            ))
+            .with_hint("each line is a digest, two spaces and a file's name")),
             Some(name) => {
-                tracing::warn!("`{place}` has no line for {} of the files, such as `{name}`", unlisted.len());
+                tracing::warn!(
+                    "`{place}` has no line for {} of the files, such as `{name}`",
+                    unlisted.len()
+                );
                 Ok(())
             }
             None => Ok(()),
@@ -68,16 +78,23 @@ impl ListContext<'_> {
 /// The list may have been made in a folder above or below ours, so the longest path that fits is taken.
 fn line_for<'a>(file: &SourceFile, candidates: &[&'a (String, Checksum)]) -> Result<Option<&'a Checksum>> {
     let origin = file.origin.as_ref().map(Place::to_string).unwrap_or_default();
-    let ends_with =
-        |long: &str, short: &str| long.strip_suffix(short).is_some_and(|head| head.is_empty() || head.ends_with('/'));
+    let ends_with = |long: &str, short: &str| {
+        long.strip_suffix(short)
+            .is_some_and(|head| head.is_empty() || head.ends_with('/'))
+    };
     let fit = |name: &str| match name {
         _ if name == file.name => Some(usize::MAX),
         _ if ends_with(&origin, name) || ends_with(&file.name, name) => Some(name.len()),
         _ => ends_with(name, &file.name).then_some(0),
     };
-    let Some(best) = candidates.iter().filter_map(|(name, _)| fit(name)).max() else { return Ok(None) };
-    let mut found: Vec<&Checksum> =
-        candidates.iter().filter(|(name, _)| fit(name) == Some(best)).map(|line| &line.1).collect();
+    let Some(best) = candidates.iter().filter_map(|(name, _)| fit(name)).max() else {
+        return Ok(None);
+    };
+    let mut found: Vec<&Checksum> = candidates
+        .iter()
+        .filter(|(name, _)| fit(name) == Some(best))
+        .map(|line| &line.1)
+        .collect();
     if found.iter().any(|checksum| checksum.sha256().is_some()) {
         found.retain(|checksum| checksum.sha256().is_some());
     }
@@ -92,12 +109,14 @@ fn line_for<'a>(file: &SourceFile, candidates: &[&'a (String, Checksum)]) -> Res
 fn parse(bytes: &[u8]) -> Result<Lines> {
     let text = decode_text(bytes);
     let lines = text.lines().enumerate().map(|(at, line)| (at + 1, line.trim()));
-    let parsed = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')).map(|(number, line)| {
-        parse_line(line).ok_or_else(|| {
-            Error::usage(format!("line {number} is not a SHA-256 or MD5 digest and a name"))
-                .with_hint("--checksums takes what `sha256sum` or `md5sum` prints")
-        })
-    });
+    let parsed = lines
+        .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
+        .map(|(number, line)| {
+            parse_line(line).ok_or_else(|| {
+                Error::usage(format!("line {number} is not a SHA-256 or MD5 digest and a name"))
+                    .with_hint("--checksums takes what `sha256sum` or `md5sum` prints")
+            })
+        });
     parsed.collect()
 }
 
@@ -115,8 +134,13 @@ fn decode_text(bytes: &[u8]) -> String {
 
 /// `DIGEST  NAME`, `DIGEST *NAME` or BSD's `SHA256 (NAME) = DIGEST`.
 fn parse_line(line: &str) -> Option<(String, Checksum)> {
-    let tagged = ["SHA256 (", "MD5 ("].iter().find_map(|tag| line.strip_prefix(tag)?.rsplit_once(") = "));
-    let plain = || line.split_once(char::is_whitespace).map(|(digest, name)| (name.trim_start(), digest));
+    let tagged = ["SHA256 (", "MD5 ("]
+        .iter()
+        .find_map(|tag| line.strip_prefix(tag)?.rsplit_once(") = "));
+    let plain = || {
+        line.split_once(char::is_whitespace)
+            .map(|(digest, name)| (name.trim_start(), digest))
+    };
     let (name, digest) = tagged.or_else(plain)?;
     let name = name.strip_prefix('*').unwrap_or(name);
     // A leading backslash says that those in the name are doubled. Without it they come from Windows.

@@ -15,6 +15,12 @@ pub(super) struct ListContext<'a> {
 
 impl<'a> ListContext<'a> {
     pub(super) fn new(fetcher: &'a Fetcher, selection: &'a Selection, revalidate: bool, cancel: &'a Cancel) -> Self {
-        Self { fetcher, selection, revalidate, cancel, decisions: Decisions::default() }
+        Self {
+            fetcher,
+            selection,
+            revalidate,
+            cancel,
+            decisions: Decisions::default(),
+        }
     }
 }

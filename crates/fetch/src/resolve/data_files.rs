@@ -11,15 +11,44 @@ use crate::resolve::pattern::{base_name, has_wildcard};
 
 const TO_INCLUDE: &str = "to include a file, name it, or use --splits NAME=GLOB";
 /// What `datasets` and shardfeed write beside data.
-const NEVER_DATA: [&str; 6] =
-    ["readme.md", "config.json", "data-files.json", "dataset_dict.json", "dataset_info.json", "dataset_infos.json"];
-const NOTES: [&str; 8] = ["readme", "license", "licence", "notice", "changelog", "md5sums", "sha256sums", "checksums"];
+const NEVER_DATA: [&str; 6] = [
+    "readme.md",
+    "config.json",
+    "data-files.json",
+    "dataset_dict.json",
+    "dataset_info.json",
+    "dataset_infos.json",
+];
+const NOTES: [&str; 8] = [
+    "readme",
+    "license",
+    "licence",
+    "notice",
+    "changelog",
+    "md5sums",
+    "sha256sums",
+    "checksums",
+];
 const NOTE_EXTENSIONS: [&str; 8] = ["md", "rst", "py", "sh", "yaml", "yml", "toml", "crc"];
 /// A file with such a name describes the data.
-const ABOUT_DATA: [&str; 7] = ["croissant", "manifest", "meta", "metadata", "schema", "statistics", "stats"];
+const ABOUT_DATA: [&str; 7] = [
+    "croissant",
+    "manifest",
+    "meta",
+    "metadata",
+    "schema",
+    "statistics",
+    "stats",
+];
 /// Those of Spark, Delta Lake and Lance.
-const LOG_FOLDERS: [&str; 6] =
-    ["_change_data", "_delta_log", "_spark_metadata", "_temporary", "_transactions", "_versions"];
+const LOG_FOLDERS: [&str; 6] = [
+    "_change_data",
+    "_delta_log",
+    "_spark_metadata",
+    "_temporary",
+    "_transactions",
+    "_versions",
+];
 /// Of equally common extensions the first wins, as in `datasets`.
 const PREFERRED: [&str; 7] = ["parquet", "arrow", "jsonl", "json", "csv", "tsv", "tar"];
 
@@ -51,7 +80,13 @@ fn stem_and_extension(name: &str) -> (String, String) {
 
 /// The delimiter is found for each file, so these two are one.
 fn family(name: &str) -> Option<FileFormat> {
-    FileFormat::from_name(name).map(|format| if format == FileFormat::Tsv { FileFormat::Csv } else { format })
+    FileFormat::from_name(name).map(|format| {
+        if format == FileFormat::Tsv {
+            FileFormat::Csv
+        } else {
+            format
+        }
+    })
 }
 
 fn is_plainly_no_data(file: &SourceFile) -> bool {
@@ -75,19 +110,29 @@ fn is_about_data(name: &str) -> bool {
 
 /// Takes out the files that were only found and for which `is_out` holds, unless that would be all of them.
 fn take_out(files: &mut Vec<SourceFile>, mut is_out: impl FnMut(&str) -> bool) -> Vec<String> {
-    let out: Vec<bool> = files.iter().map(|file| file.naming == Naming::Found && is_out(&file.name)).collect();
+    let out: Vec<bool> = files
+        .iter()
+        .map(|file| file.naming == Naming::Found && is_out(&file.name))
+        .collect();
     if !out.contains(&false) {
         return Vec::new();
     }
     let mut out = out.into_iter();
-    files.extract_if(.., |_| out.next() == Some(true)).map(|file| file.name).collect()
+    files
+        .extract_if(.., |_| out.next() == Some(true))
+        .map(|file| file.name)
+        .collect()
 }
 
 fn commonest_format(files: &[SourceFile]) -> Option<FileFormat> {
     let mut counts = HashMap::<_, usize>::new();
     for file in files.iter().filter(|file| file.naming == Naming::Found) {
         if let Some(format) = family(&file.name) {
-            let extension = if format == FileFormat::Idx { String::new() } else { stem_and_extension(&file.name).1 };
+            let extension = if format == FileFormat::Idx {
+                String::new()
+            } else {
+                stem_and_extension(&file.name).1
+            };
             *counts.entry((extension, format)).or_default() += 1;
         }
     }
@@ -108,7 +153,8 @@ impl ListContext<'_> {
     pub(super) fn keep_data(&self, files: &mut Vec<SourceFile>) {
         let plain: Vec<SourceFile> = files.extract_if(.., |file| is_plainly_no_data(file)).collect();
         if let Some(names) = some_of(plain.iter().map(|file| file.name.as_str())) {
-            self.decisions.mention(format!("leaving out {names}: hidden, a note or a setting"));
+            self.decisions
+                .mention(format!("leaving out {names}: hidden, a note or a setting"));
         }
         let is_in_log = |name: &str| name.split('/').any(|part| LOG_FOLDERS.contains(&part));
         self.leave_out(
@@ -120,9 +166,14 @@ impl ListContext<'_> {
             let is_unknown = |file: &mut SourceFile| file.naming == Naming::Found && family(&file.name).is_none();
             let unknown: Vec<SourceFile> = files.extract_if(.., is_unknown).collect();
             let why = "not named for a format that is read; --file-format says one";
-            self.decisions.tell_left_out(unknown.iter().map(|file| file.name.as_str()), why);
+            self.decisions
+                .tell_left_out(unknown.iter().map(|file| file.name.as_str()), why);
         }
-        self.leave_out(files, &format!("named as a description of the data; {TO_INCLUDE}"), is_about_data);
+        self.leave_out(
+            files,
+            &format!("named as a description of the data; {TO_INCLUDE}"),
+            is_about_data,
+        );
         // Or a note such as `test_results.txt` would make a split.
         if self.selection.file_format.is_none() && commonest_format(files) != Some(FileFormat::Text) {
             let why = "text among files of another format; --file-format chooses";
@@ -132,20 +183,37 @@ impl ListContext<'_> {
 
     /// Leaves a split the files of one format, and each of them once.
     pub(super) fn keep_one_format(&self, files: &mut Vec<SourceFile>) {
-        let forced =
-            self.selection.file_format.map(|format| if format == FileFormat::Tsv { FileFormat::Csv } else { format });
-        let Some(format) = forced.or_else(|| commonest_format(files)) else { return };
+        let forced = self.selection.file_format.map(|format| {
+            if format == FileFormat::Tsv {
+                FileFormat::Csv
+            } else {
+                format
+            }
+        });
+        let Some(format) = forced.or_else(|| commonest_format(files)) else {
+            return;
+        };
         if files.iter().any(|file| family(&file.name) == Some(format)) {
-            let why = format!("the split is read from its {} files; --file-format chooses", format.name());
+            let why = format!(
+                "the split is read from its {} files; --file-format chooses",
+                format.name()
+            );
             self.leave_out(files, &why, |name| family(name).is_some_and(|other| other != format));
         }
         let mut seen = HashSet::new();
         let is_copy = |name: &str| {
             let whole = without_compression(name);
-            let stem = whole.rsplit_once('.').filter(|_| format != FileFormat::Idx).map_or(&*whole, |(stem, _)| stem);
+            let stem = whole
+                .rsplit_once('.')
+                .filter(|_| format != FileFormat::Idx)
+                .map_or(&*whole, |(stem, _)| stem);
             // Its letter case still tells a file from another.
             family(name).is_some() && !seen.insert(name[..stem.len()].to_owned())
         };
-        self.leave_out(files, &format!("another file differs from it only in its extension; {TO_INCLUDE}"), is_copy);
+        self.leave_out(
+            files,
+            &format!("another file differs from it only in its extension; {TO_INCLUDE}"),
+            is_copy,
+        );
     }
 }

@@ -15,7 +15,11 @@ pub(super) fn cannot_open(path: &Path, cause: &dyn std::fmt::Display) -> Error {
 
 /// Changes whenever the file does.
 pub(super) fn version_of(meta: &fs::Metadata) -> String {
-    format!("{} {:?}", meta.len(), [meta.mtime(), meta.mtime_nsec(), meta.ctime(), meta.ctime_nsec()])
+    format!(
+        "{} {:?}",
+        meta.len(),
+        [meta.mtime(), meta.mtime_nsec(), meta.ctime(), meta.ctime_nsec()]
+    )
 }
 
 pub(super) fn local_file(name: &str, path: PathBuf) -> Result<SourceFile> {
@@ -25,7 +29,11 @@ pub(super) fn local_file(name: &str, path: PathBuf) -> Result<SourceFile> {
             .with_hint("the data is read more than once, so save it to a file first"));
     }
     let version = Some(version_of(&meta));
-    Ok(SourceFile { size: Some(meta.len()), version, ..SourceFile::new(name, Some(Place::Path(path))) })
+    Ok(SourceFile {
+        size: Some(meta.len()),
+        version,
+        ..SourceFile::new(name, Some(Place::Path(path)))
+    })
 }
 
 /// A cache that shares its folder with other work has no tag, and is known by its own subfolders.

@@ -24,10 +24,23 @@ pub(super) struct Found {
 
 impl Found {
     pub(super) fn new(source: String, files: Vec<SourceFile>) -> Self {
-        Self { source, files, all_named: true, ..Self::default() }
+        Self {
+            source,
+            files,
+            all_named: true,
+            ..Self::default()
+        }
     }
 
-    pub(super) fn configure(&mut self, Chosen { name, folder, layout, options }: Chosen) {
+    pub(super) fn configure(
+        &mut self,
+        Chosen {
+            name,
+            folder,
+            layout,
+            options,
+        }: Chosen,
+    ) {
         self.config = Some(name).filter(|name| !name.is_empty());
         self.folder = folder;
         self.layout = layout;

@@ -50,7 +50,12 @@ impl<'a> Question<'a> {
             Place::Object(bucket, _) => bucket.endpoint(),
             Place::Http(_) | Place::Path(_) => String::new(),
         };
-        Self { about, topic, server, fresh }
+        Self {
+            about,
+            topic,
+            server,
+            fresh,
+        }
     }
 }
 
@@ -74,9 +79,10 @@ impl ListContext<'_> {
         match (recall(), forbidden) {
             (Some(memo), _) if forbidden.is_some() || is_fresh(&memo) => return Ok(memo.answer),
             (_, Some(setting)) => {
-                return Err(
-                    fetcher.not_cached(format_args!("`{}`", question.about.to_string().trim_end_matches('/')), setting)
-                );
+                return Err(fetcher.not_cached(
+                    format_args!("`{}`", question.about.to_string().trim_end_matches('/')),
+                    setting,
+                ));
             }
             _ => {}
         }
@@ -85,10 +91,18 @@ impl ListContext<'_> {
             Some(memo) if is_fresh(&memo) => return Ok(memo.answer),
             old => old.filter(|memo| memo.server == server),
         };
-        let retries = fetcher.net.settings.retries.min(if old.is_some() { 1 } else { u32::MAX });
+        let retries = fetcher
+            .net
+            .settings
+            .retries
+            .min(if old.is_some() { 1 } else { u32::MAX });
         match (fetcher.block_on(self.cancel, ask(retries)), old) {
             (Ok(answer), _) => {
-                let memo = Memo { time: SystemTime::now(), server, answer };
+                let memo = Memo {
+                    time: SystemTime::now(),
+                    server,
+                    answer,
+                };
                 fetcher.store.put_record(LISTING, key, &memo).map(|()| memo.answer)
             }
             (Err(fault), Some(old)) if fault.may_pass() || fault.status() == Some(429) => {

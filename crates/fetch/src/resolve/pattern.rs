@@ -12,9 +12,17 @@ const MOST_BRACES: usize = 64;
 
 /// Expands `{000..127}` and `{a,b}`. Braces that are neither stay as they are.
 pub(super) fn expand_braces(pattern: &str) -> Result<Vec<String>> {
-    let too_many = || Error::usage(format!("`{:.200}` stands for more than {MOST_NAMES} files", redact(pattern)));
+    let too_many = || {
+        Error::usage(format!(
+            "`{:.200}` stands for more than {MOST_NAMES} files",
+            redact(pattern)
+        ))
+    };
     if pattern.matches('{').count() > MOST_BRACES {
-        return Err(Error::usage(format!("`{:.200}` has more than {MOST_BRACES} braces", redact(pattern))));
+        return Err(Error::usage(format!(
+            "`{:.200}` has more than {MOST_BRACES} braces",
+            redact(pattern)
+        )));
     }
     expand(pattern).ok_or_else(too_many)
 }
@@ -39,8 +47,10 @@ fn expand(pattern: &str) -> Option<Vec<String>> {
         if names.len() * choices.len() > MOST_NAMES {
             return None;
         }
-        names =
-            names.iter().flat_map(|name| choices.iter().map(move |choice| format!("{name}{before}{choice}"))).collect();
+        names = names
+            .iter()
+            .flat_map(|name| choices.iter().map(move |choice| format!("{name}{before}{choice}")))
+            .collect();
         rest = &from_brace[len..];
     }
     Some(names.into_iter().map(|name| name + rest).collect())
@@ -60,16 +70,29 @@ fn closing(from_brace: &str) -> Option<usize> {
 
 /// Splits at the commas that are outside all braces.
 pub(super) fn split_commas(text: &str) -> Vec<&str> {
-    let commas = depths(text).filter(|(_, byte, depth)| *byte == b',' && *depth == 0).map(|(at, ..)| at);
+    let commas = depths(text)
+        .filter(|(_, byte, depth)| *byte == b',' && *depth == 0)
+        .map(|(at, ..)| at);
     let mut start = 0;
-    commas.chain([text.len()]).map(|end| &text[std::mem::replace(&mut start, end + 1)..end]).collect()
+    commas
+        .chain([text.len()])
+        .map(|end| &text[std::mem::replace(&mut start, end + 1)..end])
+        .collect()
 }
 
 /// The ends of a range, and the width to pad to.
 fn numbers(inner: &str) -> Option<(u64, u64, usize)> {
     let (first, last) = inner.split_once("..")?;
     let is_padded = [first, last].iter().any(|end| end.len() > 1 && end.starts_with('0'));
-    Some((first.parse().ok()?, last.parse().ok()?, if is_padded { first.len().max(last.len()).min(64) } else { 0 }))
+    Some((
+        first.parse().ok()?,
+        last.parse().ok()?,
+        if is_padded {
+            first.len().max(last.len()).min(64)
+        } else {
+            0
+        },
+    ))
 }
 
 fn count((first, last, width): (u64, u64, usize)) -> Option<Vec<String>> {
@@ -84,7 +107,9 @@ pub(super) fn has_wildcard(text: &str) -> bool {
 /// Splits a pattern into the folder that has no wildcard or brace in it, and the rest.
 pub(super) fn split_folder(pattern: &str) -> (&str, &str) {
     let literal = &pattern[..pattern.find(['*', '?', '[', '{']).unwrap_or(pattern.len())];
-    literal.rfind('/').map_or(("", pattern), |slash| (&pattern[..slash], &pattern[slash + 1..]))
+    literal
+        .rfind('/')
+        .map_or(("", pattern), |slash| (&pattern[..slash], &pattern[slash + 1..]))
 }
 
 /// Whether the rest of a pattern can match in a subfolder.
@@ -123,7 +148,12 @@ impl Globs {
                     _ => part.to_owned(),
                 });
                 let pattern = parts.collect::<Vec<_>>().join("/");
-                set.add(GlobBuilder::new(&pattern).literal_separator(within_folders).build().map_err(invalid)?);
+                set.add(
+                    GlobBuilder::new(&pattern)
+                        .literal_separator(within_folders)
+                        .build()
+                        .map_err(invalid)?,
+                );
             }
         }
         set.build().map(Self).map_err(invalid)
@@ -158,9 +188,15 @@ mod tests {
 
     #[test]
     fn braces_expand_as_in_a_shell() {
-        assert_eq!(expand_braces("p-{08..10}.gz").unwrap(), ["p-08.gz", "p-09.gz", "p-10.gz"]);
+        assert_eq!(
+            expand_braces("p-{08..10}.gz").unwrap(),
+            ["p-08.gz", "p-09.gz", "p-10.gz"]
+        );
         assert_eq!(expand_braces("{9..10}").unwrap(), ["9", "10"]);
-        assert_eq!(expand_braces("{a,b{1..2}}/{,é}").unwrap(), ["a/", "a/é", "b1/", "b1/é", "b2/", "b2/é"]);
+        assert_eq!(
+            expand_braces("{a,b{1..2}}/{,é}").unwrap(),
+            ["a/", "a/é", "b1/", "b1/é", "b2/", "b2/é"]
+        );
         assert_eq!(expand_braces("{x}{{1,2}").unwrap(), ["{x}{1", "{x}{2"]);
     }
 

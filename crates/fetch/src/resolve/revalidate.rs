@@ -27,8 +27,13 @@ pub(crate) struct Head {
 impl Fetcher {
     /// One try, and only over HTTP: other places are listed.
     pub(crate) async fn head(&self, place: &Place) -> Result<Head, Fault> {
-        let Place::Http(url) = place else { return Ok(Head::default()) };
-        let ask = Ask { method: Method::HEAD, ..Ask::get(url.clone()) };
+        let Place::Http(url) = place else {
+            return Ok(Head::default());
+        };
+        let ask = Ask {
+            method: Method::HEAD,
+            ..Ask::get(url.clone())
+        };
         let _connection = self.net.connection().await;
         let response = tokio::time::timeout(PATIENCE, self.net.follow(&ask, url)).await;
         let response = response.map_err(|_| Fault::new(Class::Unreachable, "the server does not answer"))??;
@@ -37,8 +42,13 @@ impl Fetcher {
             return Ok(Head::default());
         }
         // Servers that make a file on demand say 0.
-        let size = header(headers, "content-length").and_then(|len| len.parse().ok()).filter(|size| *size > 0);
-        Ok(Head { size: size.filter(|_| !headers.contains_key("content-encoding")), validator: validator_of(headers) })
+        let size = header(headers, "content-length")
+            .and_then(|len| len.parse().ok())
+            .filter(|size| *size > 0);
+        Ok(Head {
+            size: size.filter(|_| !headers.contains_key("content-encoding")),
+            validator: validator_of(headers),
+        })
     }
 }
 
@@ -59,9 +69,16 @@ impl ListContext<'_> {
         let ask = async |(pin, file): (Pin, &mut SourceFile)| {
             let places = file.places();
             let is_pins_own = |place: &&Place| {
-                pin.validator.as_ref().is_some_and(|own| *own == Validator::new(place, own.value.clone()))
+                pin.validator
+                    .as_ref()
+                    .is_some_and(|own| *own == Validator::new(place, own.value.clone()))
             };
-            let Some(place) = places.iter().find(is_pins_own).or(places.first()).filter(|_| !gave_up.get()) else {
+            let Some(place) = places
+                .iter()
+                .find(is_pins_own)
+                .or(places.first())
+                .filter(|_| !gave_up.get())
+            else {
                 return;
             };
             match fetcher.head(place).await {
@@ -88,7 +105,10 @@ impl ListContext<'_> {
 
     fn has_changed(&self, pin: &Pin, place: &Place, head: &Head) -> bool {
         let now = head.validator.clone().map(|value| Validator::new(place, value));
-        match now.zip(pin.validator.as_ref()).filter(|(now, then)| now.place == then.place) {
+        match now
+            .zip(pin.validator.as_ref())
+            .filter(|(now, then)| now.place == then.place)
+        {
             _ if head.size.is_some_and(|size| size != pin.size) => true,
             Some((now, then)) => now != *then,
             // With no way to tell and nothing cached to lose, whatever is there today is wanted.

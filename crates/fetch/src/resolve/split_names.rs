@@ -20,7 +20,10 @@ const SETTLES: &str = "--splits NAME=GLOB settles it";
 
 /// The split that a folder with just this name holds.
 pub(super) fn split_named(name: &str) -> Option<&'static str> {
-    KEYWORDS.iter().find(|(_, keywords)| keywords.contains(&name)).map(|(split, _)| *split)
+    KEYWORDS
+        .iter()
+        .find(|(_, keywords)| keywords.contains(&name))
+        .map(|(split, _)| *split)
 }
 
 /// `data/SPLIT-00000-of-00008.parquet`
@@ -33,7 +36,10 @@ fn sharded_split(name: &str) -> Option<&str> {
 
 fn first_split<'a>(words: impl Iterator<Item = &'a str>) -> Option<&'static str> {
     let named: Vec<_> = words.filter_map(split_named).collect();
-    KEYWORDS.iter().map(|(split, _)| *split).find(|split| named.contains(split))
+    KEYWORDS
+        .iter()
+        .map(|(split, _)| *split)
+        .find(|split| named.contains(split))
 }
 
 /// By a keyword in lower case, set off by `-._`, a space or a digit.
@@ -74,10 +80,17 @@ fn distinct<'a>(assignment: &Assignment<'a>) -> BTreeSet<&'a str> {
 
 /// The first rule that fits any file decides for all.
 fn plain_assignment<'a>(names: &[&'a str]) -> Assignment<'a> {
-    let rules: [fn(&str) -> Option<&str>; 3] =
-        [sharded_split, |name| by_folder(name, plain_split), |name| plain_split(base_name(name))];
-    let mut assignments = rules.into_iter().map(|rule| names.iter().map(|name| rule(name)).collect::<Assignment>());
-    assignments.find(|assignment| assignment.iter().any(Option::is_some)).unwrap_or_else(|| vec![None; names.len()])
+    let rules: [fn(&str) -> Option<&str>; 3] = [
+        sharded_split,
+        |name| by_folder(name, plain_split),
+        |name| plain_split(base_name(name)),
+    ];
+    let mut assignments = rules
+        .into_iter()
+        .map(|rule| names.iter().map(|name| rule(name)).collect::<Assignment>());
+    assignments
+        .find(|assignment| assignment.iter().any(Option::is_some))
+        .unwrap_or_else(|| vec![None; names.len()])
 }
 
 /// The folders decide if they tell splits apart, and else a file's own name comes first.
@@ -89,21 +102,36 @@ fn loose_assignment(names: &[&str]) -> Assignment<'static> {
     let own: Assignment = names.iter().map(|name| loose_split(base_name(name))).collect();
     // One `blood test.txt` among the texts of `train/` is no split.
     let trusts_own = own.contains(&Some(TRAIN)) || folders.contains(&None);
-    own.into_iter().zip(folders).map(|(own, folder)| own.filter(|_| trusts_own).or(folder)).collect()
+    own.into_iter()
+        .zip(folders)
+        .map(|(own, folder)| own.filter(|_| trusts_own).or(folder))
+        .collect()
 }
 
 /// Names count from below `folder`. Files that no rule fits are `train` if the user named them all.
 pub(super) fn by_names(files: &[SourceFile], folder: &str, all_named: bool, decisions: &Decisions) -> Splits {
-    let names: Vec<&str> = files.iter().map(|file| file.name.strip_prefix(folder).unwrap_or(&file.name)).collect();
+    let names: Vec<&str> = files
+        .iter()
+        .map(|file| file.name.strip_prefix(folder).unwrap_or(&file.name))
+        .collect();
     let names: Vec<&str> = names.into_iter().map(|name| name.trim_start_matches('/')).collect();
     let plain = plain_assignment(&names);
     let loose = loose_assignment(&names);
     let is_sharded = names.iter().any(|name| sharded_split(name).is_some());
     let tells_more = distinct(&loose).contains(TRAIN) && distinct(&loose).len() > distinct(&plain).len().max(1);
-    let mut assignment = if tells_more && !is_sharded { loose } else { plain.clone() };
+    let mut assignment = if tells_more && !is_sharded {
+        loose
+    } else {
+        plain.clone()
+    };
     if let [only] = files
         && only.naming == Naming::Exact
-        && only.name.split(|letter: char| !letter.is_ascii_lowercase()).next().and_then(split_named).is_none()
+        && only
+            .name
+            .split(|letter: char| !letter.is_ascii_lowercase())
+            .next()
+            .and_then(split_named)
+            .is_none()
         && !only.name.contains('/')
     {
         // `human_eval.jsonl` by itself is just the data. `find_split` still knows it as `test` too.
@@ -126,9 +154,15 @@ pub(super) fn by_names(files: &[SourceFile], folder: &str, all_named: bool, deci
             doubtful.push(file.name.as_str());
         }
     }
-    decisions.tell_left_out(left_out, "other files are named for a split; to include it, use --splits NAME=GLOB");
+    decisions.tell_left_out(
+        left_out,
+        "other files are named for a split; to include it, use --splits NAME=GLOB",
+    );
     for (split, members) in splits.iter().filter(|_| !distinct(&assignment).is_empty()) {
-        let guessed = unplain.iter().filter(|(other, _)| other == split).map(|(_, name)| *name);
+        let guessed = unplain
+            .iter()
+            .filter(|(other, _)| other == split)
+            .map(|(_, name)| *name);
         if let Some(names) = some_of(guessed) {
             decisions.tell(format!("taking {names} for the split `{split}`, by name; {SETTLES}"));
         } else if let Some(names) = some_of(members.iter().map(|file| file.name.as_str())) {
@@ -136,14 +170,19 @@ pub(super) fn by_names(files: &[SourceFile], folder: &str, all_named: bool, deci
         }
     }
     if let Some(names) = some_of(doubtful) {
-        decisions.tell(format!("taking {names} for `train`, though the name also speaks of another split; {SETTLES}"));
+        decisions.tell(format!(
+            "taking {names} for `train`, though the name also speaks of another split; {SETTLES}"
+        ));
     }
     splits
 }
 
 fn speaks_of_held_out(name: &str) -> bool {
     let is_held_out = |word: &str| {
-        let word = ["set", "data"].iter().find_map(|end| word.strip_suffix(end)).unwrap_or(word);
+        let word = ["set", "data"]
+            .iter()
+            .find_map(|end| word.strip_suffix(end))
+            .unwrap_or(word);
         split_named(word).is_some_and(|split| split != TRAIN) || matches!(word, "holdout" | "heldout")
     };
     as_words(name).split(' ').any(is_held_out)
@@ -157,11 +196,18 @@ pub fn find_split<'a>(wanted: &str, known: impl Iterator<Item = &'a String>, sou
     }
     let meaning = |name: &str| split_named(&name.to_ascii_lowercase());
     let wanted = meaning(wanted)?;
-    let synonyms: Vec<&str> = known.iter().copied().filter(|name| meaning(name) == Some(wanted)).collect();
+    let synonyms: Vec<&str> = known
+        .iter()
+        .copied()
+        .filter(|name| meaning(name) == Some(wanted))
+        .collect();
     let is_named_for = |split: &str| {
-        source.lines().map(|line| base_name(line.split('?').next().unwrap_or_default())).all(|name| {
-            (has_wildcard(name) || FileFormat::from_name(name).is_some()) && plain_split(name) == Some(split)
-        })
+        source
+            .lines()
+            .map(|line| base_name(line.split('?').next().unwrap_or_default()))
+            .all(|name| {
+                (has_wildcard(name) || FileFormat::from_name(name).is_some()) && plain_split(name) == Some(split)
+            })
     };
     match (&synonyms[..], &known[..]) {
         ([synonym], _) => Some(synonym),
@@ -177,13 +223,23 @@ mod tests {
     fn splits_of(names: &[&str], all_named: bool) -> String {
         let files: Vec<SourceFile> = names.iter().map(|name| SourceFile::new(*name, None)).collect();
         let splits = by_names(&files, "", all_named, &Decisions::default());
-        splits.iter().map(|(split, files)| format!("{split}:{}", files.len())).collect::<Vec<_>>().join(" ")
+        splits
+            .iter()
+            .map(|(split, files)| format!("{split}:{}", files.len()))
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     #[test]
     fn the_first_rule_that_fits_decides() {
-        assert_eq!(splits_of(&["data/extra-00000-of-00002.parquet", "test.csv"], false), "extra:1");
-        assert_eq!(splits_of(&["val/train.csv", "training_2/a.csv"], false), "train:1 validation:1");
+        assert_eq!(
+            splits_of(&["data/extra-00000-of-00002.parquet", "test.csv"], false),
+            "extra:1"
+        );
+        assert_eq!(
+            splits_of(&["val/train.csv", "training_2/a.csv"], false),
+            "train:1 validation:1"
+        );
         assert_eq!(
             splits_of(&["c4-train.0.gz", "dev1.gz", "t10k-images-idx3-ubyte"], false),
             "test:1 train:1 validation:1"
@@ -192,7 +248,10 @@ mod tests {
 
     #[test]
     fn a_keyword_inside_a_word_is_none() {
-        assert_eq!(splits_of(&["contest.csv", "devices.csv", "values/x.csv"], false), "train:3");
+        assert_eq!(
+            splits_of(&["contest.csv", "devices.csv", "values/x.csv"], false),
+            "train:3"
+        );
     }
 
     #[test]

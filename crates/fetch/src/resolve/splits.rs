@@ -17,10 +17,16 @@ pub(super) struct Wanted<'a> {
 }
 
 pub(super) fn wanted(selection: &Selection) -> Result<Vec<Wanted<'_>>> {
-    let items =
-        selection.splits.iter().flat_map(|text| split_commas(text)).map(str::trim).filter(|item| !item.is_empty());
+    let items = selection
+        .splits
+        .iter()
+        .flat_map(|text| split_commas(text))
+        .map(str::trim)
+        .filter(|item| !item.is_empty());
     let parsed = items.map(|item| {
-        let (name, glob) = item.split_once('=').map_or((item, None), |(name, glob)| (name, Some(glob)));
+        let (name, glob) = item
+            .split_once('=')
+            .map_or((item, None), |(name, glob)| (name, Some(glob)));
         if name.is_empty() || name.contains(['/', '*']) || name.contains(char::is_control) || glob == Some("") {
             return Err(Error::usage(format!("`{}` does not name a split", item.escape_debug()))
                 .with_hint("write --splits NAME, or --splits NAME=GLOB"));
@@ -38,11 +44,17 @@ pub(super) fn needed<'a>(layout: &'a Layout, selection: &Selection) -> Result<Ve
     for want in wanted.iter().filter(|want| want.glob.is_none()) {
         names.push(find_split(want.name, known(), "").ok_or_else(|| Manifest::no_such_split(want.name, known()))?);
     }
-    Ok(layout.iter().filter(|(split, _)| wanted.is_empty() || names.contains(&split.as_str())).collect())
+    Ok(layout
+        .iter()
+        .filter(|(split, _)| wanted.is_empty() || names.contains(&split.as_str()))
+        .collect())
 }
 
 fn named_by(glob: &str, file: &SourceFile) -> SourceFile {
-    SourceFile { naming: file.naming.min(naming_by(glob)), ..file.clone() }
+    SourceFile {
+        naming: file.naming.min(naming_by(glob)),
+        ..file.clone()
+    }
 }
 
 impl ListContext<'_> {
@@ -50,10 +62,15 @@ impl ListContext<'_> {
         let mut splits = Splits::new();
         for (split, globs) in needed(layout, self.selection)? {
             let members = splits.entry(split.clone()).or_default();
-            for (glob, matches) in globs.iter().zip(Globs::match_each(globs, files.iter().map(|file| &file.name[..]))?)
+            for (glob, matches) in globs
+                .iter()
+                .zip(Globs::match_each(globs, files.iter().map(|file| &file.name[..]))?)
             {
                 let rank = members.len();
-                members.extend(matches.into_iter().map(|at| SourceFile { rank, ..named_by(glob, &files[at]) }));
+                members.extend(matches.into_iter().map(|at| SourceFile {
+                    rank,
+                    ..named_by(glob, &files[at])
+                }));
             }
             self.keep_data(members);
         }
@@ -66,7 +83,9 @@ impl ListContext<'_> {
         let matches = Globs::match_each(globs, files.iter().map(|file| &file.name[..]))?;
         let unmatched = globs.iter().zip(matches).filter(|(_, matches)| matches.is_empty());
         if let Some(names) = some_of(unmatched.map(|(glob, _)| glob.as_str())) {
-            self.decisions.tell(format!("{lister} lists {names}, which the source lacks, so those rows are missing"));
+            self.decisions.tell(format!(
+                "{lister} lists {names}, which the source lacks, so those rows are missing"
+            ));
         }
         Ok(())
     }
@@ -120,13 +139,20 @@ impl ListContext<'_> {
 
     fn matching_split(&self, files: &[SourceFile], split: &str, glob: &str) -> Result<Vec<SourceFile>> {
         let globs = Globs::new([glob])?;
-        let matches = files.iter().filter(|file| globs.matches(&file.name) || globs.matches(base_name(&file.name)));
+        let matches = files
+            .iter()
+            .filter(|file| globs.matches(&file.name) || globs.matches(base_name(&file.name)));
         let mut found: Vec<SourceFile> = matches.map(|file| named_by(glob, file)).collect();
         self.keep_data(&mut found);
         if found.is_empty() {
-            let example = files.first().map(|file| format!(", such as `{}`", file.name)).unwrap_or_default();
-            return Err(Error::usage(format!("no file matches `{glob}`, which was given for the split `{split}`"))
-                .with_hint(format!("the glob is matched against the source's file names{example}")));
+            let example = files
+                .first()
+                .map(|file| format!(", such as `{}`", file.name))
+                .unwrap_or_default();
+            return Err(Error::usage(format!(
+                "no file matches `{glob}`, which was given for the split `{split}`"
+            ))
+            .with_hint(format!("the glob is matched against the source's file names{example}")));
         }
         Ok(found)
     }

@@ -23,7 +23,11 @@ pub(super) fn sharpen(source: View, factor: f64, out: &mut Plane) {
         if y == 0 || y == height - 1 || width < 3 {
             continue;
         }
-        for (((sum, above), middle), below) in columns.iter_mut().zip(source.row(y - 1)).zip(row).zip(source.row(y + 1))
+        for (((sum, above), middle), below) in columns
+            .iter_mut()
+            .zip(source.row(y - 1))
+            .zip(row)
+            .zip(source.row(y + 1))
         {
             *sum = u16::from(*above) + u16::from(*middle) + u16::from(*below);
         }
@@ -52,7 +56,9 @@ pub(super) fn blur(source: View, across: &[f32], down: &[f32], out: &mut Plane) 
     let reflect = |at: isize, len: usize| pad(at, len, PaddingMode::Reflect).unwrap_or(0);
     let margin = across.len() - 1;
     let margins = (0..margin).chain(margin + width..2 * margin + width);
-    let margins: Vec<_> = margins.map(|at| (at, margin + reflect(at as isize - margin as isize, width))).collect();
+    let margins: Vec<_> = margins
+        .map(|at| (at, margin + reflect(at as isize - margin as isize, width)))
+        .collect();
     let mut padded = vec![0.0_f32; width + 2 * margin];
     let mut sums = vec![0.0_f32; width];
     for (y, out) in out.reset_rows(source.within.size).enumerate() {
@@ -69,8 +75,10 @@ pub(super) fn blur(source: View, across: &[f32], down: &[f32], out: &mut Plane) 
         }
         sums.fill(0.0);
         for (distance, weight) in across.iter().enumerate() {
-            for ((sum, left), right) in
-                sums.iter_mut().zip(&padded[margin - distance..]).zip(&padded[margin + distance..])
+            for ((sum, left), right) in sums
+                .iter_mut()
+                .zip(&padded[margin - distance..])
+                .zip(&padded[margin + distance..])
             {
                 *sum += weight * (left + right);
             }

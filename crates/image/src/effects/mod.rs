@@ -41,12 +41,19 @@ impl Effect {
     pub(crate) fn apply(&self, canvas: &mut Canvas) {
         let whole = Rect::whole(canvas.size());
         match *self {
-            Self::Brightness(factor) => canvas.planes_mut().for_each(|plane| tones::spread_from(0, factor, plane)),
+            Self::Brightness(factor) => canvas
+                .planes_mut()
+                .for_each(|plane| tones::spread_from(0, factor, plane)),
             Self::Contrast(factor) => {
                 let mean = tones::mean_luma([0, 1, 2].map(|channel| canvas.plane(channel)));
-                canvas.planes_mut().for_each(|plane| tones::spread_from(mean, factor, plane));
+                canvas
+                    .planes_mut()
+                    .for_each(|plane| tones::spread_from(mean, factor, plane));
             }
-            Self::Saturation(factor) => canvas.rgb_mut().into_iter().for_each(|rgb| tones::saturate(factor, rgb)),
+            Self::Saturation(factor) => canvas
+                .rgb_mut()
+                .into_iter()
+                .for_each(|rgb| tones::saturate(factor, rgb)),
             Self::Hue(share) => canvas.rgb_mut().into_iter().for_each(|rgb| tones::turn_hue(share, rgb)),
             Self::Grayscale => canvas.make_gray(),
             Self::Posterize { bits } => canvas.planes_mut().for_each(|plane| tones::posterize(bits, plane)),
@@ -63,7 +70,10 @@ impl Effect {
             Self::Erase { part, value } => {
                 canvas.make_room_for(value);
                 for (plane, value) in canvas.planes_mut().zip(value) {
-                    let rows = plane.chunks_exact_mut(whole.size.width).take(part.bottom()).skip(part.top);
+                    let rows = plane
+                        .chunks_exact_mut(whole.size.width)
+                        .take(part.bottom())
+                        .skip(part.top);
                     rows.for_each(|row| row[part.left..part.right()].fill(value));
                 }
             }

@@ -90,7 +90,9 @@ pub(super) fn posterize(bits: u8, plane: &mut [u8]) {
 pub(super) fn solarize(threshold: f64, plane: &mut [u8]) {
     if threshold <= 255.0 {
         let least = threshold.ceil() as u8;
-        plane.iter_mut().for_each(|pixel| *pixel = if *pixel >= least { !*pixel } else { *pixel });
+        plane
+            .iter_mut()
+            .for_each(|pixel| *pixel = if *pixel >= least { !*pixel } else { *pixel });
     }
 }
 
@@ -100,7 +102,9 @@ pub(super) fn autocontrast(plane: &mut [u8]) {
     let high = plane.iter().fold(0, |high, pixel| high.max(*pixel));
     if low < high {
         let scale = (255_u32 << 16).div_ceil(u32::from(high - low));
-        plane.iter_mut().for_each(|pixel| *pixel = ((u32::from(*pixel - low) * scale) >> 16) as u8);
+        plane
+            .iter_mut()
+            .for_each(|pixel| *pixel = ((u32::from(*pixel - low) * scale) >> 16) as u8);
     }
 }
 
@@ -109,7 +113,10 @@ pub(super) fn equalize(plane: &mut [u8]) {
     let mut counts = [[0_u32; 256]; 4];
     let (fours, rest) = plane.as_chunks::<4>();
     for pixels in fours {
-        counts.iter_mut().zip(pixels).for_each(|(counts, pixel)| counts[usize::from(*pixel)] += 1);
+        counts
+            .iter_mut()
+            .zip(pixels)
+            .for_each(|(counts, pixel)| counts[usize::from(*pixel)] += 1);
     }
     rest.iter().for_each(|pixel| counts[0][usize::from(*pixel)] += 1);
     let counts: [usize; 256] = std::array::from_fn(|value| counts.iter().map(|counts| counts[value] as usize).sum());

@@ -42,7 +42,8 @@ impl Warp {
     /// For each coordinate of the source: its step across, its step down, and its value at the first pixel.
     fn fixed_point(&self) -> [[i64; 3]; 2] {
         let fix = |value: f64| (value * f64::from(1 << BITS) + 0.5).floor() as i64;
-        self.matrix.map(|[across, down, origin]| [across, down, origin + across / 2.0 + down / 2.0].map(fix))
+        self.matrix
+            .map(|[across, down, origin]| [across, down, origin + across / 2.0 + down / 2.0].map(fix))
     }
 
     /// The columns of each row whose nearest pixel lies inside the source.
@@ -53,7 +54,11 @@ impl Warp {
             for ([step, down, origin], side) in self.fixed_point().into_iter().zip([size.width, size.height]) {
                 let last = ((side as i64) << BITS) - 1;
                 // Seen from the far edge, a falling coordinate rises.
-                let start = if step < 0 { last - (origin + down * y) } else { origin + down * y };
+                let start = if step < 0 {
+                    last - (origin + down * y)
+                } else {
+                    origin + down * y
+                };
                 if step != 0 {
                     first = first.max(-start.div_euclid(step.abs()));
                     end = end.min((last - start).div_euclid(step.abs()) + 1);
@@ -61,7 +66,11 @@ impl Warp {
                     end = 0;
                 }
             }
-            if first < end { first as usize..end as usize } else { 0..0 }
+            if first < end {
+                first as usize..end as usize
+            } else {
+                0..0
+            }
         };
         (0..size.height as i64).map(run).collect()
     }
@@ -101,16 +110,27 @@ impl Warp {
         };
         for (y, out) in out.reset_rows(source.size).enumerate() {
             for (x, out) in out.iter_mut().enumerate() {
-                let [column, row] = self.matrix.map(|[a, b, c]| a * (x as f64 + 0.5) + b * (y as f64 + 0.5) + c);
+                let [column, row] = self
+                    .matrix
+                    .map(|[a, b, c]| a * (x as f64 + 0.5) + b * (y as f64 + 0.5) + c);
                 if !(0.0..width as f64).contains(&column) || !(0.0..height as f64).contains(&row) {
                     *out = fill;
                     continue;
                 }
                 let (columns, across) = taps(column, width);
                 let (rows, down) = taps(row, height);
-                let along =
-                    |row: &[u8]| columns.iter().zip(across).map(|(x, weight)| weight * f32::from(row[*x])).sum::<f32>();
-                let value: f32 = rows.iter().zip(down).map(|(y, weight)| weight * along(source.row(*y))).sum();
+                let along = |row: &[u8]| {
+                    columns
+                        .iter()
+                        .zip(across)
+                        .map(|(x, weight)| weight * f32::from(row[*x]))
+                        .sum::<f32>()
+                };
+                let value: f32 = rows
+                    .iter()
+                    .zip(down)
+                    .map(|(y, weight)| weight * along(source.row(*y)))
+                    .sum();
                 // Rounded down, but not for an error in the last bits.
                 *out = (value + 1e-3) as u8;
             }

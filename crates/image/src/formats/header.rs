@@ -27,7 +27,13 @@ pub(crate) struct Header {
 impl Header {
     pub(crate) fn new(size: Size, exif: Option<Vec<u8>>) -> Self {
         let orientation = exif.and_then(orientation).unwrap_or(1);
-        Self { size, original: size, orientation, has_palette: false, is_deep_gray: false }
+        Self {
+            size,
+            original: size,
+            orientation,
+            has_palette: false,
+            is_deep_gray: false,
+        }
     }
 }
 
@@ -36,6 +42,9 @@ fn orientation(exif: Vec<u8>) -> Option<u8> {
     let tiff = exif.strip_prefix(b"Exif\0\0").map(<[u8]>::to_vec).unwrap_or(exif);
     let fields = exif::Reader::new().continue_on_error(true).read_raw(tiff);
     let fields = fields.or_else(|error| error.distill_partial_result(drop)).ok()?;
-    let orientation = fields.get_field(exif::Tag::Orientation, exif::In::PRIMARY)?.value.get_uint(0)?;
+    let orientation = fields
+        .get_field(exif::Tag::Orientation, exif::In::PRIMARY)?
+        .value
+        .get_uint(0)?;
     (1..=8).contains(&orientation).then_some(orientation as u8)
 }

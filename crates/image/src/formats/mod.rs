@@ -73,7 +73,10 @@ fn open_encoded(bytes: &[u8], mode: Mode) -> Result<(Header, Content<'_>), Flaw>
         [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => {
             let mut webp = image_webp::WebPDecoder::new(Cursor::new(bytes)).map_err(|cause| damaged("WebP", cause))?;
             let (width, height) = webp.dimensions();
-            let size = Size { height: height as usize, width: width as usize };
+            let size = Size {
+                height: height as usize,
+                width: width as usize,
+            };
             // The chunk states its own length, which is allocated before it is read.
             webp.set_memory_limit(bytes.len());
             let exif = webp.exif_metadata().ok().flatten();
@@ -92,11 +95,19 @@ impl<'a> Image<'a> {
             Source::Raw(planes, size) => (Header::new(size, None), Content::Planes(planes)),
         };
         check_size("is", header.original, decode.max_pixels)?;
-        Ok(Self { content, header, decode })
+        Ok(Self {
+            content,
+            header,
+            decode,
+        })
     }
 
     fn turn(&self) -> Turn {
-        if self.decode.apply_exif_orientation { Turn::of_exif(self.header.orientation) } else { Turn::default() }
+        if self.decode.apply_exif_orientation {
+            Turn::of_exif(self.header.orientation)
+        } else {
+            Turn::default()
+        }
     }
 
     /// As the steps see it.
@@ -115,7 +126,11 @@ impl<'a> Image<'a> {
     }
 
     pub fn quirk(&self) -> Option<Quirk> {
-        let Decode { mode, apply_exif_orientation, .. } = self.decode;
+        let Decode {
+            mode,
+            apply_exif_orientation,
+            ..
+        } = self.decode;
         if self.header.has_palette && mode == Mode::Gray {
             Some(Quirk::Palette)
         } else if self.header.is_deep_gray && mode != Mode::Label {
@@ -127,7 +142,9 @@ impl<'a> Image<'a> {
 
     /// Its size as it is stored, if a GPU can be trusted with it.
     pub fn size_for_device(&self) -> Option<Size> {
-        let Content::Jpeg(jpeg) = &self.content else { return None };
+        let Content::Jpeg(jpeg) = &self.content else {
+            return None;
+        };
         let size = self.header.size;
         let fits = [size.height, size.width].iter().all(|side| DEVICE_SIDES.contains(side));
         (fits && size.pixels() <= MAX_DEVICE_PIXELS && jpeg.is_ordinary()).then_some(size)
@@ -160,7 +177,8 @@ impl<'a> Image<'a> {
             Content::Other(other) => other.decode(size, needed, mode, out)?,
             Content::WebP(mut webp) => {
                 let samples = if webp.has_alpha() { 4 } else { 3 };
-                webp.read_image(out.interleaved(size.pixels() * samples)).map_err(|cause| damaged("WebP", cause))?;
+                webp.read_image(out.interleaved(size.pixels() * samples))
+                    .map_err(|cause| damaged("WebP", cause))?;
                 out.separate(size, samples, needed, mode);
             }
         }

@@ -26,7 +26,9 @@ impl<'a> Other<'a> {
             Ok(format @ ImageFormat::Pnm) => (format, "PNM"),
             _ => {
                 let start = bytes[..bytes.len().min(12)].escape_ascii();
-                return Err(format!("is not a JPEG, PNG, WebP, GIF, BMP, TIFF or PNM: it begins with `{start}`"));
+                return Err(format!(
+                    "is not a JPEG, PNG, WebP, GIF, BMP, TIFF or PNM: it begins with `{start}`"
+                ));
             }
         };
         let mut decoder = decoder(bytes, format, name)?;
@@ -38,9 +40,23 @@ impl<'a> Other<'a> {
         let header = Header {
             orientation: decoder.orientation().map_or(1, |orientation| orientation.to_exif()),
             is_deep_gray: matches!(color, ColorType::L16 | ColorType::La16),
-            ..Header::new(Size { height: height as usize, width: width as usize }, None)
+            ..Header::new(
+                Size {
+                    height: height as usize,
+                    width: width as usize,
+                },
+                None,
+            )
         };
-        Ok((header, Self { bytes, format, name, color }))
+        Ok((
+            header,
+            Self {
+                bytes,
+                format,
+                name,
+                color,
+            },
+        ))
     }
 
     pub(super) fn bytes_a_pixel(&self) -> usize {
@@ -55,7 +71,13 @@ impl<'a> Other<'a> {
             image.into_bytes()
         } else {
             // As from a PNG, the high byte is kept.
-            image.as_bytes().as_chunks().0.iter().map(|sample| (u16::from_ne_bytes(*sample) >> 8) as u8).collect()
+            image
+                .as_bytes()
+                .as_chunks()
+                .0
+                .iter()
+                .map(|sample| (u16::from_ne_bytes(*sample) >> 8) as u8)
+                .collect()
         };
         out.separate(size, samples, needed, mode);
         Ok(())
@@ -63,5 +85,7 @@ impl<'a> Other<'a> {
 }
 
 fn decoder(bytes: &[u8], format: ImageFormat, name: &str) -> Result<impl ImageDecoder, Flaw> {
-    ImageReader::with_format(Cursor::new(bytes), format).into_decoder().map_err(|cause| damaged(name, cause))
+    ImageReader::with_format(Cursor::new(bytes), format)
+        .into_decoder()
+        .map_err(|cause| damaged(name, cause))
 }

@@ -24,7 +24,10 @@ impl<'a> Png<'a> {
     }
 
     fn size(&self) -> Size {
-        Size { height: self.0.info().height as usize, width: self.0.info().width as usize }
+        Size {
+            height: self.0.info().height as usize,
+            width: self.0.info().width as usize,
+        }
     }
 
     pub(super) fn header(&self) -> Header {
@@ -38,8 +41,14 @@ impl<'a> Png<'a> {
 
     pub(super) fn decode(mut self, needed: Rect, mode: Mode, out: &mut Decoded) -> Result<(), Flaw> {
         let size = self.size();
-        let len = self.0.output_buffer_size().ok_or_else(|| damaged("PNG", "it is too large"))?;
-        let frame = self.0.next_frame(out.interleaved(len)).map_err(|cause| damaged("PNG", cause))?;
+        let len = self
+            .0
+            .output_buffer_size()
+            .ok_or_else(|| damaged("PNG", "it is too large"))?;
+        let frame = self
+            .0
+            .next_frame(out.interleaved(len))
+            .map_err(|cause| damaged("PNG", cause))?;
         if (frame.width as usize, frame.height as usize) != (size.width, size.height) {
             return Err(damaged("PNG", "its first frame is smaller than the image"));
         }

@@ -15,9 +15,25 @@ use crate::geometry::Size;
 const HEADER_BYTES: usize = 20;
 
 pub(crate) fn write(header: &Header, canvas: &Canvas, out: &mut Vec<u8>) {
-    let Header { original, orientation, has_palette, is_deep_gray, .. } = *header;
-    out.extend([canvas.channels() as u8, orientation, has_palette.into(), is_deep_gray.into()]);
-    let sides = [canvas.size().height, canvas.size().width, original.height, original.width];
+    let Header {
+        original,
+        orientation,
+        has_palette,
+        is_deep_gray,
+        ..
+    } = *header;
+    out.extend([
+        canvas.channels() as u8,
+        orientation,
+        has_palette.into(),
+        is_deep_gray.into(),
+    ]);
+    let sides = [
+        canvas.size().height,
+        canvas.size().width,
+        original.height,
+        original.width,
+    ];
     out.extend(sides.into_iter().flat_map(|side| (side as u32).to_le_bytes()));
     for channel in 0..canvas.channels() {
         out.extend_from_slice(canvas.plane(channel));
@@ -40,8 +56,14 @@ fn parse(cell: &[u8]) -> Option<(Header, &[u8])> {
     let ([channels, orientation, palette, deep, sides @ ..], planes) = cell.split_first_chunk::<HEADER_BYTES>()?;
     let side = |at: usize| u32::from_le_bytes(sides.as_chunks().0[at]) as usize;
     let header = Header {
-        size: Size { height: side(0), width: side(1) },
-        original: Size { height: side(2), width: side(3) },
+        size: Size {
+            height: side(0),
+            width: side(1),
+        },
+        original: Size {
+            height: side(2),
+            width: side(3),
+        },
         orientation: *orientation,
         has_palette: *palette != 0,
         is_deep_gray: *deep != 0,

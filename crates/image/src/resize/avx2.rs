@@ -61,7 +61,10 @@ impl Vectors {
             self.ready_for = Some((across, down));
         }
         // A load across may reach this far beyond a row.
-        let padded = Size { height: down.results, width: across.inputs + HALF };
+        let padded = Size {
+            height: down.results,
+            width: across.inputs + HALF,
+        };
         for (y, row) in self.rows.reset_rows(padded).enumerate() {
             let row = &mut row[..across.inputs];
             match self.down.pairs {
@@ -71,7 +74,10 @@ impl Vectors {
             }
         }
         let rows = self.rows.pixels().chunks_exact(padded.width);
-        for (row, out) in rows.zip(out.reset_rows(Size { height: down.results, width: across.results })) {
+        for (row, out) in rows.zip(out.reset_rows(Size {
+            height: down.results,
+            width: across.results,
+        })) {
             match self.across.pairs {
                 1 => self.resize_across(row, 1, out),
                 2 => self.resize_across(row, 2, out),
@@ -85,12 +91,15 @@ impl Vectors {
     fn lay_out_taps(&mut self) -> Option<()> {
         /// A shuffle gives 0 for this place, which widens the byte before it.
         const ZERO: u8 = 0x80;
-        let Weights { starts, values, pairs, .. } = &self.across;
+        let Weights {
+            starts, values, pairs, ..
+        } = &self.across;
         let result = |at: usize| at.min(starts.len() - 1);
         self.groups.clear();
         self.tap_pairs.clear();
         for first in (0..starts.len()).step_by(WIDE) {
-            self.groups.push(std::array::from_fn(|group| starts[result(first + group * GROUP)]));
+            self.groups
+                .push(std::array::from_fn(|group| starts[result(first + group * GROUP)]));
             for first in (first..first + WIDE).step_by(2 * GROUP) {
                 let offsets: [usize; 8] =
                     std::array::from_fn(|at| starts[result(first + at)] - starts[result(first + at / GROUP * GROUP)]);
@@ -98,9 +107,14 @@ impl Vectors {
                     return None;
                 }
                 self.tap_pairs.extend((0..*pairs).map(|pair| {
-                    let places = offsets.map(|offset| (offset + 2 * pair) as u8).map(|at| [at, ZERO, at + 1, ZERO]);
+                    let places = offsets
+                        .map(|offset| (offset + 2 * pair) as u8)
+                        .map(|at| [at, ZERO, at + 1, ZERO]);
                     let weights: [_; 8] = std::array::from_fn(|at| values[result(first + at) * pairs + pair]);
-                    TapPair { places: cast(places), weights: cast(weights) }
+                    TapPair {
+                        places: cast(places),
+                        weights: cast(weights),
+                    }
                 }));
             }
         }
@@ -138,7 +152,11 @@ fn resize_down(source: View, down: &Weights, pairs: usize, y: usize, out: &mut [
     let row = |tap: usize| &source.row((down.starts[y] + tap).min(source.within.size.height - 1))[..out.len()];
     let mut taps = [(&[][..], &[][..], zero); MOST_TAPS / 2];
     for (pair, tap) in taps[..pairs].iter_mut().enumerate() {
-        *tap = (row(2 * pair), row(2 * pair + 1), _mm256_set1_epi32(cast(down.values[y * pairs + pair])));
+        *tap = (
+            row(2 * pair),
+            row(2 * pair + 1),
+            _mm256_set1_epi32(cast(down.values[y * pairs + pair])),
+        );
     }
     // The last run overlaps the one before it.
     let last = out.len() - WIDE;

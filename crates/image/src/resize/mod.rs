@@ -45,8 +45,18 @@ impl Scaler {
         size: Size,
         out: &mut Plane,
     ) -> Option<()> {
-        let across = weights::Axis { inputs: source.within.size.width, stretch: across, results: size.width, by };
-        let down = weights::Axis { inputs: source.within.size.height, stretch: down, results: size.height, by };
+        let across = weights::Axis {
+            inputs: source.within.size.width,
+            stretch: across,
+            results: size.width,
+            by,
+        };
+        let down = weights::Axis {
+            inputs: source.within.size.height,
+            stretch: down,
+            results: size.height,
+            by,
+        };
         self.vectors.resize(source, across, down, out)
     }
 
@@ -69,24 +79,53 @@ mod tests {
         let mut source = Plane::default();
         let mut ours = Plane::default();
         let mut theirs = Plane::default();
-        random.fill(source.reset(Size { height: 150, width: 150 }));
+        random.fill(source.reset(Size {
+            height: 150,
+            width: 150,
+        }));
         let mut compared = 0;
         for _ in 0..20_000 {
-            let size = Size { height: random.usize(1..140), width: random.usize(30..140) };
-            let view = source.view(Rect { left: random.usize(..10), top: random.usize(..10), size });
+            let size = Size {
+                height: random.usize(1..140),
+                width: random.usize(30..140),
+            };
+            let view = source.view(Rect {
+                left: random.usize(..10),
+                top: random.usize(..10),
+                size,
+            });
             let mut stretch = |side: usize| {
                 let start = [0.0, 0.0, 0.5, random.f64() * 0.9][random.usize(..4)];
                 let len = (side as f64 - start) * [1.0, 1.0, 0.5, 0.5 + random.f64() / 2.0][random.usize(..4)];
                 Stretch { start, len }
             };
             let stretches = (stretch(size.width), stretch(size.height));
-            let interpolation = if random.bool() { Filter::Bilinear } else { Filter::Bicubic };
-            let by = Resampling { interpolation, antialias: random.bool() };
-            let mut side = |same: usize| if random.u8(..8) == 0 { same } else { random.usize(1..150) };
-            let result = Size { height: side(size.height), width: side(size.width) };
+            let interpolation = if random.bool() {
+                Filter::Bilinear
+            } else {
+                Filter::Bicubic
+            };
+            let by = Resampling {
+                interpolation,
+                antialias: random.bool(),
+            };
+            let mut side = |same: usize| {
+                if random.u8(..8) == 0 {
+                    same
+                } else {
+                    random.usize(1..150)
+                }
+            };
+            let result = Size {
+                height: side(size.height),
+                width: side(size.width),
+            };
             if scaler.try_vectors(view, stretches, by, result, &mut ours).is_some() {
                 scaler.library.resize(view, stretches, by, result, &mut theirs).unwrap();
-                assert!(ours.pixels() == theirs.pixels(), "{size} to {result}, {stretches:?} {by:?}");
+                assert!(
+                    ours.pixels() == theirs.pixels(),
+                    "{size} to {result}, {stretches:?} {by:?}"
+                );
                 compared += 1;
             }
         }

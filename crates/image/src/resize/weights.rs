@@ -49,7 +49,12 @@ impl Weights {
 
     #[inline(always)]
     fn of_filter(&mut self, axis: Axis, most_taps: usize, support: f64, filter: impl Fn(f64) -> f64) -> Option<()> {
-        let Axis { inputs, stretch, results, by } = axis;
+        let Axis {
+            inputs,
+            stretch,
+            results,
+            by,
+        } = axis;
         let step = (stretch.start + stretch.len_within(inputs) - stretch.start) / results as f64;
         let spread = if by.antialias { step.max(1.0) } else { 1.0 };
         let radius = support * spread;
@@ -66,7 +71,11 @@ impl Weights {
             let centre = stretch.start + (result as f64 + 0.5) * step - 0.5;
             let start = ((centre - radius + 1.0) as usize).min(inputs - 1);
             for (input, weight) in (start..).zip(weights.iter_mut()) {
-                *weight = if input < inputs { filter(((input as f64 - centre) * narrowing).abs()) } else { 0.0 };
+                *weight = if input < inputs {
+                    filter(((input as f64 - centre) * narrowing).abs())
+                } else {
+                    0.0
+                };
             }
             let total: f64 = weights.iter().sum();
             for weight in weights {
@@ -79,8 +88,13 @@ impl Weights {
         self.precision = (0..22).find(|bits| (largest * f64::from(2 << bits)).round() >= 32_768.0)?;
         let one = f64::from(1 << self.precision);
         self.values.clear();
-        self.values
-            .extend(self.exact.as_chunks::<2>().0.iter().map(|pair| pair.map(|weight| (weight * one).round() as i16)));
+        self.values.extend(
+            self.exact
+                .as_chunks::<2>()
+                .0
+                .iter()
+                .map(|pair| pair.map(|weight| (weight * one).round() as i16)),
+        );
         Some(())
     }
 }

@@ -28,16 +28,26 @@ impl Convert {
         let Some(by) = by else { return Ok(Self::Copy) };
         let Some(input) = input.filter(|input| input.dtype == Dtype::U8) else {
             let found = input.map_or(kind, |input| input.dtype.name);
-            return Err(Error::usage(format!("Normalize takes uint8 tensors, and `{name}` holds {found}")));
+            return Err(Error::usage(format!(
+                "Normalize takes uint8 tensors, and `{name}` holds {found}"
+            )));
         };
         let given = by.mean.len().max(by.std.len());
         let channels = input.shape.first().copied().unwrap_or(1);
-        if [&by.mean, &by.std].iter().any(|values| values.len() != 1 && values.len() != channels) || given == 0 {
+        if [&by.mean, &by.std]
+            .iter()
+            .any(|values| values.len() != 1 && values.len() != channels)
+            || given == 0
+        {
             let message = format!("Normalize has {given} channels, and `{name}` has {channels}");
             return Err(Error::usage(message).with_hint("give one value, or one for each entry of the first dimension"));
         }
         let spread = |values: &[f32]| values.iter().copied().cycle().take(given).collect();
-        Ok(Self::Normalize(Normalize { mean: spread(&by.mean), std: spread(&by.std), dtype: by.dtype }))
+        Ok(Self::Normalize(Normalize {
+            mean: spread(&by.mean),
+            std: spread(&by.std),
+            dtype: by.dtype,
+        }))
     }
 
     /// The output that rows of `stored` make, and the part of the conversion that is not deferred.
@@ -48,7 +58,13 @@ impl Convert {
             Self::Normalize(by) => (by.dtype.into(), Deferred::Normalize(by.clone())),
         };
         if form == Form::Narrow {
-            return (Output { deferred: vec![deferred], ..Output::tensor(name, stored) }, Self::Copy);
+            return (
+                Output {
+                    deferred: vec![deferred],
+                    ..Output::tensor(name, stored)
+                },
+                Self::Copy,
+            );
         }
         (Output::tensor(name, TensorType { dtype, ..stored }), self)
     }
@@ -59,7 +75,11 @@ impl Convert {
             Self::Copy => kernels::copy(sources, out),
             Self::Widen if stride == 2 => kernels::widen::<u16>(sources, cast_slice_mut(out)),
             Self::Widen => kernels::widen::<u32>(sources, cast_slice_mut(out)),
-            Self::Normalize(Normalize { mean, std, dtype: Float::Float32 }) => {
+            Self::Normalize(Normalize {
+                mean,
+                std,
+                dtype: Float::Float32,
+            }) => {
                 kernels::normalize(sources, stride, mean, std, cast_slice_mut(out));
             }
             Self::Normalize(Normalize { mean, std, dtype }) => {

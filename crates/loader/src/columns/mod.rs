@@ -51,13 +51,22 @@ impl Chosen {
         config: &LoaderConfig,
         packing: &dyn Packing,
     ) -> Result<Self> {
-        let mut chosen = Self { sequence_length: packing.sequence_length(), form: config.form, ..Self::default() };
-        chosen.inputs = schema.iter().map(|column| input(column, recipe)).collect::<Result<_>>()?;
+        let mut chosen = Self {
+            sequence_length: packing.sequence_length(),
+            form: config.form,
+            ..Self::default()
+        };
+        chosen.inputs = schema
+            .iter()
+            .map(|column| input(column, recipe))
+            .collect::<Result<_>>()?;
         let inputs: HashMap<&str, usize> = schema.iter().map(|column| column.name.as_str()).zip(0..).collect();
         let mut images = Vec::new();
         for name in names {
             let stored = config.input_of(name);
-            let at = *inputs.get(stored).ok_or_else(|| no_such_column(stored, schema).within("transforms"))?;
+            let at = *inputs
+                .get(stored)
+                .ok_or_else(|| no_such_column(stored, schema).within("transforms"))?;
             images.extend(chosen.add_column(name, at, &schema[at], recipe, config)?);
         }
         for op in image::ops(&images, config, &chosen.notices)? {
@@ -101,17 +110,28 @@ impl Chosen {
         let transform = config.transform(name);
         if self.inputs[input].tokens {
             if transform.is_some_and(|transform| !transform.is_idle()) {
-                return Err(Error::usage(format!("`{}` holds token ids, which take no transforms", column.name)));
+                return Err(Error::usage(format!(
+                    "`{}` holds token ids, which take no transforms",
+                    column.name
+                )));
             }
             return self.add_tokens(input, column).map(|()| None);
         }
         if self.sequence_length.is_some() {
-            return Err(Error::usage(format!("a packed sequence joins several rows, so it has no `{name}`"))
-                .with_hint(format!("pass columns=[\"{TOKENS}\"], or leave out seq_len")));
+            return Err(
+                Error::usage(format!("a packed sequence joins several rows, so it has no `{name}`"))
+                    .with_hint(format!("pass columns=[\"{TOKENS}\"], or leave out seq_len")),
+            );
         }
         let field = arrow_field(column)?.with_name(name);
-        let shape = if column.is_numeric() { Some(Vec::new()) } else { column.shape.clone() };
-        let stored = Dtype::named(&column.leaf().kind).zip(shape).map(|(dtype, shape)| TensorType::new(dtype, shape));
+        let shape = if column.is_numeric() {
+            Some(Vec::new())
+        } else {
+            column.shape.clone()
+        };
+        let stored = Dtype::named(&column.leaf().kind)
+            .zip(shape)
+            .map(|(dtype, shape)| TensorType::new(dtype, shape));
         if let Some(wanted) = image::Wanted::new(&field, input, stored.as_ref(), recipe, config)? {
             self.inputs[input].stride = stored.map(|stored| stored.row_bytes());
             return Ok(Some(wanted));
@@ -126,8 +146,15 @@ impl Chosen {
         let Some(mut stored) = stored.filter(|_| (!as_stored || copied) && !keeps_nulls) else {
             let is_text_or_bytes = matches!(&*column.kind, "string" | "large_string" | "binary" | "large_binary");
             let leaves_pieces = config.random_access && self.form != Form::Arrow && is_text_or_bytes;
-            let output = Output { is_json: column.kind == Column::JSON, ..Output::array(field) };
-            self.add(Arrays { input, output, leaves_pieces });
+            let output = Output {
+                is_json: column.kind == Column::JSON,
+                ..Output::array(field)
+            };
+            self.add(Arrays {
+                input,
+                output,
+                leaves_pieces,
+            });
             return Ok(None);
         };
         if column.nulls {
@@ -155,10 +182,19 @@ impl Chosen {
         self.inputs[input].stride = Some(ids.bytes);
         if let Some(seq_len) = self.sequence_length {
             let (output, convert) = Convert::Widen.plan(TOKENS, TensorType::new(ids, vec![seq_len]), self.form);
-            self.add(Tensors { input, stride: ids.bytes, convert, output });
+            self.add(Tensors {
+                input,
+                stride: ids.bytes,
+                convert,
+                output,
+            });
         } else {
             let output = Output::array(Field::new(TOKENS, DataType::new_list(DataType::Int64, true), true));
-            self.add(Documents { input, id_bytes: ids.bytes, output });
+            self.add(Documents {
+                input,
+                id_bytes: ids.bytes,
+                output,
+            });
         }
         Ok(())
     }
@@ -179,5 +215,10 @@ fn input(column: &Column, recipe: &Recipe) -> Result<Input> {
         return Err(Error::unreadable(clash).with_hint("correct the files, or leave it out with columns=[…]"));
     }
     let tokens = recipe.tokenizer.is_some() && column.name == TOKENS;
-    Ok(Input { name: column.name.clone(), data_type: arrow_field(column)?.data_type().clone(), stride: None, tokens })
+    Ok(Input {
+        name: column.name.clone(),
+        data_type: arrow_field(column)?.data_type().clone(),
+        stride: None,
+        tokens,
+    })
 }

@@ -33,7 +33,10 @@ impl Numbers {
             Number::Sample => "sample",
             Number::Source => "source",
         };
-        Self { number, output: Output::tensor(name, TensorType::new(Dtype::I64, Vec::new())) }
+        Self {
+            number,
+            output: Output::tensor(name, TensorType::new(Dtype::I64, Vec::new())),
+        }
     }
 }
 

@@ -21,7 +21,13 @@ pub(crate) trait ColumnOp: Send + Sync {
     fn fill(&self, rows: &Picked, pools: &[Arc<Pool>], out: &mut Vec<Values>) -> Result<()>;
 
     fn effort(&self) -> Effort {
-        let bytes = |output: &Output| if output.tensor.is_some() { output.row_bytes() } else { ARRAY_ROW_BYTES };
+        let bytes = |output: &Output| {
+            if output.tensor.is_some() {
+                output.row_bytes()
+            } else {
+                ARRAY_ROW_BYTES
+            }
+        };
         Effort::Bytes(self.outputs().iter().map(bytes).fold(0, usize::saturating_add))
     }
 }

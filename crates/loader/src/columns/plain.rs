@@ -43,10 +43,12 @@ impl ColumnOp for Tensors {
             .map(|span| &span.block.views[self.input].memory[span.start * stride..][..span.len * stride]);
         let mut memory = pools[0].take(self.output.row_bytes() * rows.len());
         if rows.crew.has_threads() && !memory.as_ref().is_empty() {
-            let pieces: Vec<_> =
-                sources.flat_map(|source| source.chunks(SHARE_BYTES.next_multiple_of(stride))).collect();
+            let pieces: Vec<_> = sources
+                .flat_map(|source| source.chunks(SHARE_BYTES.next_multiple_of(stride)))
+                .collect();
             let shares = shares(&pieces, memory.as_mut());
-            rows.crew.map(shares, |(sources, out)| self.convert.run(sources, stride, out));
+            rows.crew
+                .map(shares, |(sources, out)| self.convert.run(sources, stride, out));
         } else {
             self.convert.run(&sources.collect::<Vec<_>>(), stride, memory.as_mut());
         }
@@ -60,7 +62,8 @@ fn shares<'a, 'b>(sources: &'a [&'a [u8]], mut out: &'b mut [u8]) -> Vec<(&'a [&
     let bytes = |sources: &[&[u8]]| sources.iter().map(|source| source.len()).sum::<usize>();
     let growth = out.len() / bytes(sources);
     let runs = sources.chunks((sources.len() * SHARE_BYTES).div_ceil(out.len()));
-    runs.map(|run| (run, out.split_off_mut(..bytes(run) * growth).unwrap_or_default())).collect()
+    runs.map(|run| (run, out.split_off_mut(..bytes(run) * growth).unwrap_or_default()))
+        .collect()
 }
 
 /// Rows of any Arrow type.
@@ -77,7 +80,9 @@ impl ColumnOp for Arrays {
 
     fn fill(&self, rows: &Picked, _: &[Arc<Pool>], out: &mut Vec<Values>) -> Result<()> {
         if self.leaves_pieces {
-            out.push(Values::Pieces(rows.spans.iter().map(|span| view(span, self.input)).collect()));
+            out.push(Values::Pieces(
+                rows.spans.iter().map(|span| view(span, self.input)).collect(),
+            ));
             return Ok(());
         }
         let array = join(&rows.spans, self.input, rows.len()).map_err(|cause| too_large(&self.output, &cause))?;
@@ -114,7 +119,11 @@ fn join(spans: &[Span], at: usize, rows: usize) -> Result<ArrayRef, ArrowError> 
             arrays.push(span.block.views[at].array.as_ref());
             arrays.len() - 1
         };
-        let place = if joins_well { add() } else { *places.entry(std::ptr::from_ref(span.block)).or_insert_with(add) };
+        let place = if joins_well {
+            add()
+        } else {
+            *places.entry(std::ptr::from_ref(span.block)).or_insert_with(add)
+        };
         indices.extend((span.start..span.start + span.len).map(|row| (place, row)));
     }
     arrow_select::interleave::interleave(&arrays, &indices)

@@ -110,5 +110,10 @@ fn documents(spans: &[Span], at: usize, id_bytes: usize) -> Result<ArrayRef, Arr
     Convert::Widen.run(&sources, id_bytes, cast_slice_mut::<i64, _>(&mut ids));
     let item = Arc::new(Field::new_list_field(DataType::Int64, true));
     let ids = Arc::new(Int64Array::from(ids));
-    Ok(Arc::new(ListArray::try_new(item, OffsetBuffer::from_lengths(lengths), ids, valid.finish())?))
+    Ok(Arc::new(ListArray::try_new(
+        item,
+        OffsetBuffer::from_lengths(lengths),
+        ids,
+        valid.finish(),
+    )?))
 }

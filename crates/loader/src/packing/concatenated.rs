@@ -14,15 +14,18 @@ pub(super) struct Concatenated {
 impl Concatenated {
     pub(super) fn new(seq_len: u64, recipe: &Recipe) -> Result<Self> {
         if !(1..=i32::MAX as u64).contains(&seq_len) {
-            return Err(Error::usage(format!("seq_len must be from 1 to {}, not {seq_len}", i32::MAX)));
+            return Err(Error::usage(format!(
+                "seq_len must be from 1 to {}, not {seq_len}",
+                i32::MAX
+            )));
         }
         match &recipe.tokenizer {
             None => Err(Error::usage("seq_len packs tokens, and this dataset has no tokenizer")
                 .with_hint("pass tokenizer=NAME, or prefetch it with --tokenizer")),
-            Some(tokenizer) if tokenizer.eos_id.is_none() => {
-                Err(Error::usage("packing ends each document with EOS, and the tokenizer's config names none")
-                    .with_hint("pass eos_id=N, or prefetch it with --eos-id"))
-            }
+            Some(tokenizer) if tokenizer.eos_id.is_none() => Err(Error::usage(
+                "packing ends each document with EOS, and the tokenizer's config names none",
+            )
+            .with_hint("pass eos_id=N, or prefetch it with --eos-id")),
             Some(_) => Ok(Self { seq_len }),
         }
     }
@@ -51,8 +54,10 @@ impl Packing for Concatenated {
         let tokens: u64 = each().sum();
         let lost: u64 = each().map(|tokens| tokens % seq_len).sum();
         if tokens > 0 && lost == tokens {
-            return Err(Error::usage(format!("no shard has {seq_len} tokens, and a sequence never spans shards"))
-                .with_hint("lower seq_len, or join the shards into larger files"));
+            return Err(Error::usage(format!(
+                "no shard has {seq_len} tokens, and a sequence never spans shards"
+            ))
+            .with_hint("lower seq_len, or join the shards into larger files"));
         }
         Ok((lost > tokens / 100).then(|| {
             Notice::Warning(format!(

@@ -51,7 +51,11 @@ pub(crate) struct Piece {
 impl SampleIndex {
     /// Samples of one length, one after the other, over blocks of these sizes.
     pub(super) fn evenly(blocks: impl Iterator<Item = u64>, first: u64, units_in_a_sample: usize) -> Self {
-        Self { starts: running_totals(blocks), first, units_in_a_sample }
+        Self {
+            starts: running_totals(blocks),
+            first,
+            units_in_a_sample,
+        }
     }
 
     /// How many samples, from this one on, start in its block.
@@ -69,7 +73,11 @@ impl SampleIndex {
                 return None;
             }
             let len = left.min((self.starts[block + 1] - self.starts[block] - start) as usize);
-            let piece = Piece { block, start: start as usize, len };
+            let piece = Piece {
+                block,
+                start: start as usize,
+                len,
+            };
             block += 1;
             start = 0;
             left -= len;

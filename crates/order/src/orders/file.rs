@@ -17,7 +17,10 @@ pub(super) struct InFileOrder {
 
 impl InFileOrder {
     pub(super) fn new(sizes: ShardSizes) -> Self {
-        Self { windows: Windowed::new(sizes.clone(), Windowing { shards: 1, lanes: 1 }, None), sizes }
+        Self {
+            windows: Windowed::new(sizes.clone(), Windowing { shards: 1, lanes: 1 }, None),
+            sizes,
+        }
     }
 }
 
@@ -27,7 +30,11 @@ impl Order for InFileOrder {
     }
 
     fn picks(&self, step: &Step) -> Vec<Pick> {
-        step.share.positions.clone().map(|sample| self.sizes.pick(sample)).collect()
+        step.share
+            .positions
+            .clone()
+            .map(|sample| self.sizes.pick(sample))
+            .collect()
     }
 
     fn demand(&self, step: &Step) -> Demand {

@@ -15,6 +15,10 @@ impl Order for Global {
 
     fn picks(&self, step: &Step) -> Vec<Pick> {
         let shuffle = Permutation::new(self.samples(), self.seed, step.position.epoch);
-        shuffle.get_all(step.share.positions.clone()).into_iter().map(|sample| self.sizes.pick(sample)).collect()
+        shuffle
+            .get_all(step.share.positions.clone())
+            .into_iter()
+            .map(|sample| self.sizes.pick(sample))
+            .collect()
     }
 }

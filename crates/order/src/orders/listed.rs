@@ -18,10 +18,18 @@ pub(super) struct Listed {
 impl Listed {
     pub(super) fn new(sizes: ShardSizes, samples: Arc<[u64]>, seed: Option<u64>) -> Result<Self> {
         if let Some(beyond) = samples.iter().find(|sample| **sample >= sizes.samples()) {
-            return Err(Error::usage(format!("indices has {beyond}, and the split has {} samples", sizes.samples()))
-                .with_hint("they count from 0, among the samples that holdout, where and a slice leave"));
+            return Err(Error::usage(format!(
+                "indices has {beyond}, and the split has {} samples",
+                sizes.samples()
+            ))
+            .with_hint("they count from 0, among the samples that holdout, where and a slice leave"));
         }
-        Ok(Self { repeats: repeats(&samples), sizes, samples, seed })
+        Ok(Self {
+            repeats: repeats(&samples),
+            sizes,
+            samples,
+            seed,
+        })
     }
 }
 
@@ -29,9 +37,14 @@ fn repeats(samples: &[u64]) -> Vec<u32> {
     let mut places: Vec<usize> = (0..samples.len()).collect();
     places.sort_by_key(|place| samples[*place]);
     let mut repeats = Vec::new();
-    for same in places.chunk_by(|a, b| samples[*a] == samples[*b]).filter(|same| same.len() > 1) {
+    for same in places
+        .chunk_by(|a, b| samples[*a] == samples[*b])
+        .filter(|same| same.len() > 1)
+    {
         repeats.resize(samples.len(), 0);
-        same.iter().zip(0..).for_each(|(place, repeat)| repeats[*place] = repeat);
+        same.iter()
+            .zip(0..)
+            .for_each(|(place, repeat)| repeats[*place] = repeat);
     }
     repeats
 }
@@ -49,7 +62,10 @@ impl Order for Listed {
         };
         let pick = |place: usize| {
             let repeat = self.repeats.get(place).copied().unwrap_or(0).into();
-            Pick { repeat, ..self.sizes.pick(self.samples[place]) }
+            Pick {
+                repeat,
+                ..self.sizes.pick(self.samples[place])
+            }
         };
         places.into_iter().map(|place| pick(place as usize)).collect()
     }

@@ -23,7 +23,11 @@ pub(super) struct Mixed {
 
 impl Mixed {
     pub(super) fn new(mix: &Mix, sources: Vec<ShardSizes>, seed: Option<u64>) -> Result<Self> {
-        let mixture = Mixture::new(&mix.weights, sources.iter().map(ShardSizes::samples).collect(), mix.epoch_size)?;
+        let mixture = Mixture::new(
+            &mix.weights,
+            sources.iter().map(ShardSizes::samples).collect(),
+            mix.epoch_size,
+        )?;
         Ok(Self { mixture, sources, seed })
     }
 }
@@ -34,10 +38,15 @@ impl Order for Mixed {
     }
 
     fn picks(&self, step: &Step) -> Vec<Pick> {
-        let drawn = self.mixture.draw_with_passes(self.seed, step.position.epoch, step.share.positions.clone());
+        let drawn = self
+            .mixture
+            .draw_with_passes(self.seed, step.position.epoch, step.share.positions.clone());
         drawn
             .into_iter()
-            .map(|drawn| Pick { repeat: drawn.pass, ..self.sources[drawn.source].pick(drawn.sample) })
+            .map(|drawn| Pick {
+                repeat: drawn.pass,
+                ..self.sources[drawn.source].pick(drawn.sample)
+            })
             .collect()
     }
 

@@ -39,8 +39,17 @@ pub struct OrderConfig {
 impl OrderConfig {
     pub fn scope(&self) -> Scope {
         match self {
-            Self { mix: None, windowed: Some(_), .. } => Scope::Window,
-            Self { mix: None, shuffle: false, indices: None, .. } => Scope::InOrder,
+            Self {
+                mix: None,
+                windowed: Some(_),
+                ..
+            } => Scope::Window,
+            Self {
+                mix: None,
+                shuffle: false,
+                indices: None,
+                ..
+            } => Scope::InOrder,
             _ => Scope::All,
         }
     }
@@ -49,9 +58,15 @@ impl OrderConfig {
         if let Some(mix) = &self.mix {
             return Ok(Arc::new(Mixed::new(mix, sources, self.shuffle.then_some(self.seed))?));
         }
-        let [sizes] = sources.try_into().map_err(|_| Error::usage("several sources need a Mix"))?;
+        let [sizes] = sources
+            .try_into()
+            .map_err(|_| Error::usage("several sources need a Mix"))?;
         if let Some(samples) = &self.indices {
-            return Ok(Arc::new(Listed::new(sizes, samples.clone(), self.shuffle.then_some(self.seed))?));
+            return Ok(Arc::new(Listed::new(
+                sizes,
+                samples.clone(),
+                self.shuffle.then_some(self.seed),
+            )?));
         }
         Ok(match self.windowed {
             Some(windowing) => Arc::new(Windowed::new(sizes, windowing, Some(self.seed))),

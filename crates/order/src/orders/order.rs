@@ -37,7 +37,10 @@ pub trait Order: Send + Sync {
 
     /// The tables that the step reads. An order that can say which come next lets a rank keep only those.
     fn demand(&self, step: &Step) -> Demand {
-        Demand { now: tables_of(&self.picks(step)), next: Vec::new() }
+        Demand {
+            now: tables_of(&self.picks(step)),
+            next: Vec::new(),
+        }
     }
 
     /// How many tables some ranks need at once. `None` is all.
@@ -57,7 +60,11 @@ pub trait Order: Send + Sync {
 /// Each once, in the order in which they come.
 pub fn tables_of(picks: &[Pick]) -> Vec<TableId> {
     let mut seen = HashSet::new();
-    picks.iter().map(|pick| pick.table).filter(|table| seen.insert(*table)).collect()
+    picks
+        .iter()
+        .map(|pick| pick.table)
+        .filter(|table| seen.insert(*table))
+        .collect()
 }
 
 /// The samples in each shard of one source.
@@ -70,7 +77,10 @@ pub struct ShardSizes {
 
 impl ShardSizes {
     pub fn new(source: usize, sizes: impl IntoIterator<Item = u64>) -> Self {
-        Self { source, starts: running_totals(sizes) }
+        Self {
+            source,
+            starts: running_totals(sizes),
+        }
     }
 
     pub fn samples(&self) -> u64 {
@@ -84,14 +94,27 @@ impl ShardSizes {
     #[inline]
     pub fn pick(&self, sample: u64) -> Pick {
         let (shard, row) = locate(&self.starts, sample);
-        Pick { table: self.table(shard), row, sample, repeat: 0 }
+        Pick {
+            table: self.table(shard),
+            row,
+            sample,
+            repeat: 0,
+        }
     }
 
     pub(super) fn pick_in(&self, shard: usize, row: u64) -> Pick {
-        Pick { table: self.table(shard), row, sample: self.starts[shard] + row, repeat: 0 }
+        Pick {
+            table: self.table(shard),
+            row,
+            sample: self.starts[shard] + row,
+            repeat: 0,
+        }
     }
 
     pub(super) fn table(&self, shard: usize) -> TableId {
-        TableId { source: self.source, shard }
+        TableId {
+            source: self.source,
+            shard,
+        }
     }
 }

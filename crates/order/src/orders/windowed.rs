@@ -25,7 +25,12 @@ pub(super) struct Windowed {
 
 impl Windowed {
     pub(super) fn new(sizes: ShardSizes, windowing: Windowing, seed: Option<u64>) -> Self {
-        Self { sizes, windowing, seed, layouts: Mutex::default() }
+        Self {
+            sizes,
+            windowing,
+            seed,
+            layouts: Mutex::default(),
+        }
     }
 
     fn layout(&self, epoch: u64) -> Arc<Layout> {
@@ -34,7 +39,10 @@ impl Windowed {
             return layout.clone();
         }
         layouts.truncate(LAYOUTS_KEPT - 1);
-        layouts.insert(0, Arc::new(Layout::new(&self.sizes.each(), self.windowing, self.seed, epoch)));
+        layouts.insert(
+            0,
+            Arc::new(Layout::new(&self.sizes.each(), self.windowing, self.seed, epoch)),
+        );
         layouts[0].clone()
     }
 
@@ -50,7 +58,10 @@ impl Order for Windowed {
 
     fn picks(&self, step: &Step) -> Vec<Pick> {
         let layout = self.layout(step.position.epoch);
-        let samples = self.parts(step).into_iter().flat_map(|(lane, places)| layout.samples(lane, &places));
+        let samples = self
+            .parts(step)
+            .into_iter()
+            .flat_map(|(lane, places)| layout.samples(lane, &places));
         samples.map(|(shard, row)| self.sizes.pick_in(shard, row)).collect()
     }
 
@@ -61,7 +72,9 @@ impl Order for Windowed {
         let mut demand = Demand::default();
         for (lane, places) in self.parts(step) {
             let windows = layout.windows(lane, &places);
-            demand.now.extend(windows.clone().flat_map(|window| tables(layout.shards_of(window))));
+            demand
+                .now
+                .extend(windows.clone().flat_map(|window| tables(layout.shards_of(window))));
             if windows.len() > 1 {
                 continue;
             }
@@ -69,7 +82,9 @@ impl Order for Windowed {
                 demand.next.extend(tables(layout.shards_of(windows.end)));
             } else {
                 let following = self.layout(step.position.epoch.wrapping_add(1));
-                demand.next.extend(tables(following.shards_of(following.windows(lane, &(0..1)).start)));
+                demand
+                    .next
+                    .extend(tables(following.shards_of(following.windows(lane, &(0..1)).start)));
             }
         }
         demand
@@ -93,11 +108,20 @@ impl Order for Windowed {
         // The last step joins the lanes' remainders, so a few of its rows may be other lanes'.
         let last = steps.remaining(0).saturating_sub(1) * steps.global_batch();
         let foreign = parts(last).filter(|(lane, _)| !own.contains(lane));
-        let foreign: u64 = foreign.map(|(_, places)| (places.end - places.start).min(self.windowing.shards)).sum();
+        let foreign: u64 = foreign
+            .map(|(_, places)| (places.end - places.start).min(self.windowing.shards))
+            .sum();
         let filled = self.sizes.each().iter().filter(|size| **size > 0).count() as u64;
-        let window = (self.samples() / filled.max(1)).saturating_mul(self.windowing.shards).max(1);
+        let window = (self.samples() / filled.max(1))
+            .saturating_mul(self.windowing.shards)
+            .max(1);
         let longest = parts(0).map(|(_, places)| places.end - places.start).max().unwrap_or(1);
         let in_each_lane = (longest.div_ceil(window) + 1).saturating_mul(self.windowing.shards);
-        Some(in_each_lane.saturating_mul(own.len() as u64).saturating_add(foreign).min(filled) as usize)
+        Some(
+            in_each_lane
+                .saturating_mul(own.len() as u64)
+                .saturating_add(foreign)
+                .min(filled) as usize,
+        )
     }
 }

@@ -36,9 +36,17 @@ impl Catalog {
     pub fn items(&self) -> Vec<Item> {
         let describe = |store: &Store, entry: Entry| {
             let note = Note::read(&self.0.store, entry.name);
-            let (source, name, blobs) =
-                note.map_or_else(Default::default, |note| (Some(note.source), Some(note.name), note.blobs));
-            Item { in_use: store.is_leased(&entry), entry, source, name, blobs, store: store.clone() }
+            let (source, name, blobs) = note.map_or_else(Default::default, |note| {
+                (Some(note.source), Some(note.name), note.blobs)
+            });
+            Item {
+                in_use: store.is_leased(&entry),
+                entry,
+                source,
+                name,
+                blobs,
+                store: store.clone(),
+            }
         };
         self.0
             .tables
@@ -65,7 +73,10 @@ impl Catalog {
 
     /// The items that a source, a manifest, or the start of a digest stands for.
     pub fn matching(&self, target: &str) -> Result<Vec<Item>> {
-        let selection = Selection { sources: vec![target.to_owned()], ..Selection::default() };
+        let selection = Selection {
+            sources: vec![target.to_owned()],
+            ..Selection::default()
+        };
         let fetcher = self.0.offline().fetcher;
         let listing = fetcher.resolve(&selection, false, &Cancel::default()).ok();
         let files = listing.iter().flat_map(|listing| listing.splits.values().flatten());
@@ -80,7 +91,11 @@ impl Catalog {
         };
         let mut items = self.items();
         items.retain(|item| {
-            let made_from = if item.entry.kind == EntryKind::Tables { item.blobs.as_slice() } else { &[] };
+            let made_from = if item.entry.kind == EntryKind::Tables {
+                item.blobs.as_slice()
+            } else {
+                &[]
+            };
             is_named(&item.entry.name) || made_from.iter().any(is_named) || item.source.as_ref() == Some(&source)
         });
         if items.is_empty() {

@@ -34,7 +34,9 @@ pub struct Outputs {
 
 impl Outputs {
     pub fn is_empty(&self) -> bool {
-        [&self.manifest, &self.export, &self.hub_cache, &self.files].iter().all(|path| path.is_none())
+        [&self.manifest, &self.export, &self.hub_cache, &self.files]
+            .iter()
+            .all(|path| path.is_none())
     }
 }
 
@@ -45,7 +47,14 @@ impl Dataset {
             return Err(Error::usage(format!("`{}` is a folder", path.display())).with_hint("give -o a file name"));
         }
         if outputs.export.is_some()
-            && self.state().resolved()?.listing.splits.values().flatten().any(SourceFile::is_pack)
+            && self
+                .state()
+                .resolved()?
+                .listing
+                .splits
+                .values()
+                .flatten()
+                .any(SourceFile::is_pack)
         {
             return Err(
                 Error::usage("an image folder has no files to --export").with_hint("give other programs the folder")
@@ -60,7 +69,10 @@ impl Dataset {
         for folder in outputs.export.iter().chain(&outputs.hub_cache).chain(&outputs.files) {
             std::fs::create_dir_all(folder).doing("create", folder)?;
         }
-        outputs.hub_cache.as_ref().map_or(Ok(()), |_| self.state().hub_tokenizer().map(drop))
+        outputs
+            .hub_cache
+            .as_ref()
+            .map_or(Ok(()), |_| self.state().hub_tokenizer().map(drop))
     }
 
     /// `manifest` is what [`Dataset::prepare`] returned. It is written last, so its presence vouches for the rest.
@@ -72,9 +84,13 @@ impl Dataset {
             self.state().lay_out(folder, None, manifest)?;
         }
         if let Some(folder) = &outputs.export {
-            self.state().export(&std::path::absolute(folder).doing("find", folder)?, manifest)?;
+            self.state()
+                .export(&std::path::absolute(folder).doing("find", folder)?, manifest)?;
         }
-        outputs.manifest.as_ref().map_or(Ok(()), |path| write_atomically(path, manifest.to_json().as_bytes()))
+        outputs
+            .manifest
+            .as_ref()
+            .map_or(Ok(()), |path| write_atomically(path, manifest.to_json().as_bytes()))
     }
 }
 
@@ -95,7 +111,10 @@ impl DatasetState {
         let mut files = HashMap::new();
         for (split, sources) in &listing.splits {
             for (file, entry) in sources.iter().zip(&manifest.split(split)?.files) {
-                if files.insert(&entry.name, (file, entry)).is_some_and(|(_, other)| other.sha256 != entry.sha256) {
+                if files
+                    .insert(&entry.name, (file, entry))
+                    .is_some_and(|(_, other)| other.sha256 != entry.sha256)
+                {
                     return Err(Error::usage(format!("two different files are named `{}`", entry.name))
                         .with_hint("export each split to a folder of its own, with --splits"));
                 }
@@ -109,7 +128,9 @@ impl DatasetState {
             |(file, entry), _| {
                 let blob = self.proved_blob(file, entry)?;
                 link_or_copy(&blob, &folder.join(&entry.name))?;
-                raw.map_or(Ok(()), |raw| unpack(&blob, &raw.join(entry.name.trim_end_matches(".gz"))))
+                raw.map_or(Ok(()), |raw| {
+                    unpack(&blob, &raw.join(entry.name.trim_end_matches(".gz")))
+                })
             },
         )
         .map(drop)
@@ -127,7 +148,10 @@ impl DatasetState {
             ("SHARDFEED_SOURCE", &manifest_path),
             ("SHARDFEED_CACHE_DIR", self.context().store.root()),
         ];
-        write_atomically(&folder.join("env.sh"), &variables.map(|(name, path)| shell_export(name, path)).concat())?;
+        write_atomically(
+            &folder.join("env.sh"),
+            &variables.map(|(name, path)| shell_export(name, path)).concat(),
+        )?;
         let paths = |files: &[FileEntry]| files.iter().map(|file| folder.join("files").join(&file.name)).collect();
         let filled = manifest.splits.iter().filter(|(_, split)| !split.files.is_empty());
         let index: BTreeMap<&String, Vec<PathBuf>> = filled.map(|(name, split)| (name, paths(&split.files))).collect();
@@ -152,12 +176,19 @@ impl DatasetState {
         };
         let repo = folder.join(format!("models--{}", name.replace('/', "--")));
         for (file, entry) in tokenizer.files.iter().zip(&tokenizer.recipe.files) {
-            link_or_copy(&self.proved_blob(file, entry)?, &repo.join("snapshots").join(commit).join(&entry.name))?;
+            link_or_copy(
+                &self.proved_blob(file, entry)?,
+                &repo.join("snapshots").join(commit).join(&entry.name),
+            )?;
         }
         for absent in PROBED_FILES.iter().filter(|name| tokenizer.recipe.file(name).is_none()) {
             write_atomically(&repo.join(".no_exist").join(commit).join(absent), b"")?;
         }
-        let asked = self.spec().tokenizer.as_deref().and_then(|name| Some(name.split_once('@')?.1));
+        let asked = self
+            .spec()
+            .tokenizer
+            .as_deref()
+            .and_then(|name| Some(name.split_once('@')?.1));
         for reference in asked.filter(|asked| *asked != commit).into_iter().chain(["main"]) {
             check_name(reference)?;
             let path = repo.join("refs").join(reference);
@@ -193,5 +224,10 @@ fn unpack(blob: &Blob, path: &Path) -> Result<()> {
 /// Inside single quotes every byte but the quote is itself.
 fn shell_export(name: &str, value: &Path) -> Vec<u8> {
     let pieces: Vec<&[u8]> = value.as_os_str().as_bytes().split(|byte| *byte == b'\'').collect();
-    [format!("export {name}='").as_bytes(), &pieces.join(&br"'\''"[..]), b"'\n"].concat()
+    [
+        format!("export {name}='").as_bytes(),
+        &pieces.join(&br"'\''"[..]),
+        b"'\n",
+    ]
+    .concat()
 }

@@ -35,7 +35,10 @@ impl Dataset {
         }
         splits.extend(self.within_limit(goal, shards, |task| state.count_aloud(&uncounted, task))?);
         let manifest = resolved.manifest(splits);
-        state.require_columns(&manifest, state.spec().columns.iter().flatten().chain(state.columns_in_options()))?;
+        state.require_columns(
+            &manifest,
+            state.spec().columns.iter().flatten().chain(state.columns_in_options()),
+        )?;
         Ok(manifest)
     }
 
@@ -53,11 +56,22 @@ impl Dataset {
         let state = self.state();
         let resolved = state.resolved()?;
         state.tell(&resolved.listing.decisions);
-        let splits = resolved.split_names().map(|name| state.split_of(name)).collect::<Result<_>>()?;
-        let scope = if goal.needs_tables() { Scope::All } else { Scope::InOrder };
+        let splits = resolved
+            .split_names()
+            .map(|name| state.split_of(name))
+            .collect::<Result<_>>()?;
+        let scope = if goal.needs_tables() {
+            Scope::All
+        } else {
+            Scope::InOrder
+        };
         let tenant = state.residency.tenant(Role::Command, scope, splits);
         let load = |goal| {
-            let part = LoadPart { preparer: &state.preparer, shards: shards.clone(), witness: None };
+            let part = LoadPart {
+                preparer: &state.preparer,
+                shards: shards.clone(),
+                witness: None,
+            };
             Load::new(state.context(), Purpose::Command(goal), vec![part])
         };
         let mut task = ShardTask::new(goal);

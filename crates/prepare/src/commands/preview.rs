@@ -38,7 +38,10 @@ impl Dataset {
         let previews = resolved.split_names().map(|name| {
             let shards = resolved.shards_of(name)?;
             let files = &resolved.listing.splits[name];
-            let guessed = files.iter().map(|file| file.size.unwrap_or(GUESSED_SIZE)).fold(0, u64::saturating_add);
+            let guessed = files
+                .iter()
+                .map(|file| file.size.unwrap_or(GUESSED_SIZE))
+                .fold(0, u64::saturating_add);
             let to_count = if guessed <= SMALL_SPLIT { shards.len() } else { 1 };
             let seen = match resolved.counted(name) {
                 Some(split) => split,
@@ -53,21 +56,38 @@ impl Dataset {
             } else {
                 files.iter().map(|file| file.size).collect::<Vec<_>>()
             };
-            let first = seen.shards().iter().position(|shard| seen.files[shard.data].rows > Some(0));
-            let table = first.map(|index| state.map_first_block(resolved.shard(name, index)?)).transpose()?;
-            Ok(Preview { name: name.clone(), shards: shards.len(), bytes: sizes.into_iter().sum(), seen, table })
+            let first = seen
+                .shards()
+                .iter()
+                .position(|shard| seen.files[shard.data].rows > Some(0));
+            let table = first
+                .map(|index| state.map_first_block(resolved.shard(name, index)?))
+                .transpose()?;
+            Ok(Preview {
+                name: name.clone(),
+                shards: shards.len(),
+                bytes: sizes.into_iter().sum(),
+                seen,
+                table,
+            })
         });
         let previews = previews.collect::<Result<_>>();
         // What was left out or guessed may be the very cause of an error.
         state.tell(&decisions);
-        Ok(Inspection { manifest: resolved.manifest([]), previews: previews?, decisions })
+        Ok(Inspection {
+            manifest: resolved.manifest([]),
+            previews: previews?,
+            decisions,
+        })
     }
 }
 
 impl DatasetState {
     fn map_first_block(&self, shard: Shard) -> Result<Table> {
         let map = |verify| -> Result<Result<Table>> {
-            let outcome = self.preparer.run(shard, ShardTask::to_map(RoomWait::Rank, verify), self.cancel())?;
+            let outcome = self
+                .preparer
+                .run(shard, ShardTask::to_map(RoomWait::Rank, verify), self.cancel())?;
             let found = outcome.table.ok_or_else(|| Error::panicked("mapping a table"))?;
             Ok(Table::map(&found.file, found.key).and_then(|table| table.block(0).map(|_| table)))
         };

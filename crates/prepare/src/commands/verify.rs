@@ -31,10 +31,15 @@ impl Dataset {
         let resolved = self.state().resolved_manifest()?;
         let threads = state.context().pool.threads();
         let mut findings = map_all(&all_files(resolved), threads, state.cancel(), |file, cancel| {
-            Ok(Finding { name: file.name.clone(), what: "blob", verdict: state.judge_blob(file, cancel)? })
+            Ok(Finding {
+                name: file.name.clone(),
+                what: "blob",
+                verdict: state.judge_blob(file, cancel)?,
+            })
         })?;
-        let tables =
-            map_all(&resolved.all_shards(), threads, state.cancel(), |shard, _| state.judge_table(resolved, *shard))?;
+        let tables = map_all(&resolved.all_shards(), threads, state.cancel(), |shard, _| {
+            state.judge_table(resolved, *shard)
+        })?;
         findings.extend(tables.into_iter().flatten());
         Ok(findings)
     }
@@ -44,7 +49,9 @@ impl Dataset {
         let state = self.state();
         let resolved = self.state().resolved_manifest()?;
         let is_bad = |what: &str, name: &str| {
-            findings.iter().any(|found| found.verdict != Verdict::Sound && found.what == what && found.name == name)
+            findings
+                .iter()
+                .any(|found| found.verdict != Verdict::Sound && found.what == what && found.name == name)
         };
         let mut files = all_files(resolved);
         let mut shards = resolved.all_shards();
@@ -53,7 +60,15 @@ impl Dataset {
         map_all(&files, state.context().width(), state.cancel(), |file, cancel| {
             state.context().blob(file, Verify::Rehash, cancel).map(drop)
         })?;
-        state.prepare_shards(&shards, ShardTask { verify: Verify::Rehash, ..ShardTask::new(Goal::Tables) }).map(drop)
+        state
+            .prepare_shards(
+                &shards,
+                ShardTask {
+                    verify: Verify::Rehash,
+                    ..ShardTask::new(Goal::Tables)
+                },
+            )
+            .map(drop)
     }
 }
 
@@ -69,9 +84,11 @@ fn all_files(resolved: &ResolvedDataset) -> Vec<&SourceFile> {
 
 impl DatasetState {
     fn resolved_manifest(&self) -> Result<&ResolvedDataset> {
-        Some(self.resolved()?).filter(|resolved| resolved.listing.manifest.is_some()).ok_or_else(|| {
-            Error::usage("this is not a manifest").with_hint("write one with `shardfeed prefetch SOURCE -o FILE`")
-        })
+        Some(self.resolved()?)
+            .filter(|resolved| resolved.listing.manifest.is_some())
+            .ok_or_else(|| {
+                Error::usage("this is not a manifest").with_hint("write one with `shardfeed prefetch SOURCE -o FILE`")
+            })
     }
 
     fn judge_blob(&self, file: &SourceFile, cancel: &Cancel) -> Result<Verdict> {
@@ -88,25 +105,36 @@ impl DatasetState {
             };
         };
         let path = store.path(EntryKind::Blobs, expected);
-        let found = hash_reader(&blob, Hasher::new(None, 0), cancel).doing("read", &path)?.sha256;
+        let found = hash_reader(&blob, Hasher::new(None, 0), cancel)
+            .doing("read", &path)?
+            .sha256;
         self.context().activity.tick();
         Ok(match found == expected {
             true => Verdict::Sound,
-            false => {
-                Verdict::Damaged(format!("`{}`: expected sha256:{expected}, found sha256:{found}", path.display()))
-            }
+            false => Verdict::Damaged(format!(
+                "`{}`: expected sha256:{expected}, found sha256:{found}",
+                path.display()
+            )),
         })
     }
 
     fn judge_table(&self, resolved: &ResolvedDataset, shard: Shard) -> Result<Option<Finding>> {
         let tables = &self.context().tables;
         let blobs: Option<Vec<_>> = shard.files().map(|file| self.context().fetcher.pinned(file)).collect();
-        let keys = blobs.map(|blobs| resolved.table_keys(shard, &blobs)).unwrap_or_default();
-        let Some(key) = keys.into_iter().find(|key| tables.exists(*key)) else { return Ok(None) };
+        let keys = blobs
+            .map(|blobs| resolved.table_keys(shard, &blobs))
+            .unwrap_or_default();
+        let Some(key) = keys.into_iter().find(|key| tables.exists(*key)) else {
+            return Ok(None);
+        };
         let verdict = match tables.damaged_copies(key)?.first() {
             Some((path, damage)) => Verdict::Damaged(format!("`{}`: {}", path.display(), damage.message)),
             None => Verdict::Sound,
         };
-        Ok(Some(Finding { name: shard.data.name.clone(), what: "table", verdict }))
+        Ok(Some(Finding {
+            name: shard.data.name.clone(),
+            what: "table",
+            verdict,
+        }))
     }
 }

@@ -47,7 +47,11 @@ impl Engine {
             );
         }
         // The path of a manifest plays no part, so that ranks with different mounts share the work.
-        let sources = if request.manifest.is_some() { Vec::new() } else { request.sources };
+        let sources = if request.manifest.is_some() {
+            Vec::new()
+        } else {
+            request.sources
+        };
         Ok(self.dataset(DatasetSpec {
             manifest: request.manifest,
             tokenizer_files: request.tokenizer_files,

@@ -22,21 +22,32 @@ impl DatasetState {
         let columns = filled().flat_map(|(_, split)| split.schema.iter().flatten());
         let present: HashSet<&String> = columns.map(|column| &column.name).collect();
         let absent: Vec<_> = wanted.into_iter().filter(|name| !present.contains(name)).collect();
-        let Some((split, _)) = filled().next().filter(|_| !absent.is_empty()) else { return Ok(()) };
+        let Some((split, _)) = filled().next().filter(|_| !absent.is_empty()) else {
+            return Ok(());
+        };
         let (file, schema) = self.first_file(split, self.spec().clone())?;
         let names: Vec<String> = schema.into_iter().map(|Column { name, .. }| name).collect();
         let was_read = |name: &String| holds(&manifest.recipe, std::slice::from_ref(name));
         let is_missing =
             |name: &&String| was_read(name) || manifest.recipe.tokenizer.is_none() && !names.contains(name);
-        let Some(missing) = absent.into_iter().find(is_missing) else { return Ok(()) };
-        Err(Error::usage(format!("there is no column `{missing}`; `{file}` has: {}", names.join(", ")))
-            .with_hint("`shardfeed inspect SOURCE` lists the columns"))
+        let Some(missing) = absent.into_iter().find(is_missing) else {
+            return Ok(());
+        };
+        Err(Error::usage(format!(
+            "there is no column `{missing}`; `{file}` has: {}",
+            names.join(", ")
+        ))
+        .with_hint("`shardfeed inspect SOURCE` lists the columns"))
     }
 
     /// The name and all the columns of a split's first file.
     fn first_file(&self, split: &str, spec: DatasetSpec) -> Result<(String, Vec<Column>)> {
         let selection = chosen_selection(&spec);
-        let split = if spec.choice.holdout.contains_key(split) { Choice::REST } else { split };
+        let split = if spec.choice.holdout.contains_key(split) {
+            Choice::REST
+        } else {
+            split
+        };
         let plain = DatasetSpec {
             selection,
             columns: None,
@@ -65,15 +76,28 @@ impl DatasetState {
         if !is_early {
             return Ok(no_such_column(choice, path, &schema, &format!("the split `{split}`")));
         }
-        let error = no_such_column(choice, path, &schema, &format!("the first {FIRST_FILES} files of `{split}`"));
+        let error = no_such_column(
+            choice,
+            path,
+            &schema,
+            &format!("the first {FIRST_FILES} files of `{split}`"),
+        );
         let late = format!("if only later files have it, add `{path} IS NOT NULL` to where");
-        let hint = error.hint.iter().chain([&late]).cloned().collect::<Vec<_>>().join("\nhint: ");
+        let hint = error
+            .hint
+            .iter()
+            .chain([&late])
+            .cloned()
+            .collect::<Vec<_>>()
+            .join("\nhint: ");
         Ok(error.with_hint(hint))
     }
 
     /// The columns that `image_size` and `json_columns` name, unless a manifest vouches for them.
     pub(crate) fn columns_in_options(&self) -> impl Iterator<Item = &String> {
-        let is_pinned = self.resolved().is_ok_and(|resolved| resolved.listing.manifest.is_some());
+        let is_pinned = self
+            .resolved()
+            .is_ok_and(|resolved| resolved.listing.manifest.is_some());
         self.spec()
             .image_size
             .keys()

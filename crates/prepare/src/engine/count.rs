@@ -23,12 +23,16 @@ impl DatasetState {
         let name = resolved.find_split(asked)?;
         let answer = self.splits.lock().entry(asked.to_owned()).or_default().clone();
         let count = || {
-            let task = ShardTask { eviction, ..ShardTask::new(Goal::Counts) };
+            let task = ShardTask {
+                eviction,
+                ..ShardTask::new(Goal::Counts)
+            };
             let split = match resolved.counted(name) {
                 Some(split) => split,
-                None => {
-                    self.count_aloud(&[(name, resolved.shard_count(name)?)], task)?.remove(name).unwrap_or_default()
-                }
+                None => self
+                    .count_aloud(&[(name, resolved.shard_count(name)?)], task)?
+                    .remove(name)
+                    .unwrap_or_default(),
             };
             let manifest = resolved.manifest([(asked.to_owned(), split)]);
             self.require_columns(&manifest, self.columns_in_options())?;
@@ -40,10 +44,15 @@ impl DatasetState {
     /// Prepares the first so many shards of each split.
     pub(crate) fn count(&self, wanted: &[(&str, usize)], task: ShardTask) -> Result<Counted> {
         let resolved = self.resolved()?;
-        let first_shards =
-            |split: &str, count| (0..count).map(|index| resolved.shard(split, index)).collect::<Result<_>>();
-        let groups: Vec<Vec<Shard>> =
-            wanted.iter().map(|(split, count)| first_shards(split, *count)).collect::<Result<_>>()?;
+        let first_shards = |split: &str, count| {
+            (0..count)
+                .map(|index| resolved.shard(split, index))
+                .collect::<Result<_>>()
+        };
+        let groups: Vec<Vec<Shard>> = wanted
+            .iter()
+            .map(|(split, count)| first_shards(split, *count))
+            .collect::<Result<_>>()?;
         let mut all_info = self.prepare_shards(&groups.concat(), task)?.into_iter();
         let mut counted = Counted::default();
         let mut guesses: BTreeMap<String, Vec<&str>> = BTreeMap::new();
@@ -66,14 +75,16 @@ impl DatasetState {
                 && !resolved.recipe.choice.is_empty()
                 && shards.len() == resolved.shard_count(name)?
             {
-                counted
-                    .decisions
-                    .push(Decision::unexpected(format!("where or holdout leaves no row in the split `{name}`")));
+                counted.decisions.push(Decision::unexpected(format!(
+                    "where or holdout leaves no row in the split `{name}`"
+                )));
             }
             counted.splits.insert((*name).to_owned(), split);
         }
         let of_files = |(guess, files): (String, Vec<&str>)| Some(format!("{}: {guess}", some_of(files)?));
-        counted.decisions.extend(guesses.into_iter().filter_map(of_files).map(Decision::unexpected));
+        counted
+            .decisions
+            .extend(guesses.into_iter().filter_map(of_files).map(Decision::unexpected));
         Ok(counted)
     }
 

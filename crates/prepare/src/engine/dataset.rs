@@ -60,7 +60,10 @@ impl Dataset {
             splits: Mutex::default(),
             progress: Mutex::default(),
         };
-        Self(Arc::new(Owner { state: Arc::new(state), tenants: Mutex::default() }))
+        Self(Arc::new(Owner {
+            state: Arc::new(state),
+            tenants: Mutex::default(),
+        }))
     }
 
     pub(crate) fn state(&self) -> &Arc<DatasetState> {
@@ -109,24 +112,39 @@ impl DatasetState {
     }
 
     pub(super) fn has_failed(&self) -> bool {
-        self.preparer.could_not_list() || self.splits.lock().values().any(|split| matches!(split.get(), Some(Err(_))))
+        self.preparer.could_not_list()
+            || self
+                .splits
+                .lock()
+                .values()
+                .any(|split| matches!(split.get(), Some(Err(_))))
     }
 
     pub(super) fn tally(&self) -> Tally {
         let progress = self.progress.lock();
-        Tally { wanted: progress.wanted.len() as u64, done: progress.done.len() as u64 }
+        Tally {
+            wanted: progress.wanted.len() as u64,
+            done: progress.done.len() as u64,
+        }
     }
 
     /// The split that a user means by `asked`.
     pub(crate) fn split_of(&self, asked: &str) -> Result<SplitOf> {
         let resolved = self.resolved()?;
         let name = resolved.find_split(asked)?;
-        Ok(SplitOf { preparer: self.preparer.clone(), name: name.to_owned(), shards: resolved.shard_count(name)? })
+        Ok(SplitOf {
+            preparer: self.preparer.clone(),
+            name: name.to_owned(),
+            shards: resolved.shard_count(name)?,
+        })
     }
 
     /// Counts each shard towards the progress.
     pub(super) fn expect(&self, shards: &[Shard]) {
-        self.progress.lock().wanted.extend(shards.iter().map(|shard| (shard.split.to_owned(), shard.index)));
+        self.progress
+            .lock()
+            .wanted
+            .extend(shards.iter().map(|shard| (shard.split.to_owned(), shard.index)));
     }
 
     pub(super) fn finish(&self, shard: Shard) {

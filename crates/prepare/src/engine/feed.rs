@@ -65,7 +65,9 @@ impl LocalFeed {
             datasets.push(dataset);
         }
         let splits = self.for_each(&sources, |state, request| state.split_of(&request.split))?;
-        let tenant = self.tenant.get_or_init(|| self.engine.residency().tenant(Role::Counting, self.scope, splits));
+        let tenant = self
+            .tenant
+            .get_or_init(|| self.engine.residency().tenant(Role::Counting, self.scope, splits));
         if self.closed.is_cancelled() {
             tenant.leave();
             return Err(closed());
@@ -87,7 +89,9 @@ impl LocalFeed {
         sources: &[(Arc<DatasetState>, &Request)],
         work: impl Fn(&DatasetState, &Request) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
-        map_all(sources, MOST_SOURCES_AT_ONCE, &self.closed, |(state, request), _| work(state, request))
+        map_all(sources, MOST_SOURCES_AT_ONCE, &self.closed, |(state, request), _| {
+            work(state, request)
+        })
     }
 
     /// Counting builds tables on the way. They push out other files only if they will stay.
@@ -96,7 +100,11 @@ impl LocalFeed {
         for split in &tenant.splits {
             is_counted &= split.preparer.resolved()?.counted(&split.name).is_some();
         }
-        if !is_counted && self.load(tenant, usize::MAX, None)?.is_worth_keeping(tenant.retain(), &self.closed)? {
+        if !is_counted
+            && self
+                .load(tenant, usize::MAX, None)?
+                .is_worth_keeping(tenant.retain(), &self.closed)?
+        {
             return Ok(Eviction::Allowed);
         }
         Ok(Eviction::Forbidden)
@@ -106,20 +114,29 @@ impl LocalFeed {
         let part = |(source, split): (usize, &'a SplitOf)| {
             let shards = split.preparer.resolved()?.shards_of(&split.name)?;
             let witness = witness.filter(|table| table.source == source).map(|table| table.shard);
-            Ok(LoadPart { preparer: &split.preparer, shards, witness })
+            Ok(LoadPart {
+                preparer: &split.preparer,
+                shards,
+                witness,
+            })
         };
         let parts = tenant.splits.iter().enumerate().map(part).collect::<Result<_>>()?;
         Ok(Load::new(self.engine.context(), Purpose::Rank { tables }, parts))
     }
 
     fn opened(&self) -> Result<&[Arc<Manifest>]> {
-        let opened = self.manifests.get_or_init(|| catch_panic("opening a dataset", || self.open()));
+        let opened = self
+            .manifests
+            .get_or_init(|| catch_panic("opening a dataset", || self.open()));
         opened.as_deref().map_err(Error::clone)
     }
 
     fn tenant(&self) -> Result<&Tenant> {
         self.opened()?;
-        self.tenant.get().filter(|_| !self.closed.is_cancelled()).ok_or_else(closed)
+        self.tenant
+            .get()
+            .filter(|_| !self.closed.is_cancelled())
+            .ok_or_else(closed)
     }
 }
 
@@ -167,18 +184,37 @@ impl Feed for LocalFeed {
     fn lease(&self, id: TableId, damage: Option<&Error>) -> Result<Lease> {
         let tenant = self.tenant()?;
         let (_, shard) = tenant.shard(id)?;
-        let verify = if damage.is_some() { Verify::Rehash } else { Verify::IfChanged };
-        let holder = if self.access == Access::Embedded { Holder::Rank } else { Holder::Engine };
-        let outcome = tenant.lease(id, verify, holder, &self.closed).map_err(|error| match damage {
-            Some(damage) if error.kind == Kind::Offline => {
-                let name = &shard.data.name;
-                let context = format!("the table of `{name}` is damaged ({}) and cannot be rebuilt", damage.message);
-                Error { kind: Kind::Integrity, ..error.within(context) }
-            }
-            _ => error,
-        })?;
+        let verify = if damage.is_some() {
+            Verify::Rehash
+        } else {
+            Verify::IfChanged
+        };
+        let holder = if self.access == Access::Embedded {
+            Holder::Rank
+        } else {
+            Holder::Engine
+        };
+        let outcome = tenant
+            .lease(id, verify, holder, &self.closed)
+            .map_err(|error| match damage {
+                Some(damage) if error.kind == Kind::Offline => {
+                    let name = &shard.data.name;
+                    let context = format!(
+                        "the table of `{name}` is damaged ({}) and cannot be rebuilt",
+                        damage.message
+                    );
+                    Error {
+                        kind: Kind::Integrity,
+                        ..error.within(context)
+                    }
+                }
+                _ => error,
+            })?;
         let table = outcome.table.ok_or_else(|| Error::panicked("leasing a table"))?;
-        let file = table.file.try_clone().map_err(|cause| Error::io("lease a table", cause))?;
+        let file = table
+            .file
+            .try_clone()
+            .map_err(|cause| Error::io("lease a table", cause))?;
         Ok(Lease { file, key: table.key })
     }
 
@@ -189,13 +225,23 @@ impl Feed for LocalFeed {
     fn report(&self, _: &RankReport) {}
 
     fn descriptors(&self) -> Vec<RawFd> {
-        let roots = self.engine.context().tables.stores().filter_map(|store| store.root().canonicalize().ok());
+        let roots = self
+            .engine
+            .context()
+            .tables
+            .stores()
+            .filter_map(|store| store.root().canonicalize().ok());
         // The user's own files may lie beside these.
         let folders: Vec<_> = roots.flat_map(|root| FOLDERS.map(|name| root.join(name))).collect();
-        let is_ours = |target: &Path| target.parent().is_some_and(|folder| folders.iter().any(|ours| ours == folder));
+        let is_ours = |target: &Path| {
+            target
+                .parent()
+                .is_some_and(|folder| folders.iter().any(|ours| ours == folder))
+        };
         let open = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
         let ours = open.filter(|entry| std::fs::read_link(entry.path()).is_ok_and(|target| is_ours(&target)));
-        ours.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+        ours.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+            .collect()
     }
 
     fn close(&self) {

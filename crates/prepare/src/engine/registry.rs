@@ -30,7 +30,12 @@ impl Engine {
         let residency = Arc::<Residency>::default();
         let context = Context::new(settings, residency.clone())?;
         residency.fit_to(&context);
-        Ok(Self(Arc::new(Inner { context, residency, served: OnceLock::new(), open: Mutex::default() })))
+        Ok(Self(Arc::new(Inner {
+            context,
+            residency,
+            served: OnceLock::new(),
+            open: Mutex::default(),
+        })))
     }
 
     /// Those who ask for equal specs share one dataset, unless it has failed: a later job gets a new try.
@@ -40,7 +45,9 @@ impl Engine {
             open.retain(|_, datasets| datasets.iter().any(WeakDataset::is_open));
         }
         let pinned = spec.manifest.iter().map(|manifest| &manifest.source);
-        let alike = open.entry(spec.selection.sources.iter().chain(pinned).cloned().collect()).or_default();
+        let alike = open
+            .entry(spec.selection.sources.iter().chain(pinned).cloned().collect())
+            .or_default();
         alike.retain(WeakDataset::is_open);
         let is_equal = |dataset: &Dataset| *dataset.state().spec() == spec && !dataset.state().has_failed();
         if let Some(equal) = alike.iter().filter_map(WeakDataset::upgrade).find(is_equal) {
@@ -95,7 +102,14 @@ impl Engine {
     pub fn snapshot(&self) -> Snapshot {
         let datasets = match self.served() {
             Some(served) => vec![served.clone()],
-            None => self.0.open.lock().values().flatten().filter_map(WeakDataset::upgrade).collect(),
+            None => self
+                .0
+                .open
+                .lock()
+                .values()
+                .flatten()
+                .filter_map(WeakDataset::upgrade)
+                .collect(),
         };
         let mut shards = Tally::default();
         for tally in datasets.iter().map(|dataset| dataset.state().tally()) {

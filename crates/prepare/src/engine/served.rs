@@ -32,8 +32,17 @@ impl Served {
         let mut options = options.clone();
         options.make_paths_absolute();
         // One that cannot be read fails with its own error when it is prepared.
-        let manifest = if let [source] = sources.as_slice() { local_manifest(source).ok().flatten() } else { None };
-        Ok(Self { dataset: open(DatasetSpec::parse(sources.clone(), &options)?), sources, options, manifest })
+        let manifest = if let [source] = sources.as_slice() {
+            local_manifest(source).ok().flatten()
+        } else {
+            None
+        };
+        Ok(Self {
+            dataset: open(DatasetSpec::parse(sources.clone(), &options)?),
+            sources,
+            options,
+            manifest,
+        })
     }
 
     pub(super) fn is_named_by(&self, request: &Request) -> bool {
@@ -68,19 +77,34 @@ impl Served {
     /// A manifest of the served source is fetched by the same ways.
     pub(super) fn lend_routes(&self, request: &mut Request) {
         let Some(manifest) = &request.manifest else { return };
-        if self.dataset.state().resolved().is_ok_and(|resolved| resolved.listing.source == manifest.source) {
-            let routes = DATASET_OPTIONS.iter().copied().filter(|option| ROUTE_OPTIONS.contains(&option.name));
+        if self
+            .dataset
+            .state()
+            .resolved()
+            .is_ok_and(|resolved| resolved.listing.source == manifest.source)
+        {
+            let routes = DATASET_OPTIONS
+                .iter()
+                .copied()
+                .filter(|option| ROUTE_OPTIONS.contains(&option.name));
             request.options.inherit(&self.options, &routes.collect::<Vec<_>>());
         }
     }
 
     /// Whether the request's manifest has the served split's very samples.
     pub(super) fn has_samples_of(&self, request: &Request) -> Result<bool> {
-        let Some(manifest) = &request.manifest else { return Ok(false) };
+        let Some(manifest) = &request.manifest else {
+            return Ok(false);
+        };
         let plain = DATASET_OPTIONS
             .iter()
             .all(|option| ROUTE_OPTIONS.contains(&option.name) || !request.options.has(option.name));
-        let served = || self.dataset.state().split(&request.split, Eviction::Forbidden)?.fingerprint(&request.split);
+        let served = || {
+            self.dataset
+                .state()
+                .split(&request.split, Eviction::Forbidden)?
+                .fingerprint(&request.split)
+        };
         Ok(plain && request.tokenizer_files.is_empty() && manifest.fingerprint(&request.split)? == served()?)
     }
 }

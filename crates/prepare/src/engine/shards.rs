@@ -27,12 +27,19 @@ impl DatasetState {
             let _permit = context.shards.take(cancel)?;
             let info = self.residency.run(&self.preparer, *shard, task, cancel)?.info;
             self.finish(*shard);
-            if info.counts.as_ref().is_some_and(|counts| unseen.lock().add(*shard, counts)) {
+            if info
+                .counts
+                .as_ref()
+                .is_some_and(|counts| unseen.lock().add(*shard, counts))
+            {
                 return Err(Error::usage("a column is missing"));
             }
             Ok(info)
         });
-        unseen.into_inner().missing.map_or(all_info, |missing| Err(self.explain(&missing)?))
+        unseen
+            .into_inner()
+            .missing
+            .map_or(all_info, |missing| Err(self.explain(&missing)?))
     }
 
     /// Says before downloading that the files will not fit on the disk, as far as their sizes are known.
@@ -44,13 +51,23 @@ impl DatasetState {
         }
         let has_table = |shard: &Shard| {
             let blobs: Option<Vec<_>> = shard.files().map(|file| context.fetcher.pinned(file)).collect();
-            blobs.is_some_and(|blobs| resolved.table_keys(*shard, &blobs).iter().any(|key| context.tables.exists(*key)))
+            blobs.is_some_and(|blobs| {
+                resolved
+                    .table_keys(*shard, &blobs)
+                    .iter()
+                    .any(|key| context.tables.exists(*key))
+            })
         };
-        let absent =
-            shards.iter().filter(|shard| !context.has_blob(shard.data) && (goal.needs_blobs() || !has_table(shard)));
-        let downloads = absent.flat_map(|shard| shard.files()).filter(|file| !file.is_in_place());
+        let absent = shards
+            .iter()
+            .filter(|shard| !context.has_blob(shard.data) && (goal.needs_blobs() || !has_table(shard)));
+        let downloads = absent
+            .flat_map(|shard| shard.files())
+            .filter(|file| !file.is_in_place());
         // A holdout puts a file in several splits.
         let sizes: HashSet<_> = downloads.filter_map(|file| Some((&file.name, file.size?))).collect();
-        context.store.require_space(sizes.iter().map(|(_, size)| *size).fold(0, u64::saturating_add))
+        context
+            .store
+            .require_space(sizes.iter().map(|(_, size)| *size).fold(0, u64::saturating_add))
     }
 }

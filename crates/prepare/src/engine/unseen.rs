@@ -35,24 +35,48 @@ pub(super) struct Missing {
 impl<'a> UnseenColumns<'a> {
     pub(super) fn new(resolved: &'a ResolvedDataset) -> Result<Self> {
         let condition = condition_of(&resolved.recipe.choice)?;
-        let tested = condition.iter().flat_map(|condition| condition.columns()).filter(|column| column.may_be_absent);
+        let tested = condition
+            .iter()
+            .flat_map(|condition| condition.columns())
+            .filter(|column| column.may_be_absent);
         let may_be_late = tested.map(|column| column.path.clone()).collect();
-        Ok(Self { resolved, may_be_late, tallies: HashMap::new(), missing: None })
+        Ok(Self {
+            resolved,
+            may_be_late,
+            tallies: HashMap::new(),
+            missing: None,
+        })
     }
 
     /// Returns whether a column is now known to be missing.
     pub(super) fn add(&mut self, shard: Shard, counts: &Counts) -> bool {
         let all = self.resolved.shard_count(shard.split).unwrap_or(0);
-        let spans = [FIRST_FILES].into_iter().filter(|first| (shard.index + 1..all).contains(first)).chain([all]);
+        let spans = [FIRST_FILES]
+            .into_iter()
+            .filter(|first| (shard.index + 1..all).contains(first))
+            .chain([all]);
         for files in spans {
-            let first = || Tally { files: 0, unseen: counts.unseen.clone() };
-            let tally = self.tallies.entry((shard.split.to_owned(), files)).or_insert_with(first);
+            let first = || Tally {
+                files: 0,
+                unseen: counts.unseen.clone(),
+            };
+            let tally = self
+                .tallies
+                .entry((shard.split.to_owned(), files))
+                .or_insert_with(first);
             tally.files += 1;
             tally.unseen.retain(|path| counts.unseen.contains(path));
             let is_early = files < all;
-            let path = tally.unseen.iter().find(|path| !(is_early && self.may_be_late.contains(path)));
+            let path = tally
+                .unseen
+                .iter()
+                .find(|path| !(is_early && self.may_be_late.contains(path)));
             if let Some(path) = path.filter(|_| tally.files == files) {
-                self.missing.get_or_insert(Missing { split: shard.split.to_owned(), path: path.clone(), is_early });
+                self.missing.get_or_insert(Missing {
+                    split: shard.split.to_owned(),
+                    path: path.clone(),
+                    is_early,
+                });
             }
         }
         self.missing.is_some()

@@ -14,7 +14,11 @@ use super::options::{Options, sorted};
 const OPTIONS: [&str; 3] = ["where", "holdout", "holdout_key"];
 
 pub(crate) fn parse(options: &Options) -> Result<Choice> {
-    let keys = options.all("holdout_key").iter().flat_map(|names| names.split(',')).map(str::to_owned);
+    let keys = options
+        .all("holdout_key")
+        .iter()
+        .flat_map(|names| names.split(','))
+        .map(str::to_owned);
     let choice = Choice {
         condition: options.text("where").map(|text| text.trim().to_owned()),
         holdout: shares(options.all("holdout"))?,
@@ -32,14 +36,19 @@ pub(crate) fn condition_of(choice: &Choice) -> Result<Option<Condition>> {
 fn shares(values: &[String]) -> Result<BTreeMap<String, Number>> {
     let mut shares = BTreeMap::new();
     for text in values.iter().flat_map(|list| list.split(',')) {
-        let pair = text.split_once('=').and_then(|(name, share)| Some((name.trim(), share_of(share.trim())?)));
+        let pair = text
+            .split_once('=')
+            .and_then(|(name, share)| Some((name.trim(), share_of(share.trim())?)));
         let is_name =
             |name: &str| !name.is_empty() && name.chars().all(|it| it.is_alphanumeric() || "_-.".contains(it));
         let Some((name, share)) = pair.filter(|(name, _)| is_name(name)) else {
-            return Err(Error::usage(format!("`{:.80}` is not a value for holdout", text.escape_debug().to_string()))
-                .with_hint(
-                    "give a split and its share, as in --holdout validation=0.05 or holdout={\"validation\": 0.05}",
-                ));
+            return Err(Error::usage(format!(
+                "`{:.80}` is not a value for holdout",
+                text.escape_debug().to_string()
+            ))
+            .with_hint(
+                "give a split and its share, as in --holdout validation=0.05 or holdout={\"validation\": 0.05}",
+            ));
         };
         if shares.insert(name.to_owned(), share).is_some() {
             return Err(Error::usage(format!("holdout names `{name}` twice")));
@@ -59,11 +68,20 @@ pub(crate) fn require_same(asked: &Choice, pinned: &Choice, holder: &str) -> Res
         !asked.holdout.is_empty() && asked.holdout != pinned.holdout,
         !asked.holdout_key.is_empty() && asked.holdout_key != pinned.holdout_key,
     ];
-    let Some((name, _)) = OPTIONS.into_iter().zip(differences).find(|(_, differs)| *differs) else { return Ok(()) };
-    let [ours, theirs] = [asked, pinned]
-        .map(|choice| serde_json::json!(choice).get(name).map_or_else(|| "none".to_owned(), ToString::to_string));
-    Err(Error::usage(format!("{name} is {ours:.300} here, and {holder} has {theirs:.300}"))
-        .with_hint(format!("leave it out, or prefetch or serve the source itself with --{}", name.replace('_', "-"))))
+    let Some((name, _)) = OPTIONS.into_iter().zip(differences).find(|(_, differs)| *differs) else {
+        return Ok(());
+    };
+    let [ours, theirs] = [asked, pinned].map(|choice| {
+        serde_json::json!(choice)
+            .get(name)
+            .map_or_else(|| "none".to_owned(), ToString::to_string)
+    });
+    Err(
+        Error::usage(format!("{name} is {ours:.300} here, and {holder} has {theirs:.300}")).with_hint(format!(
+            "leave it out, or prefetch or serve the source itself with --{}",
+            name.replace('_', "-")
+        )),
+    )
 }
 
 /// Takes the options out if they repeat what is pinned, and refuses them otherwise.
@@ -77,25 +95,54 @@ pub(crate) fn drop_restated(options: &mut Options, pinned: &Choice, holder: &str
 pub(crate) fn check_against(choice: &Choice, manifest: &Manifest) -> Result<()> {
     let recipe = &manifest.recipe;
     let is_whole = recipe.columns.is_none() && recipe.tokenizer.is_none() && recipe.choice.is_empty();
-    let filled = manifest.splits.iter().filter(|(_, split)| is_whole && split.rows > Some(0));
-    filled.filter_map(|(name, split)| Some((name, split.schema.as_ref()?))).try_for_each(|(name, schema)| {
-        let holdout_key = if name == Choice::REST { choice.holdout_key.clone() } else { Vec::new() };
-        check_columns(&Choice { holdout_key, ..choice.clone() }, schema, &format!("the split `{name}`"))
-    })
+    let filled = manifest
+        .splits
+        .iter()
+        .filter(|(_, split)| is_whole && split.rows > Some(0));
+    filled
+        .filter_map(|(name, split)| Some((name, split.schema.as_ref()?)))
+        .try_for_each(|(name, schema)| {
+            let holdout_key = if name == Choice::REST {
+                choice.holdout_key.clone()
+            } else {
+                Vec::new()
+            };
+            check_columns(
+                &Choice {
+                    holdout_key,
+                    ..choice.clone()
+                },
+                schema,
+                &format!("the split `{name}`"),
+            )
+        })
 }
 
 /// Refuses a choice that does not fit `schema`, which has all of `holder`'s columns.
 pub(crate) fn check_columns(choice: &Choice, schema: &[Column], holder: &str) -> Result<()> {
     let condition = condition_of(choice)?;
     let tested = condition.iter().flat_map(Condition::columns).map(|column| &column.path);
-    if let Some(path) = tested.chain(&choice.holdout_key).find(|path| find(schema, path).is_none()) {
+    if let Some(path) = tested
+        .chain(&choice.holdout_key)
+        .find(|path| find(schema, path).is_none())
+    {
         return Err(no_such_column(choice, path, schema, holder));
     }
     let typed = |path: &str| {
-        let field = find(schema, path).flatten().filter(|column| column.kind != Column::JSON && column.clash.is_none());
+        let field = find(schema, path)
+            .flatten()
+            .filter(|column| column.kind != Column::JSON && column.clash.is_none());
         // Text cells are typed file by file, so a number may be asked for as text.
-        let empty = field.and_then(|column| arrow_field(column).ok()).map(|field| new_empty_array(field.data_type()));
-        Ok(empty.map(|empty| if empty.data_type().is_integer() { Values::spelled(empty) } else { Values::new(empty) }))
+        let empty = field
+            .and_then(|column| arrow_field(column).ok())
+            .map(|field| new_empty_array(field.data_type()));
+        Ok(empty.map(|empty| {
+            if empty.data_type().is_integer() {
+                Values::spelled(empty)
+            } else {
+                Values::new(empty)
+            }
+        }))
     };
     condition.map_or(Ok(()), |condition| condition.evaluate(0, typed).map(drop))
 }
@@ -127,7 +174,10 @@ pub(crate) fn no_such_column(choice: &Choice, path: &str, schema: &[Column], hol
 
 fn paths(schema: &[Column]) -> Vec<String> {
     let of_column = |column: &Column| match &*column.kind {
-        "struct" => paths(&column.fields).into_iter().map(|member| format!("{}.{member}", column.name)).collect(),
+        "struct" => paths(&column.fields)
+            .into_iter()
+            .map(|member| format!("{}.{member}", column.name))
+            .collect(),
         _ => vec![column.name.clone()],
     };
     schema.iter().flat_map(of_column).collect()

@@ -10,12 +10,17 @@ const OPTION: &str = "image_size";
 pub(crate) fn parse(options: &Options) -> Result<ImageSizes> {
     let mut sizes = ImageSizes::new();
     for text in options.all(OPTION) {
-        let pair = text.rsplit_once('=').and_then(|(column, side)| Some((column, side.trim().parse().ok()?)));
+        let pair = text
+            .rsplit_once('=')
+            .and_then(|(column, side)| Some((column, side.trim().parse().ok()?)));
         let Some((column, side)) = pair.filter(|(column, _)| !column.is_empty()) else {
-            return Err(Error::usage(format!("`{:.80}` is not a value for {OPTION}", text.escape_debug().to_string()))
-                .with_hint(
-                    "give a column and a side from 1 to 65535, as in --image-size jpg=256 or image_size={\"jpg\": 256}",
-                ));
+            return Err(Error::usage(format!(
+                "`{:.80}` is not a value for {OPTION}",
+                text.escape_debug().to_string()
+            ))
+            .with_hint(
+                "give a column and a side from 1 to 65535, as in --image-size jpg=256 or image_size={\"jpg\": 256}",
+            ));
         };
         if sizes.insert(column.to_owned(), side).is_some_and(|other| other != side) {
             return Err(Error::usage(format!("{OPTION} gives `{column}` two sizes")));
@@ -29,8 +34,10 @@ pub(crate) fn require_same(asked: &ImageSizes, pinned: &ImageSizes, holder: &str
     if asked.is_empty() || asked == pinned {
         return Ok(());
     }
-    Err(Error::usage(format!("{OPTION} is {asked:?} here, and {holder} has {pinned:?}"))
-        .with_hint("leave it out, or prefetch or serve the source itself with --image-size"))
+    Err(
+        Error::usage(format!("{OPTION} is {asked:?} here, and {holder} has {pinned:?}"))
+            .with_hint("leave it out, or prefetch or serve the source itself with --image-size"),
+    )
 }
 
 /// Takes the option out if it repeats what is pinned, and refuses it otherwise.

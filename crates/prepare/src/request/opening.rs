@@ -28,7 +28,12 @@ pub struct Request {
 impl Request {
     /// Applies this process's environment and working folder, and checks the options.
     pub fn settle(mut self) -> Result<Self> {
-        self.sources = self.options.adopt_sources(self.sources).iter().map(|source| absolute_source(source)).collect();
+        self.sources = self
+            .options
+            .adopt_sources(self.sources)
+            .iter()
+            .map(|source| absolute_source(source))
+            .collect();
         self.options.fill_from_environment(CACHE_OPTIONS);
         self.options.fill_from_environment(RANK_OPTIONS);
         self.options.make_paths_absolute();
@@ -53,8 +58,13 @@ impl Request {
             {
                 request.manifest = local_manifest(source)?;
             }
-            let path = request.options.text("tokenizer").filter(|path| Path::new(path).is_absolute());
-            let Some(path) = path.filter(|_| request.tokenizer_files.is_empty()) else { continue };
+            let path = request
+                .options
+                .text("tokenizer")
+                .filter(|path| Path::new(path).is_absolute());
+            let Some(path) = path.filter(|_| request.tokenizer_files.is_empty()) else {
+                continue;
+            };
             request.tokenizer_files = match &last_read {
                 Some((known, files)) if known == path => files.clone(),
                 _ => TokenizerFiles::read(Path::new(path))?,

@@ -21,15 +21,30 @@ pub struct OptionInfo {
 
 impl OptionInfo {
     pub const fn switch(name: &'static str, help: &'static str) -> Self {
-        Self { name, value: None, repeats: false, help }
+        Self {
+            name,
+            value: None,
+            repeats: false,
+            help,
+        }
     }
 
     pub const fn one(name: &'static str, value: &'static str, help: &'static str) -> Self {
-        Self { name, value: Some(value), repeats: false, help }
+        Self {
+            name,
+            value: Some(value),
+            repeats: false,
+            help,
+        }
     }
 
     pub const fn many(name: &'static str, value: &'static str, help: &'static str) -> Self {
-        Self { name, value: Some(value), repeats: true, help }
+        Self {
+            name,
+            value: Some(value),
+            repeats: true,
+            help,
+        }
     }
 
     pub fn flag(&self) -> String {
@@ -50,50 +65,128 @@ fn variable_of(name: &str) -> String {
 }
 
 pub const DATASET_OPTIONS: &[OptionInfo] = &[
-    OptionInfo::many("splits", "NAME[=GLOB]", "Take only this split, or make it of the files that match"),
+    OptionInfo::many(
+        "splits",
+        "NAME[=GLOB]",
+        "Take only this split, or make it of the files that match",
+    ),
     OptionInfo::one("config", "NAME", "A configuration of a Hub dataset"),
     OptionInfo::one("max_shards", "N", "Take the first N shards of each split, by name"),
-    OptionInfo::many("mirror", "URL", "A base URL or folder to use instead of the source's own; tried in order"),
-    OptionInfo::one("checksums", "FILE|URL", "sha256sum or md5sum lines that the files must match"),
+    OptionInfo::many(
+        "mirror",
+        "URL",
+        "A base URL or folder to use instead of the source's own; tried in order",
+    ),
+    OptionInfo::one(
+        "checksums",
+        "FILE|URL",
+        "sha256sum or md5sum lines that the files must match",
+    ),
     OptionInfo::many("ignore", "PATTERN", "Leave out the files that match"),
-    OptionInfo::switch("copy", "Copy local files into the cache instead of reading them in place"),
+    OptionInfo::switch(
+        "copy",
+        "Copy local files into the cache instead of reading them in place",
+    ),
     OptionInfo::one(
         "file_format",
         "FORMAT",
         "json, parquet, arrow, csv, tsv, text, tar, images or idx [default: by content]",
     ),
-    OptionInfo::one("encoding", "NAME", "What text, CSV and JSON are encoded in, such as windows-1250"),
-    OptionInfo::one("delimiter", "CHAR", "What separates the cells of a CSV: a character, tab or space"),
-    OptionInfo::one("quoting", "minimal|none", "Whether quotes in a CSV enclose cells, or are plain text"),
-    OptionInfo::many("column_names", "NAME,…", "The CSV has no header, and these are its columns"),
-    OptionInfo::one("skip_lines", "N", "Lines to pass over above a CSV's header, or above its rows if it has none"),
-    OptionInfo::one("sample_by", "line|paragraph|document", "What a row of a text file is [default: line]"),
+    OptionInfo::one(
+        "encoding",
+        "NAME",
+        "What text, CSV and JSON are encoded in, such as windows-1250",
+    ),
+    OptionInfo::one(
+        "delimiter",
+        "CHAR",
+        "What separates the cells of a CSV: a character, tab or space",
+    ),
+    OptionInfo::one(
+        "quoting",
+        "minimal|none",
+        "Whether quotes in a CSV enclose cells, or are plain text",
+    ),
+    OptionInfo::many(
+        "column_names",
+        "NAME,…",
+        "The CSV has no header, and these are its columns",
+    ),
+    OptionInfo::one(
+        "skip_lines",
+        "N",
+        "Lines to pass over above a CSV's header, or above its rows if it has none",
+    ),
+    OptionInfo::one(
+        "sample_by",
+        "line|paragraph|document",
+        "What a row of a text file is [default: line]",
+    ),
     OptionInfo::one("field", "KEY", "The key of a JSON file that holds its rows"),
-    OptionInfo::many("json_columns", "NAME", "Give these columns' values exactly as they are written"),
-    OptionInfo::many("columns", "NAME", "Decode only these columns; with a tokenizer, keep them beside the ids"),
+    OptionInfo::many(
+        "json_columns",
+        "NAME",
+        "Give these columns' values exactly as they are written",
+    ),
+    OptionInfo::many(
+        "columns",
+        "NAME",
+        "Decode only these columns; with a tokenizer, keep them beside the ids",
+    ),
     OptionInfo::one("where", "SQL", "Keep only the rows that meet this condition"),
-    OptionInfo::many("holdout", "SPLIT=SHARE", "Carve a new split out of train, such as validation=0.05"),
-    OptionInfo::many("holdout_key", "NAME", "Rows that agree in these columns stay on one side of the holdout"),
-    OptionInfo::one("on_bad_row", "error|skip", "What to do with a row that cannot be parsed [default: error]"),
+    OptionInfo::many(
+        "holdout",
+        "SPLIT=SHARE",
+        "Carve a new split out of train, such as validation=0.05",
+    ),
+    OptionInfo::many(
+        "holdout_key",
+        "NAME",
+        "Rows that agree in these columns stay on one side of the holdout",
+    ),
+    OptionInfo::one(
+        "on_bad_row",
+        "error|skip",
+        "What to do with a row that cannot be parsed [default: error]",
+    ),
     OptionInfo::one("tokenizer", "NAME|PATH", "Store token ids instead of text"),
     OptionInfo::one("text_column", "NAME", "The column to tokenise [default: text]"),
     OptionInfo::one("eos_id", "ID", "The id that ends a document [default: the tokenizer's]"),
-    OptionInfo::many("image_size", "COLUMN=N", "Store a column's images as pixels, with the shorter side at most N"),
+    OptionInfo::many(
+        "image_size",
+        "COLUMN=N",
+        "Store a column's images as pixels, with the shorter side at most N",
+    ),
 ];
 
 pub const CACHE_OPTIONS: &[OptionInfo] = &[
     OptionInfo::one("cache_dir", "DIR", "The cache [default: $XDG_CACHE_HOME/shardfeed]"),
-    OptionInfo::one("cache_limit", "SIZE", "Evict what was least recently used to stay under this, such as 200GB"),
+    OptionInfo::one(
+        "cache_limit",
+        "SIZE",
+        "Evict what was least recently used to stay under this, such as 200GB",
+    ),
     OptionInfo::one("table_dir", "DIR|memory", "Keep tables here instead of in the cache"),
     OptionInfo::switch("offline", "Never touch the network"),
     OptionInfo::one("retries", "N", "Further tries after a download fails [default: 5]"),
-    OptionInfo::one("idle_timeout", "TIME", "Give up on a connection that is silent for this long [default: 20s]"),
+    OptionInfo::one(
+        "idle_timeout",
+        "TIME",
+        "Give up on a connection that is silent for this long [default: 20s]",
+    ),
     OptionInfo::one("connections", "N", "The most connections at once [default: 16]"),
-    OptionInfo::one("bandwidth", "SIZE", "The most bytes a second from the network, such as 100MB"),
+    OptionInfo::one(
+        "bandwidth",
+        "SIZE",
+        "The most bytes a second from the network, such as 100MB",
+    ),
 ];
 
-pub(crate) const RANK_OPTIONS: &[OptionInfo] =
-    &[OptionInfo::one("socket_timeout", "TIME", "How long a Loader waits for a daemon that is not there")];
+pub(crate) const RANK_OPTIONS: &[OptionInfo] = &[OptionInfo::one(
+    "socket_timeout",
+    "TIME",
+    "How long a Loader waits for a daemon that is not there",
+)];
 
 pub(crate) fn loader_options() -> impl Iterator<Item = &'static OptionInfo> {
     DATASET_OPTIONS.iter().chain(CACHE_OPTIONS).chain(RANK_OPTIONS)
@@ -110,9 +203,21 @@ pub fn environment_sources() -> Vec<String> {
 }
 
 fn read_variable(name: &str, repeats: bool) -> Vec<String> {
-    let text = std::env::var_os(name).unwrap_or_default().to_string_lossy().into_owned();
-    let values = if repeats { text.lines().collect() } else { vec![text.as_str()] };
-    values.into_iter().map(str::trim).filter(|value| !value.is_empty()).map(str::to_owned).collect()
+    let text = std::env::var_os(name)
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned();
+    let values = if repeats {
+        text.lines().collect()
+    } else {
+        vec![text.as_str()]
+    };
+    values
+        .into_iter()
+        .map(str::trim)
+        .filter(|value| !value.is_empty())
+        .map(str::to_owned)
+        .collect()
 }
 
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -136,7 +241,9 @@ impl Options {
     }
 
     pub fn pairs(&self) -> impl Iterator<Item = (String, String)> {
-        self.0.iter().flat_map(|(name, values)| values.iter().map(|value| (name.clone(), value.clone())))
+        self.0
+            .iter()
+            .flat_map(|(name, values)| values.iter().map(|value| (name.clone(), value.clone())))
     }
 
     /// An empty value means unset.
@@ -152,7 +259,11 @@ impl Options {
 
     pub(crate) fn make_paths_absolute(&mut self) {
         let names = ["mirror", "checksums", "tokenizer"];
-        for value in self.0.iter_mut().filter(|(name, _)| names.contains(&name.as_str())).flat_map(|(_, values)| values)
+        for value in self
+            .0
+            .iter_mut()
+            .filter(|(name, _)| names.contains(&name.as_str()))
+            .flat_map(|(_, values)| values)
         {
             if let Some(path) = std::path::absolute(&value).ok().filter(|path| path.exists()) {
                 *value = path.to_string_lossy().into_owned();
@@ -163,7 +274,9 @@ impl Options {
     /// Takes from `other` whichever of `table`'s options are not set here.
     pub(crate) fn inherit(&mut self, other: &Self, table: &[OptionInfo]) {
         for option in table.iter().filter(|option| other.has(option.name)) {
-            self.0.entry(option.name.to_owned()).or_insert_with(|| other.all(option.name).to_vec());
+            self.0
+                .entry(option.name.to_owned())
+                .or_insert_with(|| other.all(option.name).to_vec());
         }
     }
 
@@ -172,8 +285,12 @@ impl Options {
     }
 
     fn of_environment(table: &[OptionInfo]) -> Self {
-        let values =
-            table.iter().map(|option| (option.name.to_owned(), read_variable(&option.variable(), option.repeats)));
+        let values = table.iter().map(|option| {
+            (
+                option.name.to_owned(),
+                read_variable(&option.variable(), option.repeats),
+            )
+        });
         Self(values.filter(|(_, values)| !values.is_empty()).collect())
     }
 
@@ -186,7 +303,10 @@ impl Options {
             return named;
         }
         let unused = Self::of_environment(DATASET_OPTIONS);
-        for option in DATASET_OPTIONS.iter().filter(|option| unused.has(option.name) && !self.has(option.name)) {
+        for option in DATASET_OPTIONS
+            .iter()
+            .filter(|option| unused.has(option.name) && !self.has(option.name))
+        {
             if named.is_empty() {
                 tracing::warn!(
                     "{} is ignored: it applies only to a source named by SHARDFEED_SOURCE",
@@ -212,7 +332,11 @@ impl Options {
     /// `~/` is the home folder, for no shell has seen a keyword or a pod's variable.
     pub fn path(&self, name: &str) -> Option<PathBuf> {
         let text = self.text(name)?;
-        Some(text.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest))).unwrap_or(text.into()))
+        Some(
+            text.strip_prefix("~/")
+                .and_then(|rest| Some(std::env::home_dir()?.join(rest)))
+                .unwrap_or(text.into()),
+        )
     }
 
     /// Reads a value with `parse`, and says what was `expected` where that fails.
@@ -220,10 +344,15 @@ impl Options {
         let refuse = |text: &str| {
             let flag = flag_of(name);
             let variable = variable_of(name);
-            Error::usage(format!("`{:.80}` is not a value for --{flag} ({variable})", text.escape_debug().to_string()))
-                .with_hint(format!("give {expected}"))
+            Error::usage(format!(
+                "`{:.80}` is not a value for --{flag} ({variable})",
+                text.escape_debug().to_string()
+            ))
+            .with_hint(format!("give {expected}"))
         };
-        self.text(name).map(|text| parse(text).ok_or_else(|| refuse(text))).transpose()
+        self.text(name)
+            .map(|text| parse(text).ok_or_else(|| refuse(text)))
+            .transpose()
     }
 
     pub fn switch(&self, name: &str) -> Result<bool> {
@@ -253,7 +382,9 @@ impl Options {
             Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
             Err(_) => humantime::parse_duration(text).ok(),
         };
-        self.read(name, "a time, such as 500ms, 20s or 10m", |text| Some(parse(text)?.min(LONGEST)))
+        self.read(name, "a time, such as 500ms, 20s or 10m", |text| {
+            Some(parse(text)?.min(LONGEST))
+        })
     }
 }
 

@@ -11,7 +11,9 @@ const AN_ENCODING: &str = "an encoding's name, such as utf-8, windows-1250, shif
 pub(crate) fn parse(options: &Options) -> Result<Reading> {
     let json_columns = options.all("json_columns").iter().flat_map(|names| names.split(','));
     Ok(Reading {
-        encoding: options.read("encoding", AN_ENCODING, encoding_named)?.map(str::to_owned),
+        encoding: options
+            .read("encoding", AN_ENCODING, encoding_named)?
+            .map(str::to_owned),
         delimiter: options.read("delimiter", "one ASCII character, `tab` or `space`", delimiter_named)?,
         quoting: options.read("quoting", "minimal or none", quoting_named)?,
         column_names: column_names(options.all("column_names"))?,
@@ -81,12 +83,20 @@ pub(crate) fn with_card(asked: &Reading, card: &Reading) -> Result<Reading> {
 /// What is `asked` for may only repeat what `holder` has pinned.
 pub(crate) fn require_same(asked: &Reading, pinned: &Reading, holder: &str) -> Result<()> {
     let pinned = pinned.entries();
-    let Some((name, value)) = asked.entries().into_iter().find(|(name, value)| pinned.get(name) != Some(value)) else {
+    let Some((name, value)) = asked
+        .entries()
+        .into_iter()
+        .find(|(name, value)| pinned.get(name) != Some(value))
+    else {
         return Ok(());
     };
     let theirs = pinned.get(&name).map_or_else(|| "none".to_owned(), ToString::to_string);
-    Err(Error::usage(format!("{name} is {value} here, and {holder} has {theirs}"))
-        .with_hint(format!("leave it out, or prefetch or serve the source itself with --{}", name.replace('_', "-"))))
+    Err(
+        Error::usage(format!("{name} is {value} here, and {holder} has {theirs}")).with_hint(format!(
+            "leave it out, or prefetch or serve the source itself with --{}",
+            name.replace('_', "-")
+        )),
+    )
 }
 
 /// Takes the options out if they repeat what is pinned, and refuses them otherwise.

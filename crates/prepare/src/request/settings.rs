@@ -32,7 +32,9 @@ impl Settings {
             offline: options.switch("offline")?,
             retries: options.number("retries", 0)?.unwrap_or(defaults.retries),
             idle_timeout: idle_timeout.unwrap_or(defaults.idle_timeout),
-            connections: options.number::<u16>("connections", 1)?.map_or(defaults.connections, usize::from),
+            connections: options
+                .number::<u16>("connections", 1)?
+                .map_or(defaults.connections, usize::from),
             bandwidth,
             ..defaults
         };
@@ -41,14 +43,24 @@ impl Settings {
             _ => options.path("table_dir").map(TableDir::Folder),
         };
         let cache_dir = options.path("cache_dir").map_or_else(default_cache_dir, Ok)?;
-        Ok(Self { cache_dir, cache_limit: options.size("cache_limit")?, table_dir, fetch })
+        Ok(Self {
+            cache_dir,
+            cache_limit: options.size("cache_limit")?,
+            table_dir,
+            fetch,
+        })
     }
 }
 
 fn default_cache_dir() -> Result<PathBuf> {
-    let xdg = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let base = xdg.or_else(|| Some(std::env::home_dir()?.join(".cache"))).ok_or_else(|| {
-        Error::usage("there is no home folder to keep the cache in").with_hint("set --cache-dir or SHARDFEED_CACHE_DIR")
-    })?;
+    let xdg = std::env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute());
+    let base = xdg
+        .or_else(|| Some(std::env::home_dir()?.join(".cache")))
+        .ok_or_else(|| {
+            Error::usage("there is no home folder to keep the cache in")
+                .with_hint("set --cache-dir or SHARDFEED_CACHE_DIR")
+        })?;
     Ok(base.join("shardfeed"))
 }

@@ -52,7 +52,11 @@ impl DatasetSpec {
             file_format: options.text("file_format").map(str::parse::<FileFormat>).transpose()?,
             every_file: false,
         };
-        let columns = options.all("columns").iter().flat_map(|names| names.split(',')).map(str::to_owned);
+        let columns = options
+            .all("columns")
+            .iter()
+            .flat_map(|names| names.split(','))
+            .map(str::to_owned);
         Ok(Self {
             selection,
             columns: sorted(columns),
@@ -69,11 +73,20 @@ impl DatasetSpec {
 
     #[must_use]
     pub fn revalidated(self) -> Self {
-        Self { revalidate: true, ..self }
+        Self {
+            revalidate: true,
+            ..self
+        }
     }
 
     #[must_use]
     pub fn with_every_file(self) -> Self {
-        Self { selection: Selection { every_file: true, ..self.selection }, ..self }
+        Self {
+            selection: Selection {
+                every_file: true,
+                ..self.selection
+            },
+            ..self
+        }
     }
 }

@@ -8,7 +8,12 @@ use shardfeed_manifest::{Digest, FileEntry, TokenizerRecipe};
 
 pub(crate) const TOKENIZER_JSON: &str = "tokenizer.json";
 /// All that tokenising and finding the EOS read.
-const NEEDED_FILES: [&str; 4] = [TOKENIZER_JSON, "tokenizer_config.json", "special_tokens_map.json", "config.json"];
+const NEEDED_FILES: [&str; 4] = [
+    TOKENIZER_JSON,
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "config.json",
+];
 
 /// The sources of a mixture share one copy, which is hashed once.
 #[derive(Clone, Default)]
@@ -28,12 +33,19 @@ impl PartialEq for TokenizerFiles {
 
 impl TokenizerFiles {
     pub fn new(files: Vec<(String, Vec<u8>)>) -> Self {
-        Self(Arc::new(Contents { files, recipe: OnceLock::new() }))
+        Self(Arc::new(Contents {
+            files,
+            recipe: OnceLock::new(),
+        }))
     }
 
     /// `path` is a tokenizer's folder, or its JSON file. Where there is neither, there are no files.
     pub(crate) fn read(path: &Path) -> Result<Self> {
-        let folder = if path.is_file() { path.parent().filter(|_| path.ends_with(TOKENIZER_JSON)) } else { Some(path) };
+        let folder = if path.is_file() {
+            path.parent().filter(|_| path.ends_with(TOKENIZER_JSON))
+        } else {
+            Some(path)
+        };
         let paths = match folder {
             Some(folder) => NEEDED_FILES.iter().map(|name| (*name, folder.join(name))).collect(),
             None => vec![(TOKENIZER_JSON, path.to_owned())],
@@ -54,7 +66,10 @@ impl TokenizerFiles {
     }
 
     pub(crate) fn content(&self, name: &str) -> Option<&[u8]> {
-        self.files().iter().find(|(known, _)| known == name).map(|(_, bytes)| bytes.as_slice())
+        self.files()
+            .iter()
+            .find(|(known, _)| known == name)
+            .map(|(_, bytes)| bytes.as_slice())
     }
 
     /// The files' digests and their EOS.

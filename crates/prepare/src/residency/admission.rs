@@ -59,11 +59,16 @@ impl<'a> Load<'a> {
     pub(crate) fn new(context: &'a Context, purpose: Purpose, mut parts: Vec<Part<'a>>) -> Self {
         parts.retain(|part| !part.shards.is_empty());
         let weigh = |shard: &Shard| Weight {
-            files: shard.files().try_fold(0u64, |sum, file| Some(sum.saturating_add(file.size?))),
+            files: shard
+                .files()
+                .try_fold(0u64, |sum, file| Some(sum.saturating_add(file.size?))),
             is_download: !shard.data.is_in_place() && context.space.limits_blobs(),
             table: None,
         };
-        let weights = parts.iter().map(|part| part.shards.iter().map(weigh).collect()).collect();
+        let weights = parts
+            .iter()
+            .map(|part| part.shards.iter().map(weigh).collect())
+            .collect();
         let shards = parts.iter().map(|part| part.shards.len()).sum();
         let tables_at_once = match purpose {
             _ if !context.space.limits_tables() => 0,
@@ -71,21 +76,39 @@ impl<'a> Load<'a> {
             Purpose::Command(_) => 0,
             Purpose::Rank { tables } => tables.min(shards),
         };
-        Self { context, purpose, parts, weights, names: HashSet::new(), tables_at_once }
+        Self {
+            context,
+            purpose,
+            parts,
+            weights,
+            names: HashSet::new(),
+            tables_at_once,
+        }
     }
 
     /// Refuses a load that does not fit.
     pub(crate) fn require_room(&mut self, cancel: &Cancel) -> Result<()> {
-        let Some(limit) = self.context.space.limit() else { return Ok(()) };
+        let Some(limit) = self.context.space.limit() else {
+            return Ok(());
+        };
         let is_part_of_a_split = self.tables_at_once < self.shards();
         // The one witness may be unlike the rest. A window that is misjudged spills little.
         let margin = if is_part_of_a_split { 1 } else { 2 };
-        if self.fits_roughly(limit, margin, cancel)? { Ok(()) } else { self.weigh_closely(limit, cancel) }
+        if self.fits_roughly(limit, margin, cancel)? {
+            Ok(())
+        } else {
+            self.weigh_closely(limit, cancel)
+        }
     }
 
     /// Whether tables that are built on the way to counts will stay, for one who may `retain` these.
     pub(crate) fn is_worth_keeping(&mut self, retain: Retain, cancel: &Cancel) -> Result<bool> {
-        match self.context.space.limit().filter(|_| self.context.space.limits_tables()) {
+        match self
+            .context
+            .space
+            .limit()
+            .filter(|_| self.context.space.limits_tables())
+        {
             Some(limit) => self.fits_roughly(limit, 1, cancel),
             None => Ok(retain == Retain::All),
         }
@@ -94,7 +117,9 @@ impl<'a> Load<'a> {
     /// For work that was let in and then ran out of room: an error that names what all of it needs.
     pub(crate) fn explain(&mut self, error: Error, cancel: &Cancel) -> Error {
         let limit = self.context.space.limit().filter(|_| error.kind == Kind::NoSpace);
-        limit.and_then(|limit| self.weigh_closely(limit, cancel).err()).unwrap_or(error)
+        limit
+            .and_then(|limit| self.weigh_closely(limit, cancel).err())
+            .unwrap_or(error)
     }
 
     fn fits_roughly(&mut self, limit: u64, margin: u64, cancel: &Cancel) -> Result<bool> {
@@ -108,7 +133,11 @@ impl<'a> Load<'a> {
             return Ok(false);
         }
         let largest = |weights: &[Weight]| (0..weights.len()).rev().max_by_key(|at| weights[*at].files);
-        let witnesses = self.parts.iter().zip(&self.weights).map(|(part, weights)| part.witness.or(largest(weights)));
+        let witnesses = self
+            .parts
+            .iter()
+            .zip(&self.weights)
+            .map(|(part, weights)| part.witness.or(largest(weights)));
         let witnesses: Vec<(usize, usize)> = witnesses.map(|at| at.unwrap_or(0)).enumerate().collect();
         self.measure(&witnesses, Goal::Size, cancel)?;
         Ok(self.need().saturating_mul(margin) <= room)
@@ -116,14 +145,29 @@ impl<'a> Load<'a> {
 
     fn weigh_closely(&mut self, limit: u64, cancel: &Cancel) -> Result<()> {
         let all = self.weights.iter().enumerate();
-        let all: Vec<_> = all.flat_map(|(part, weights)| (0..weights.len()).map(move |at| (part, at))).collect();
+        let all: Vec<_> = all
+            .flat_map(|(part, weights)| (0..weights.len()).map(move |at| (part, at)))
+            .collect();
         self.recall(&all, cancel)?;
-        let unknown: Vec<_> = all.into_iter().filter(|(part, at)| !self.knows(self.weights[*part][*at])).collect();
+        let unknown: Vec<_> = all
+            .into_iter()
+            .filter(|(part, at)| !self.knows(self.weights[*part][*at]))
+            .collect();
         let sizes: Vec<_> = (0..self.parts.len()).map(|part| self.sizes(part)).collect();
-        let bytes = unknown.iter().map(|(part, at)| sizes[*part](self.weights[*part][*at]).0);
+        let bytes = unknown
+            .iter()
+            .map(|(part, at)| sizes[*part](self.weights[*part][*at]).0);
         let stride = bytes.fold(0, u64::saturating_add).div_ceil(MEASURED_BYTES).max(1);
         let sample: Vec<_> = unknown.into_iter().step_by(stride as usize).collect();
-        self.measure(&sample, if self.tables_at_once > 0 { Goal::SizeOnly } else { Goal::Blobs }, cancel)?;
+        self.measure(
+            &sample,
+            if self.tables_at_once > 0 {
+                Goal::SizeOnly
+            } else {
+                Goal::Blobs
+            },
+            cancel,
+        )?;
 
         let others = self.held_by_others();
         let need = self.need();
@@ -131,7 +175,9 @@ impl<'a> Load<'a> {
             return Ok(());
         }
         let is_exact = self.weights.iter().flatten().all(|weight| self.knows(*weight));
-        let enough = need.saturating_add(need / if is_exact { 50 } else { 4 }).saturating_add(others);
+        let enough = need
+            .saturating_add(need / if is_exact { 50 } else { 4 })
+            .saturating_add(others);
         let mut what = match self.purpose {
             Purpose::Rank { .. } => format!("the {} tables that this Loader needs at once", self.tables_at_once),
             Purpose::Command(_) => "these files".to_owned(),
@@ -151,7 +197,11 @@ impl<'a> Load<'a> {
     }
 
     fn knows(&self, weight: Weight) -> bool {
-        if self.tables_at_once > 0 { weight.table.is_some() } else { weight.files.is_some() }
+        if self.tables_at_once > 0 {
+            weight.table.is_some()
+        } else {
+            weight.files.is_some()
+        }
     }
 
     fn held_by_others(&self) -> u64 {
@@ -168,7 +218,10 @@ impl<'a> Load<'a> {
             if self.tables_at_once > 0 {
                 return preparer.measured(shards[*at], cancel);
             }
-            let blobs: Option<Vec<_>> = shards[*at].files().map(|file| preparer.context.fetcher.pinned(file)).collect();
+            let blobs: Option<Vec<_>> = shards[*at]
+                .files()
+                .map(|file| preparer.context.fetcher.pinned(file))
+                .collect();
             Ok(blobs.map(ShardInfo::of_blobs))
         })?;
         self.learn(places, found);
@@ -194,7 +247,8 @@ impl<'a> Load<'a> {
             let weight = &mut self.weights[*part][*at];
             weight.files = Some(info.blobs.iter().map(|(_, size)| size).sum());
             weight.table = info.table_bytes;
-            self.names.extend(info.blobs.iter().map(|(digest, _)| *digest).chain(info.key));
+            self.names
+                .extend(info.blobs.iter().map(|(digest, _)| *digest).chain(info.key));
         }
     }
 
@@ -207,7 +261,12 @@ impl<'a> Load<'a> {
         let growth = totals.map_or(GREAT_GROWTH, |(files, tables)| tables as f64 / files.max(1) as f64);
         move |weight| {
             let files = weight.files.unwrap_or(largest);
-            (files, weight.table.unwrap_or(SMALLEST_TABLE.max((files as f64 * growth) as u64)))
+            (
+                files,
+                weight
+                    .table
+                    .unwrap_or(SMALLEST_TABLE.max((files as f64 * growth) as u64)),
+            )
         }
     }
 
@@ -215,7 +274,12 @@ impl<'a> Load<'a> {
         let mut downloads = Vec::new();
         let mut tables = Vec::new();
         // A command's records must stay, for they let the job find its files offline.
-        let records = RECORD_BYTES * if matches!(self.purpose, Purpose::Command(_)) { 3 } else { 1 };
+        let records = RECORD_BYTES
+            * if matches!(self.purpose, Purpose::Command(_)) {
+                3
+            } else {
+                1
+            };
         for (part, weights) in self.weights.iter().enumerate() {
             let sizes = self.sizes(part);
             for weight in weights {
@@ -227,7 +291,11 @@ impl<'a> Load<'a> {
         let keeps_blobs = matches!(self.purpose, Purpose::Command(goal) if goal.needs_blobs());
         let blobs = sum_of_largest(downloads, if keeps_blobs { usize::MAX } else { 1 });
         let tables = sum_of_largest(tables, self.tables_at_once);
-        let folder = if self.context.space.is_shared() { blobs.saturating_add(tables) } else { blobs.max(tables) };
+        let folder = if self.context.space.is_shared() {
+            blobs.saturating_add(tables)
+        } else {
+            blobs.max(tables)
+        };
         if folder == 0 { 0 } else { folder.saturating_add(SLACK) }
     }
 }

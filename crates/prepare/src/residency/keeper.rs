@@ -69,9 +69,15 @@ struct Job {
 
 impl Book {
     fn open(&mut self, split: &SplitOf) -> Range<Table> {
-        let first = *self.first_tables.entry(key_of(&split.preparer, &split.name)).or_insert(self.next_table);
+        let first = *self
+            .first_tables
+            .entry(key_of(&split.preparer, &split.name))
+            .or_insert(self.next_table);
         let tables = first..first + split.shards as u64;
-        let open = self.splits.entry(first).or_insert_with(|| OpenSplit { split: split.clone(), users: 0 });
+        let open = self.splits.entry(first).or_insert_with(|| OpenSplit {
+            split: split.clone(),
+            users: 0,
+        });
         open.users += 1;
         if open.users == 1 {
             self.state.open(tables.clone());
@@ -81,10 +87,13 @@ impl Book {
     }
 
     fn close(&mut self, tables: &Range<Table>) {
-        let Some(open) = self.splits.get_mut(&tables.start) else { return };
+        let Some(open) = self.splits.get_mut(&tables.start) else {
+            return;
+        };
         open.users -= 1;
         if open.users == 0 {
-            self.first_tables.remove(&key_of(&open.split.preparer, &open.split.name));
+            self.first_tables
+                .remove(&key_of(&open.split.preparer, &open.split.name));
             self.splits.remove(&tables.start);
             self.state.close(tables.clone());
             for table in tables.clone() {
@@ -97,7 +106,11 @@ impl Book {
     fn job(&self, table: Table) -> Option<Job> {
         let (first, open) = self.splits.range(..=table).next_back()?;
         let index = (table - first) as usize;
-        (index < open.split.shards).then(|| Job { table, split: open.split.clone(), index })
+        (index < open.split.shards).then(|| Job {
+            table,
+            split: open.split.clone(),
+            index,
+        })
     }
 
     fn place_of(&self, tenant: u64) -> Option<usize> {
@@ -146,7 +159,12 @@ impl Residency {
             book.claims.push(Claim::new(role, scope, joined));
             (book.next_tenant, sources)
         });
-        Tenant { residency: self.clone(), id, splits, sources }
+        Tenant {
+            residency: self.clone(),
+            id,
+            splits,
+            sources,
+        }
     }
 
     /// Does the task on this thread, and holds its table if a tenant's claim is to keep it.
@@ -159,7 +177,11 @@ impl Residency {
     ) -> Result<Outcome> {
         preparer.in_turn(shard, cancel, |turn| {
             let outcome = turn.run(task)?;
-            if let Some(hold) = outcome.table.as_ref().and_then(|table| preparer.context.tables.hold(table)) {
+            if let Some(hold) = outcome
+                .table
+                .as_ref()
+                .and_then(|table| preparer.context.tables.hold(table))
+            {
                 self.change(|book| {
                     if let Some(first) = book.first_tables.get(&key_of(preparer, shard.split)) {
                         book.hold(first + shard.index as u64, Some(hold));
@@ -191,7 +213,11 @@ impl Residency {
             book.state.release(table);
             released.extend(book.holds.remove(&table));
         }
-        let jobs: Vec<Job> = decision.prepare.into_iter().filter_map(|table| book.job(table)).collect();
+        let jobs: Vec<Job> = decision
+            .prepare
+            .into_iter()
+            .filter_map(|table| book.job(table))
+            .collect();
         for job in &jobs {
             book.state.start(job.table);
         }
@@ -205,7 +231,11 @@ impl Residency {
         for job in jobs {
             let table = job.table;
             let residency = self.clone();
-            if std::thread::Builder::new().name("sf-ahead".into()).spawn(move || residency.work(job)).is_err() {
+            if std::thread::Builder::new()
+                .name("sf-ahead".into())
+                .spawn(move || residency.work(job))
+                .is_err()
+            {
                 let state = &mut self.0.lock().state;
                 state.idle_workers += 1;
                 state.set_back(table, Setback::Failure);
@@ -224,7 +254,11 @@ impl Residency {
             let ((), mut jobs) = self.decide_after(|book| {
                 book.state.idle_workers += 1;
                 if let Some(error) = failure.filter(|_| book.job(job.table).is_some()) {
-                    let setback = if error.kind == Kind::NoSpace { Setback::NoRoom } else { Setback::Failure };
+                    let setback = if error.kind == Kind::NoSpace {
+                        Setback::NoRoom
+                    } else {
+                        Setback::Failure
+                    };
                     book.state.set_back(job.table, setback);
                 }
             });
@@ -242,7 +276,12 @@ impl Residency {
                 return Ok(());
             }
             let task = ShardTask::to_map(RoomWait::Ahead(job.table), Verify::IfChanged);
-            let table = turn.run(ShardTask { headroom: self.headroom(), ..task })?.table;
+            let table = turn
+                .run(ShardTask {
+                    headroom: self.headroom(),
+                    ..task
+                })?
+                .table;
             let hold = table.and_then(|table| preparer.context.tables.hold(&table));
             let hold = hold.ok_or_else(|| Error::other("the table cannot be mapped"))?;
             let mut book = self.0.lock();
@@ -278,7 +317,8 @@ impl Tenant {
 
     pub(crate) fn retain(&self) -> Retain {
         let book = self.residency.0.lock();
-        book.place_of(self.id).map_or(Retain::Window, |place| book.retain[place])
+        book.place_of(self.id)
+            .map_or(Retain::Window, |place| book.retain[place])
     }
 
     pub(crate) fn widen_to_all(&self) {
@@ -291,7 +331,12 @@ impl Tenant {
 
     /// Tables that do not exist are passed over.
     pub(crate) fn demand(&self, demand: &Demand) {
-        let numbers = |tables: &[TableId]| tables.iter().filter_map(|table| self.number(*table)).collect::<Vec<_>>();
+        let numbers = |tables: &[TableId]| {
+            tables
+                .iter()
+                .filter_map(|table| self.number(*table))
+                .collect::<Vec<_>>()
+        };
         let now = numbers(&demand.now);
         let next = numbers(&demand.next);
         self.revise(|book, place| {
@@ -306,7 +351,10 @@ impl Tenant {
     pub(crate) fn shard(&self, table: TableId) -> Result<(&ShardPreparer, Shard<'_>)> {
         let split = self.splits.get(table.source);
         let split = split.ok_or_else(|| Error::usage(format!("there is no source {}", table.source)))?;
-        Ok((&split.preparer, split.preparer.resolved()?.shard(&split.name, table.shard)?))
+        Ok((
+            &split.preparer,
+            split.preparer.resolved()?.shard(&split.name, table.shard)?,
+        ))
     }
 
     /// Prepares a table that the rank waits for.
@@ -315,7 +363,10 @@ impl Tenant {
         let table = self.sources[id.source].start + id.shard as u64;
         preparer.in_turn(shard, cancel, |turn| {
             self.revise(|book, place| book.claims[place].reads(&[table]));
-            let task = ShardTask { headroom: self.residency.headroom(), ..ShardTask::to_map(RoomWait::Rank, verify) };
+            let task = ShardTask {
+                headroom: self.residency.headroom(),
+                ..ShardTask::to_map(RoomWait::Rank, verify)
+            };
             let outcome = turn.run(task)?;
             let ours = outcome.table.as_ref().filter(|_| holder == Holder::Engine);
             let hold = ours.and_then(|table| preparer.context.tables.hold(table));

@@ -41,7 +41,10 @@ pub(super) fn decide(claims: &[Claim], state: &CacheState) -> Decision {
     let retain: Vec<Retain> = claims.iter().map(|claim| retain(claim, state)).collect();
     let judged = || claims.iter().zip(retain.iter().copied());
     Decision {
-        prepare: to_prepare(judged().filter(|(claim, _)| claim.role == Role::Reading).collect(), state),
+        prepare: to_prepare(
+            judged().filter(|(claim, _)| claim.role == Role::Reading).collect(),
+            state,
+        ),
         release: to_release(judged(), state),
         headroom: claims.iter().map(|claim| claim.largest_download).max().unwrap_or(0),
         remedy: state.stuck.map(|stuck| remedy(stuck, claims)),
@@ -65,20 +68,40 @@ fn to_prepare(ranks: Vec<(&Claim, Retain)>, state: &CacheState) -> Vec<Table> {
         return Vec::new();
     }
     let urgent = ranks.iter().flat_map(|(claim, retain)| {
-        claim.now.iter().take(if *retain == Retain::All { MOST_URGENT } else { usize::MAX })
+        claim.now.iter().take(if *retain == Retain::All {
+            MOST_URGENT
+        } else {
+            usize::MAX
+        })
     });
     let looking_ahead = ranks.iter().filter(|_| state.crowded_out.is_empty());
     let next = looking_ahead.clone().flat_map(|(claim, _)| &claim.next);
     let keeping_all = looking_ahead.filter(|(_, retain)| *retain == Retain::All);
-    let rest = keeping_all.flat_map(|(claim, _)| still_to_read(claim)).flat_map(|range| state.absent.range(range));
+    let rest = keeping_all
+        .flat_map(|(claim, _)| still_to_read(claim))
+        .flat_map(|range| state.absent.range(range));
     let mut seen = HashSet::new();
-    let wanted = urgent.chain(next).filter(|table| state.absent.contains(table)).chain(rest);
-    wanted.copied().filter(|table| seen.insert(*table)).take(state.idle_workers).collect()
+    let wanted = urgent
+        .chain(next)
+        .filter(|table| state.absent.contains(table))
+        .chain(rest);
+    wanted
+        .copied()
+        .filter(|table| seen.insert(*table))
+        .take(state.idle_workers)
+        .collect()
 }
 
 fn still_to_read(claim: &Claim) -> impl Iterator<Item = Range<Table>> {
-    let from = if claim.scope == Scope::All { 0 } else { claim.earliest.unwrap_or(Table::MAX) };
-    claim.tables.iter().map(move |range| from.clamp(range.start, range.end)..range.end)
+    let from = if claim.scope == Scope::All {
+        0
+    } else {
+        claim.earliest.unwrap_or(Table::MAX)
+    };
+    claim
+        .tables
+        .iter()
+        .map(move |range| from.clamp(range.start, range.end)..range.end)
 }
 
 fn to_release<'a>(claims: impl Iterator<Item = (&'a Claim, Retain)>, state: &CacheState) -> Vec<Table> {
@@ -95,7 +118,12 @@ fn to_release<'a>(claims: impl Iterator<Item = (&'a Claim, Retain)>, state: &Cac
     let mut release = Vec::new();
     let mut from = 0;
     for range in kept {
-        release.extend(state.held.range(from..range.start.max(from)).filter(|table| !named.contains(table)));
+        release.extend(
+            state
+                .held
+                .range(from..range.start.max(from))
+                .filter(|table| !named.contains(table)),
+        );
         from = from.max(range.end);
     }
     release

@@ -47,7 +47,11 @@ struct Tally {
 
 impl Cache {
     fn on_disk(&self) -> HashMap<Digest, u64> {
-        self.store.entries().into_iter().map(|entry| (entry.name, entry.size + RECORD_BYTES)).collect()
+        self.store
+            .entries()
+            .into_iter()
+            .map(|entry| (entry.name, entry.size + RECORD_BYTES))
+            .collect()
     }
 
     /// Asks for room. If it is refused, says whether a writer has some.
@@ -55,7 +59,11 @@ impl Cache {
         let before = self.on_disk();
         let answer = budget.reserve(ask, &Cancel::default())?;
         let after = self.on_disk();
-        let evicted: Vec<u64> = before.iter().filter(|(name, _)| !after.contains_key(name)).map(|(_, n)| *n).collect();
+        let evicted: Vec<u64> = before
+            .iter()
+            .filter(|(name, _)| !after.contains_key(name))
+            .map(|(_, n)| *n)
+            .collect();
         if let Some(largest) = evicted.iter().max() {
             assert!(answer.is_ok(), "tables were evicted for room that was then refused");
             let needed = after.values().sum::<u64>() + promised + ask.bytes;
@@ -81,7 +89,10 @@ impl Rank {
         }
         let width = if scope == Scope::InOrder { 1 } else { rng.usize(1..4) };
         let two_epochs = tables.chunks(width).chain(tables.chunks(width));
-        Self { batches: two_epochs.rev().map(<[Table]>::to_vec).collect(), scope }
+        Self {
+            batches: two_epochs.rev().map(<[Table]>::to_vec).collect(),
+            scope,
+        }
     }
 
     fn claim(&self) -> Claim {
@@ -135,7 +146,11 @@ struct Engine {
 
 impl Engine {
     fn start(ranks: Vec<Rank>, workers: usize, cache: &Cache) -> Self {
-        let mut state = CacheState { is_limited: true, idle_workers: workers, ..CacheState::default() };
+        let mut state = CacheState {
+            is_limited: true,
+            idle_workers: workers,
+            ..CacheState::default()
+        };
         state.open(0..TABLES);
         let mut engine = Self {
             budget: Budget::new(cache.store.clone(), cache.limit),
@@ -154,21 +169,39 @@ impl Engine {
     fn obey(&mut self, now: Duration) {
         let decision = decide(&self.claims, &self.state);
         self.headroom = decision.headroom;
-        let named: BTreeSet<Table> = self.claims.iter().flat_map(|c| c.now.iter().chain(&c.next)).copied().collect();
+        let named: BTreeSet<Table> = self
+            .claims
+            .iter()
+            .flat_map(|c| c.now.iter().chain(&c.next))
+            .copied()
+            .collect();
         for table in decision.release {
-            assert!(!named.contains(&table), "table {table} was released while a rank named it");
+            assert!(
+                !named.contains(&table),
+                "table {table} was released while a rank named it"
+            );
             self.state.release(table);
             self.holds.remove(&table);
         }
         for table in decision.prepare {
-            assert!(!self.holds.contains_key(&table), "table {table} is held, and was prepared again");
+            assert!(
+                !self.holds.contains_key(&table),
+                "table {table} is held, and was prepared again"
+            );
             self.state.start(table);
             self.begin(table, RoomWait::Ahead(table), now);
         }
     }
 
     fn begin(&mut self, table: Table, wait: RoomWait, now: Duration) {
-        self.tasks.push(Task { table, wait, spills: false, started: now, saw_writers: now, writing: None });
+        self.tasks.push(Task {
+            table,
+            wait,
+            spills: false,
+            started: now,
+            saw_writers: now,
+            writing: None,
+        });
     }
 
     fn step_rank(&mut self, at: usize, now: Duration) {
@@ -194,7 +227,9 @@ impl Engine {
         if self.tasks[..at].iter().any(|earlier| earlier.table == table) {
             return Ok(());
         }
-        let Some(end) = self.advance(at, promised, cache)? else { return Ok(()) };
+        let Some(end) = self.advance(at, promised, cache)? else {
+            return Ok(());
+        };
         let is_ahead = self.tasks.remove(at).wait != RoomWait::Rank;
         self.state.idle_workers += usize::from(is_ahead);
         match end {
@@ -224,22 +259,36 @@ impl Engine {
             }
             cache.tally.built += 1;
             cache.tally.built_ahead += u64::from(task.wait != RoomWait::Rank);
-            let lease = cache.store.publish(&writing.draft, EntryKind::Tables, key(task.table))?;
+            let lease = cache
+                .store
+                .publish(&writing.draft, EntryKind::Tables, key(task.table))?;
             return Ok(Some(End::Ready(Some(lease))));
         }
         if let Some(lease) = cache.store.lease(EntryKind::Tables, key(task.table))? {
             return Ok(Some(End::Ready(Some(lease))));
         }
-        let size = if task.spills { 0 } else { cache.sizes[task.table as usize] };
+        let size = if task.spills {
+            0
+        } else {
+            cache.sizes[task.table as usize]
+        };
         let stamp = if task.spills { 0 } else { RECORD_BYTES };
         let headroom = if task.spills { 0 } else { self.headroom - DOWNLOAD };
-        let ask = Ask { bytes: size + stamp + DOWNLOAD, headroom, eviction: Eviction::Allowed };
+        let ask = Ask {
+            bytes: size + stamp + DOWNLOAD,
+            headroom,
+            eviction: Eviction::Allowed,
+        };
         match cache.reserve(&self.budget, ask, promised)? {
             Ok(room) => {
                 self.was_crowded &= task.spills;
                 let draft = cache.store.temp("table")?;
                 assert!(draft.file().set_len(size).is_ok());
-                task.writing = Some(Writing { draft, promised: ask.bytes, _room: room });
+                task.writing = Some(Writing {
+                    draft,
+                    promised: ask.bytes,
+                    _room: room,
+                });
                 Ok(None)
             }
             Err(has_writers) => {
@@ -276,7 +325,11 @@ impl Engine {
     }
 
     fn promised(&self) -> u64 {
-        self.tasks.iter().filter_map(|task| task.writing.as_ref()).map(|writing| writing.promised).sum()
+        self.tasks
+            .iter()
+            .filter_map(|task| task.writing.as_ref())
+            .map(|writing| writing.promised)
+            .sum()
     }
 }
 
@@ -336,9 +389,16 @@ fn step(engine: &mut Engine, promised: u64, scenario: Scenario, cache: &mut Cach
 fn check(engines: &[Engine], cache: &Cache) {
     let on_disk = cache.on_disk();
     let taken = on_disk.values().sum::<u64>() + engines.iter().map(Engine::promised).sum::<u64>();
-    assert!(taken <= cache.limit, "{taken} bytes are taken under a limit of {}", cache.limit);
+    assert!(
+        taken <= cache.limit,
+        "{taken} bytes are taken under a limit of {}",
+        cache.limit
+    );
     for (table, hold) in engines.iter().flat_map(|engine| &engine.holds) {
-        assert!(hold.is_none() || on_disk.contains_key(&key(*table)), "table {table} was evicted while it was held");
+        assert!(
+            hold.is_none() || on_disk.contains_key(&key(*table)),
+            "table {table} was evicted while it was held"
+        );
     }
 }
 
@@ -349,7 +409,11 @@ fn the_limit_holds_and_every_rank_ends_and_nothing_is_evicted_in_vain() -> Resul
     for seed in 0..60 {
         let mut rng = Rng::with_seed(seed);
         let limit = SMALLEST_LIMIT + rng.u64(..6 * LARGEST_TABLE);
-        let scenario = Scenario { limit, engines: rng.usize(1..4), mishaps: [0.0, 0.002, 0.02][rng.usize(..3)] };
+        let scenario = Scenario {
+            limit,
+            engines: rng.usize(1..4),
+            mishaps: [0.0, 0.002, 0.02][rng.usize(..3)],
+        };
         let tally = simulate(scenario, &mut rng)?;
         spilled += tally.spilled;
         evicted += tally.evicted;
@@ -361,9 +425,17 @@ fn the_limit_holds_and_every_rank_ends_and_nothing_is_evicted_in_vain() -> Resul
 #[test]
 fn with_room_for_all_each_table_is_built_once_and_ahead_of_its_rank() -> Result<()> {
     for seed in 0..20 {
-        let scenario = Scenario { limit: 2 * TABLES * LARGEST_TABLE, engines: 1, mishaps: 0.0 };
+        let scenario = Scenario {
+            limit: 2 * TABLES * LARGEST_TABLE,
+            engines: 1,
+            mishaps: 0.0,
+        };
         let tally = simulate(scenario, &mut Rng::with_seed(seed))?;
-        assert_eq!((tally.built, tally.spilled, tally.evicted), (TABLES, 0, 0), "seed {seed}");
+        assert_eq!(
+            (tally.built, tally.spilled, tally.evicted),
+            (TABLES, 0, 0),
+            "seed {seed}"
+        );
         assert!(tally.built_ahead > 0, "seed {seed}");
     }
     Ok(())
@@ -374,7 +446,10 @@ fn reading_ahead_stops_in_an_outage_and_resumes_once_a_rank_gets_a_table() {
     let mut claim = Claim::new(Role::Reading, Scope::All, std::iter::once(0..TABLES).collect());
     claim.now = vec![0];
     let claims = [claim];
-    let mut state = CacheState { idle_workers: usize::MAX, ..CacheState::default() };
+    let mut state = CacheState {
+        idle_workers: usize::MAX,
+        ..CacheState::default()
+    };
     state.open(0..TABLES);
     for table in 0..TABLES - 1 {
         state.set_back(table, Setback::Failure);

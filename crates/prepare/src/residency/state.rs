@@ -35,7 +35,15 @@ pub(super) struct Claim {
 
 impl Claim {
     pub(super) fn new(role: Role, scope: Scope, tables: Vec<Range<Table>>) -> Self {
-        Self { role, scope, tables, now: Vec::new(), next: Vec::new(), earliest: None, largest_download: 0 }
+        Self {
+            role,
+            scope,
+            tables,
+            now: Vec::new(),
+            next: Vec::new(),
+            earliest: None,
+            largest_download: 0,
+        }
     }
 
     pub(super) fn reads(&mut self, tables: &[Table]) {
@@ -81,7 +89,12 @@ impl CacheState {
     }
 
     fn unlist(&mut self, table: Table) {
-        for set in [&mut self.absent, &mut self.held, &mut self.crowded_out, &mut self.failed] {
+        for set in [
+            &mut self.absent,
+            &mut self.held,
+            &mut self.crowded_out,
+            &mut self.failed,
+        ] {
             set.remove(&table);
         }
     }

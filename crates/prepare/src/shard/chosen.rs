@@ -12,7 +12,11 @@ pub(crate) fn chosen_selection(spec: &DatasetSpec) -> Selection {
     let mut selection = spec.selection.clone();
     if spec.manifest.is_none() && selection.splits.iter().any(is_carved) {
         selection.splits.retain(|name| !is_carved(name));
-        if !selection.splits.iter().any(|given| given.split('=').next() == Some(Choice::REST)) {
+        if !selection
+            .splits
+            .iter()
+            .any(|given| given.split('=').next() == Some(Choice::REST))
+        {
             selection.splits.push(Choice::REST.to_owned());
         }
     }
@@ -22,7 +26,12 @@ pub(crate) fn chosen_selection(spec: &DatasetSpec) -> Selection {
 /// A manifest that has chosen no rows may be narrowed into a new one.
 pub(super) fn settle(spec: &DatasetSpec, listing: &mut Listing) -> Result<Choice> {
     let asked = &spec.choice;
-    if let Some(pinned) = listing.manifest.as_ref().map(|it| &it.recipe.choice).filter(|pinned| !pinned.is_empty()) {
+    if let Some(pinned) = listing
+        .manifest
+        .as_ref()
+        .map(|it| &it.recipe.choice)
+        .filter(|pinned| !pinned.is_empty())
+    {
         choice::require_same(asked, pinned, "the manifest")?;
         return Ok(pinned.clone());
     }
@@ -32,7 +41,10 @@ pub(super) fn settle(spec: &DatasetSpec, listing: &mut Listing) -> Result<Choice
     if asked.holdout.is_empty() && !asked.holdout_key.is_empty() {
         return Err(Error::usage("holdout_key needs a holdout").with_hint("add one, such as validation=0.05"));
     }
-    listing.manifest.iter().try_for_each(|manifest| choice::check_against(asked, manifest))?;
+    listing
+        .manifest
+        .iter()
+        .try_for_each(|manifest| choice::check_against(asked, manifest))?;
     if let Some(columns) = declared_columns(spec, listing) {
         choice::check_columns(asked, &columns, &format!("`{}`", listing.source))?;
     }
@@ -45,7 +57,12 @@ fn declared_columns(spec: &DatasetSpec, listing: &Listing) -> Option<Vec<Column>
     let has_own_files = spec.selection.splits.iter().any(|given| given.contains('='));
     let is_as_declared = spec.reading.is_empty() && listing.card.columns.is_none() && !has_own_files;
     let mut columns = listing.card.features.clone().filter(|_| is_as_declared)?;
-    for (key, _) in listing.splits.values().flatten().flat_map(|file| partitions(&file.name)) {
+    for (key, _) in listing
+        .splits
+        .values()
+        .flatten()
+        .flat_map(|file| partitions(&file.name))
+    {
         if !columns.iter().any(|column| column.name == key) {
             columns.push(Column::new(key, ""));
         }
@@ -60,12 +77,21 @@ fn carve(choice: &Choice, listing: &mut Listing) -> Result<()> {
     let find = |name: &str| find_split(name, listing.splits.keys(), &listing.source).map(str::to_owned);
     let rest = find(Choice::REST);
     let rest = rest.ok_or_else(|| Manifest::no_such_split(Choice::REST, listing.splits.keys()).within("holdout"))?;
-    if let Some(existing) = choice.holdout.keys().filter_map(|name| find(name)).find(|existing| *existing != rest) {
-        return Err(Error::usage(format!("holdout cannot make a split that exists already: `{existing}`"))
-            .with_hint("use that split, or give the new one another name"));
+    if let Some(existing) = choice
+        .holdout
+        .keys()
+        .filter_map(|name| find(name))
+        .find(|existing| *existing != rest)
+    {
+        return Err(
+            Error::usage(format!("holdout cannot make a split that exists already: `{existing}`"))
+                .with_hint("use that split, or give the new one another name"),
+        );
     }
     let files = listing.splits.remove(&rest).unwrap_or_default();
-    listing.splits.extend(choice.holdout.keys().map(|name| (name.clone(), files.clone())));
+    listing
+        .splits
+        .extend(choice.holdout.keys().map(|name| (name.clone(), files.clone())));
     listing.splits.insert(Choice::REST.to_owned(), files);
     Ok(())
 }

@@ -82,7 +82,13 @@ impl Context {
     pub(crate) fn offline(&self) -> Self {
         let mut context = self.clone();
         context.settings.fetch.offline = true;
-        let fetcher = || Fetcher::new(self.store.clone(), context.settings.fetch.clone(), self.activity.fetch.clone());
+        let fetcher = || {
+            Fetcher::new(
+                self.store.clone(),
+                context.settings.fetch.clone(),
+                self.activity.fetch.clone(),
+            )
+        };
         context.fetcher = self.offline_fetcher.get_or_init(fetcher).clone();
         context
     }
@@ -95,7 +101,10 @@ impl Context {
     /// Datasets with one recipe share a decoder, and so a tokenizer.
     pub(super) fn decoder_for(&self, recipe: &Recipe) -> SharedDecoder {
         let mut decoders = self.decoders.lock();
-        if let Some(shared) = decoders.iter().filter(|(known, _)| known == recipe).find_map(|(_, cell)| cell.upgrade())
+        if let Some(shared) = decoders
+            .iter()
+            .filter(|(known, _)| known == recipe)
+            .find_map(|(_, cell)| cell.upgrade())
         {
             return shared;
         }
@@ -147,7 +156,10 @@ impl Context {
         if let Some(blob) = self.fetcher.cached(file, Verify::IfChanged, cancel)? {
             return Ok(blob);
         }
-        let need = Need { blob_bytes: file.size.unwrap_or(self.unknown_size()), table_bytes: 0 };
+        let need = Need {
+            blob_bytes: file.size.unwrap_or(self.unknown_size()),
+            table_bytes: 0,
+        };
         let _room = self.space.reserve(need, ShardTask::new(Goal::Blobs), cancel)?;
         let Some(recipe) = recipe.filter(|_| file.checksum.is_none()) else {
             return Ok(self.fetcher.download::<()>(file, None, cancel)?.0);

@@ -51,9 +51,12 @@ impl InMemory {
         if let Some(file) = copies.file.upgrade() {
             return Ok(Some(file));
         }
-        let Some(mapping) = copies.mapping.upgrade() else { return Ok(None) };
+        let Some(mapping) = copies.mapping.upgrade() else {
+            return Ok(None);
+        };
         let mut copy = memory_file()?;
-        copy.write_all((*mapping).as_ref()).map_err(|cause| Error::io("copy a table in memory", cause))?;
+        copy.write_all((*mapping).as_ref())
+            .map_err(|cause| Error::io("copy a table in memory", cause))?;
         self.publish(key, &copy).map(Some)
     }
 

@@ -14,6 +14,11 @@ pub(crate) struct ShardInfo {
 
 impl ShardInfo {
     pub(crate) fn of_blobs(blobs: Vec<(Digest, u64)>) -> Self {
-        Self { blobs, counts: None, key: None, table_bytes: None }
+        Self {
+            blobs,
+            counts: None,
+            key: None,
+            table_bytes: None,
+        }
     }
 }

@@ -54,7 +54,11 @@ impl ShardPreparer {
     pub(crate) fn new(context: &Context, spec: DatasetSpec) -> Self {
         Self {
             cancel: context.stopped.child(),
-            context: if spec.offline { context.offline() } else { context.clone() },
+            context: if spec.offline {
+                context.offline()
+            } else {
+                context.clone()
+            },
             spec,
             resolved: OnceLock::new(),
             decoder: OnceLock::new(),
@@ -78,7 +82,10 @@ impl ShardPreparer {
             return Err(error.clone());
         }
         let resolve = || ResolvedDataset::resolve(&self.context, &self.spec, &self.cancel);
-        self.resolved.get_or_init(|| catch_panic("listing the source", resolve)).as_ref().map_err(Error::clone)
+        self.resolved
+            .get_or_init(|| catch_panic("listing the source", resolve))
+            .as_ref()
+            .map_err(Error::clone)
     }
 
     pub(crate) fn run(&self, shard: Shard, task: ShardTask, cancel: &Cancel) -> Result<Outcome> {
@@ -86,11 +93,21 @@ impl ShardPreparer {
     }
 
     pub(crate) fn in_turn<T>(&self, shard: Shard, cancel: &Cancel, work: impl FnOnce(Turn) -> Result<T>) -> Result<T> {
-        let slot = self.slots.lock().entry((shard.split.to_owned(), shard.index)).or_default().clone();
+        let slot = self
+            .slots
+            .lock()
+            .entry((shard.split.to_owned(), shard.index))
+            .or_default()
+            .clone();
         loop {
             cancel.check()?;
             if let Some(mut slot) = slot.try_lock_for(CANCEL_POLL) {
-                return work(Turn { preparer: self, shard, slot: &mut slot, cancel });
+                return work(Turn {
+                    preparer: self,
+                    shard,
+                    slot: &mut slot,
+                    cancel,
+                });
             }
         }
     }
@@ -105,19 +122,34 @@ impl ShardPreparer {
 
     fn decoder(&self, cancel: &Cancel) -> Result<Arc<Decoder>> {
         let resolved = self.resolved()?;
-        let mut decoder = self.decoder.get_or_init(|| self.context.decoder_for(&resolved.recipe)).lock();
+        let mut decoder = self
+            .decoder
+            .get_or_init(|| self.context.decoder_for(&resolved.recipe))
+            .lock();
         if let Some(decoder) = &*decoder {
             return Ok(decoder.clone());
         }
-        let json = resolved.tokenizer.as_ref().map(|tokenizer| tokenizer.json(&self.context, &self.spec, cancel));
-        let made = Decoder::new(&resolved.recipe, json.transpose()?.as_deref(), self.context.pool.clone())?;
+        let json = resolved
+            .tokenizer
+            .as_ref()
+            .map(|tokenizer| tokenizer.json(&self.context, &self.spec, cancel));
+        let made = Decoder::new(
+            &resolved.recipe,
+            json.transpose()?.as_deref(),
+            self.context.pool.clone(),
+        )?;
         Ok(decoder.insert(Arc::new(made)).clone())
     }
 }
 
 impl Turn<'_> {
     pub(crate) fn run(self, task: ShardTask) -> Result<Outcome> {
-        if let Some((_, error)) = self.slot.failure.as_ref().filter(|(when, _)| when.elapsed() < FAILURE_STANDS) {
+        if let Some((_, error)) = self
+            .slot
+            .failure
+            .as_ref()
+            .filter(|(when, _)| when.elapsed() < FAILURE_STANDS)
+        {
             return Err(error.clone());
         }
         let _working = self.preparer.context.activity.working.raise();

@@ -59,7 +59,11 @@ impl ResolvedDataset {
             Some(manifest) => context.fetcher.resolve_manifest(manifest.clone(), &selection, cancel)?,
             None => context.fetcher.resolve(&selection, spec.revalidate, cancel)?,
         };
-        let pinned = listing.manifest.as_ref().map(|manifest| manifest.recipe.clone()).unwrap_or_default();
+        let pinned = listing
+            .manifest
+            .as_ref()
+            .map(|manifest| manifest.recipe.clone())
+            .unwrap_or_default();
         if listing.manifest.is_some() {
             image_size::require_same(&spec.image_size, &pinned.image_size, "the manifest")?;
             reading::require_same(&spec.reading, &pinned.reading, "the manifest")?;
@@ -74,27 +78,65 @@ impl ResolvedDataset {
             columns: spec.columns.clone().or(pinned.columns).or(card_columns),
             on_bad_row: on_bad_row.filter(|choice| *choice == BadRows::Skip),
             tokenizer: tokenizer.as_ref().map(|tokenizer| tokenizer.recipe.clone()),
-            image_size: if spec.image_size.is_empty() { pinned.image_size } else { spec.image_size.clone() },
+            image_size: if spec.image_size.is_empty() {
+                pinned.image_size
+            } else {
+                spec.image_size.clone()
+            },
             reading: reading::with_card(&spec.reading.or(&pinned.reading), &card.reading)?,
             choice,
         };
         // Which rows are bad could depend on the columns read, and a Loader's choice of columns must not renumber rows.
         let may_narrow = recipe.columns.is_none() && recipe.tokenizer.is_none() && !recipe.skips_bad_rows();
-        if let Some(wanted) = spec.wanted_columns.as_ref().filter(|wanted| may_narrow || !holds(&recipe, wanted)) {
+        if let Some(wanted) = spec
+            .wanted_columns
+            .as_ref()
+            .filter(|wanted| may_narrow || !holds(&recipe, wanted))
+        {
             recipe.columns = Some(wanted.clone());
         }
         if recipe.tokenizer.is_some() {
             recipe.columns = sorted(recipe.columns.into_iter().flatten().filter(|name| name != TOKENS));
         }
         let grouped = |files: &[SourceFile]| group_shards(files.iter().map(|file| file.name.as_str()));
-        let shards = listing.splits.iter().map(|(name, files)| (name.clone(), grouped(files))).collect();
-        let mixed_columns = listing.splits.keys().map(|name| (name.clone(), OnceLock::new())).collect();
-        let resolved = Self { listing, recipe, tokenizer, shards, mixed_columns };
-        for (name, mixed) in resolved.mixed_columns.iter().filter(|(name, _)| resolved.counted(name).is_some()) {
-            let columns = resolved.promised(name).into_iter().flat_map(|split| split.schema.iter().flatten());
-            let names = columns.filter(|column| column.kind == Column::JSON).map(|column| column.name.clone());
-            let is_named =
-                |name: &String| resolved.recipe.reading.json_columns.iter().flatten().any(|named| named == name);
+        let shards = listing
+            .splits
+            .iter()
+            .map(|(name, files)| (name.clone(), grouped(files)))
+            .collect();
+        let mixed_columns = listing
+            .splits
+            .keys()
+            .map(|name| (name.clone(), OnceLock::new()))
+            .collect();
+        let resolved = Self {
+            listing,
+            recipe,
+            tokenizer,
+            shards,
+            mixed_columns,
+        };
+        for (name, mixed) in resolved
+            .mixed_columns
+            .iter()
+            .filter(|(name, _)| resolved.counted(name).is_some())
+        {
+            let columns = resolved
+                .promised(name)
+                .into_iter()
+                .flat_map(|split| split.schema.iter().flatten());
+            let names = columns
+                .filter(|column| column.kind == Column::JSON)
+                .map(|column| column.name.clone());
+            let is_named = |name: &String| {
+                resolved
+                    .recipe
+                    .reading
+                    .json_columns
+                    .iter()
+                    .flatten()
+                    .any(|named| named == name)
+            };
             mixed.get_or_init(|| sorted(names.filter(|name| !is_named(name))).unwrap_or_default());
         }
         Ok(resolved)
@@ -108,10 +150,17 @@ impl ResolvedDataset {
 
     /// Takes the columns that clash in `counted` to be kept as JSON, unless the split's are already known.
     pub(crate) fn settle_mixed_columns(&self, split: &str, counted: &Split) -> &[String] {
-        let Some(schema) = &counted.schema else { return self.known_mixed_columns(split) };
+        let Some(schema) = &counted.schema else {
+            return self.known_mixed_columns(split);
+        };
         let format = |file: &FileEntry| self.recipe.file_format.or_else(|| FileFormat::from_name(&file.name));
-        let is_json = counted.files.iter().all(|file| format(file).is_none_or(|format| format == FileFormat::Json));
-        let clashing = schema.iter().filter(|column| is_json && column.describe_clash().is_some());
+        let is_json = counted
+            .files
+            .iter()
+            .all(|file| format(file).is_none_or(|format| format == FileFormat::Json));
+        let clashing = schema
+            .iter()
+            .filter(|column| is_json && column.describe_clash().is_some());
         self.mixed_columns[split].get_or_init(|| sorted(clashing.map(|column| column.name.clone())).unwrap_or_default())
     }
 
@@ -124,7 +173,10 @@ impl ResolvedDataset {
     }
 
     pub(crate) fn shard_count(&self, split: &str) -> Result<usize> {
-        self.shards.get(split).map(Vec::len).ok_or_else(|| Manifest::no_such_split(split, self.split_names()))
+        self.shards
+            .get(split)
+            .map(Vec::len)
+            .ok_or_else(|| Manifest::no_such_split(split, self.split_names()))
     }
 
     pub(crate) fn shard(&self, split: &str, index: usize) -> Result<Shard<'_>> {
@@ -132,7 +184,11 @@ impl ResolvedDataset {
         let (split, shards) = self.shards.get_key_value(split).ok_or_else(missing)?;
         let at = shards.get(index).ok_or_else(missing)?;
         let files = &self.listing.splits[split];
-        let pinned = self.listing.manifest.as_ref().and_then(|manifest| manifest.splits.get(split)?.files.get(at.data));
+        let pinned = self
+            .listing
+            .manifest
+            .as_ref()
+            .and_then(|manifest| manifest.splits.get(split)?.files.get(at.data));
         Ok(Shard {
             split,
             index,
@@ -148,24 +204,39 @@ impl ResolvedDataset {
     }
 
     pub(crate) fn shards_of(&self, split: &str) -> Result<Vec<Shard<'_>>> {
-        (0..self.shard_count(split)?).map(|index| self.shard(split, index)).collect()
+        (0..self.shard_count(split)?)
+            .map(|index| self.shard(split, index))
+            .collect()
     }
 
     pub(crate) fn all_shards(&self) -> Vec<Shard<'_>> {
-        self.split_names().filter_map(|split| self.shards_of(split).ok()).flatten().collect()
+        self.split_names()
+            .filter_map(|split| self.shards_of(split).ok())
+            .flatten()
+            .collect()
     }
 
     /// The source manifest's account of a split, if it was made with a recipe that gives the same rows.
     fn promised(&self, split: &str) -> Option<&Split> {
         let manifest = self.listing.manifest.as_ref()?;
-        manifest.splits.get(split).filter(|_| manifest.recipe.identity() == self.recipe.identity())
+        manifest
+            .splits
+            .get(split)
+            .filter(|_| manifest.recipe.identity() == self.recipe.identity())
     }
 
     /// The split with its counts and schema, if the source manifest has them all.
     pub(crate) fn counted(&self, split: &str) -> Option<Split> {
-        let mut known = self.promised(split).filter(|known| known.is_counted(&self.recipe))?.clone();
+        let mut known = self
+            .promised(split)
+            .filter(|known| known.is_counted(&self.recipe))?
+            .clone();
         let pinned = &self.listing.manifest.as_ref()?.recipe;
-        let covered = self.recipe.columns.as_ref().map_or(pinned.columns.is_none(), |wanted| holds(pinned, wanted));
+        let covered = self
+            .recipe
+            .columns
+            .as_ref()
+            .map_or(pinned.columns.is_none(), |wanted| holds(pinned, wanted));
         self.project(known.schema.as_mut()?);
         covered.then_some(known)
     }
@@ -177,7 +248,9 @@ impl ResolvedDataset {
         let partitions = partitions(&shard.data.name).filter(|(key, _)| counts(key));
         ShardRecipe {
             by_first_rules: shard.by_first_rules,
-            partitions: partitions.map(|(key, value)| (key.to_owned(), value.to_owned())).collect(),
+            partitions: partitions
+                .map(|(key, value)| (key.to_owned(), value.to_owned()))
+                .collect(),
             mixed_columns: shard.mixed_columns.to_vec(),
             side: self.recipe.choice.side_of(shard.split).map(|_| shard.split.to_owned()),
         }
@@ -192,15 +265,32 @@ impl ResolvedDataset {
     pub(crate) fn table_keys(&self, shard: Shard, blobs: &[(Digest, u64)]) -> Vec<Digest> {
         let is_narrowed =
             self.recipe.columns.is_some() && self.recipe.tokenizer.is_none() && !self.recipe.skips_bad_rows();
-        let whole = is_narrowed.then(|| Recipe { columns: None, ..self.recipe.clone() });
-        let rules: &[Rules] = if shard.by_first_rules { &[Rules::First] } else { &[Rules::Revised, Rules::Either] };
+        let whole = is_narrowed.then(|| Recipe {
+            columns: None,
+            ..self.recipe.clone()
+        });
+        let rules: &[Rules] = if shard.by_first_rules {
+            &[Rules::First]
+        } else {
+            &[Rules::Revised, Rules::Either]
+        };
         let recipes = std::iter::once(&self.recipe).chain(&whole);
-        recipes.flat_map(|recipe| rules.iter().map(|rules| self.key_by(recipe, shard, blobs, *rules))).collect()
+        recipes
+            .flat_map(|recipe| rules.iter().map(|rules| self.key_by(recipe, shard, blobs, *rules)))
+            .collect()
     }
 
     fn key_by(&self, recipe: &Recipe, shard: Shard, blobs: &[(Digest, u64)], rules: Rules) -> Digest {
-        let key = recipe.table_key(&shard.data.name, &self.shard_recipe(shard), blobs.iter().map(|blob| blob.0));
-        if rules == Rules::Revised { Recipe::revised_key(key) } else { key }
+        let key = recipe.table_key(
+            &shard.data.name,
+            &self.shard_recipe(shard),
+            blobs.iter().map(|blob| blob.0),
+        );
+        if rules == Rules::Revised {
+            Recipe::revised_key(key)
+        } else {
+            key
+        }
     }
 
     fn project(&self, schema: &mut Vec<Column>) {
@@ -212,10 +302,21 @@ impl ResolvedDataset {
 
     /// As a card, a preset or the source manifest does, unless the files have done so.
     fn name_classes(&self, column: &mut Column) {
-        let pinned = self.listing.manifest.iter().flat_map(|manifest| manifest.splits.values());
-        let declared = self.listing.card.features.iter().chain(pinned.filter_map(|split| split.schema.as_ref()));
+        let pinned = self
+            .listing
+            .manifest
+            .iter()
+            .flat_map(|manifest| manifest.splits.values());
+        let declared = self
+            .listing
+            .card
+            .features
+            .iter()
+            .chain(pinned.filter_map(|split| split.schema.as_ref()));
         if column.classes.is_empty() && column.leaf().kind.contains("int") {
-            let named = declared.flatten().find(|other| !other.classes.is_empty() && other.name == column.name);
+            let named = declared
+                .flatten()
+                .find(|other| !other.classes.is_empty() && other.name == column.name);
             column.classes = named.map(|other| other.classes.clone()).unwrap_or_default();
         }
     }
@@ -230,8 +331,10 @@ impl ResolvedDataset {
         for (at, info) in self.shards[split].iter().zip(info) {
             for (position, (digest, size)) in at.all().zip(&info.blobs) {
                 let file = &files[position];
-                let mut entry =
-                    FileEntry { url: file.manifest_url(), ..FileEntry::new(file.name.clone(), *size, *digest) };
+                let mut entry = FileEntry {
+                    url: file.manifest_url(),
+                    ..FileEntry::new(file.name.clone(), *size, *digest)
+                };
                 entry.revised = file.revised;
                 if let Some(counts) = &info.counts {
                     entry.revised |= counts.rules == Rules::Revised || keeps_more_rows;
@@ -246,7 +349,9 @@ impl ResolvedDataset {
             let Some(counts) = &info.counts else { continue };
             let mut theirs = counts.schema.clone();
             self.project(&mut theirs);
-            theirs.iter_mut().for_each(|column| column.set_file(&files[at.data].name));
+            theirs
+                .iter_mut()
+                .for_each(|column| column.set_file(&files[at.data].name));
             match &mut schema {
                 // An empty shard says nothing of the rows, and speaks only if all are empty.
                 _ if counts.rows == 0 => declared = declared.filter(|known| !known.is_empty()).or(Some(theirs)),
@@ -259,14 +364,21 @@ impl ResolvedDataset {
             column.drop_evidence();
             self.name_classes(column);
         }
-        let mut split = Split { schema, files: entries.into_values().collect(), ..Split::default() };
+        let mut split = Split {
+            schema,
+            files: entries.into_values().collect(),
+            ..Split::default()
+        };
         split.add_up();
         split
     }
 
     pub(crate) fn manifest(&self, splits: impl IntoIterator<Item = (String, Split)>) -> Manifest {
-        let mut manifest =
-            Manifest::new(self.listing.source.clone(), self.recipe.clone(), splits.into_iter().collect());
+        let mut manifest = Manifest::new(
+            self.listing.source.clone(),
+            self.recipe.clone(),
+            splits.into_iter().collect(),
+        );
         manifest.revision.clone_from(&self.listing.revision);
         manifest.config.clone_from(&self.listing.config);
         manifest.classes.clone_from(&self.listing.classes);

@@ -89,10 +89,28 @@ impl Room {
 
 impl Space {
     pub(super) fn new(limit: Option<u64>, cache: &Store, home: Option<&Store>, arbiter: Arc<dyn Arbiter>) -> Self {
-        let budget = |store: &Store| Some(Arc::new(Budget::new(store.clone(), limit.filter(|_| store.is_writable())?)));
+        let budget = |store: &Store| {
+            Some(Arc::new(Budget::new(
+                store.clone(),
+                limit.filter(|_| store.is_writable())?,
+            )))
+        };
         let blobs = budget(cache);
-        let tables = home.and_then(|home| if home.root() == cache.root() { blobs.clone() } else { budget(home) });
-        Self { limit, blobs, tables, has_table_folder: home.is_some(), arbiter, crowded: AtomicBool::new(false) }
+        let tables = home.and_then(|home| {
+            if home.root() == cache.root() {
+                blobs.clone()
+            } else {
+                budget(home)
+            }
+        });
+        Self {
+            limit,
+            blobs,
+            tables,
+            has_table_folder: home.is_some(),
+            arbiter,
+            crowded: AtomicBool::new(false),
+        }
     }
 
     pub(crate) fn limit(&self) -> Option<u64> {
@@ -109,13 +127,21 @@ impl Space {
 
     /// Whether blobs and tables take each other's room.
     pub(crate) fn is_shared(&self) -> bool {
-        self.blobs.as_ref().zip(self.tables.as_ref()).is_some_and(|(blobs, tables)| Arc::ptr_eq(blobs, tables))
+        self.blobs
+            .as_ref()
+            .zip(self.tables.as_ref())
+            .is_some_and(|(blobs, tables)| Arc::ptr_eq(blobs, tables))
     }
 
     /// The room that running jobs hold, other than for the files named.
     pub(crate) fn leased_except(&self, names: &HashSet<Digest>) -> u64 {
         let apart = self.tables.iter().filter(|_| !self.is_shared());
-        self.blobs.iter().chain(apart).map(|budget| budget.leased_except(names)).max().unwrap_or(0)
+        self.blobs
+            .iter()
+            .chain(apart)
+            .map(|budget| budget.leased_except(names))
+            .max()
+            .unwrap_or(0)
     }
 
     pub(super) fn reserve(&self, need: Need, task: ShardTask, cancel: &Cancel) -> Result<Arc<Room>> {
@@ -175,18 +201,36 @@ impl Space {
         cancel: &Cancel,
     ) -> Result<Result<Room, (Ask, Shortfall)>> {
         let to_folder = destination == Destination::Folder;
-        let with_blob = if to_folder && self.is_shared() { need.blob_bytes } else { 0 };
+        let with_blob = if to_folder && self.is_shared() {
+            need.blob_bytes
+        } else {
+            0
+        };
         // The table's stamp stays, so the room that this download had is not quite enough for the next.
-        let headroom = if self.is_shared() && task.headroom > 0 { task.headroom + 2 * RECORD_BYTES } else { 0 };
+        let headroom = if self.is_shared() && task.headroom > 0 {
+            task.headroom + 2 * RECORD_BYTES
+        } else {
+            0
+        };
         let for_table = Ask {
             bytes: need.table_bytes.saturating_add(with_blob).saturating_add(SLACK),
             headroom: headroom.saturating_sub(with_blob),
             eviction: task.eviction,
         };
-        let for_blob = Ask { bytes: need.blob_bytes.saturating_add(SLACK), headroom: 0, eviction: Eviction::Allowed };
+        let for_blob = Ask {
+            bytes: need.blob_bytes.saturating_add(SLACK),
+            headroom: 0,
+            eviction: Eviction::Allowed,
+        };
         let asks = [
-            self.tables.as_ref().filter(|_| to_folder).map(|budget| (budget, for_table)),
-            self.blobs.as_ref().filter(|_| need.blob_bytes > with_blob).map(|budget| (budget, for_blob)),
+            self.tables
+                .as_ref()
+                .filter(|_| to_folder)
+                .map(|budget| (budget, for_table)),
+            self.blobs
+                .as_ref()
+                .filter(|_| need.blob_bytes > with_blob)
+                .map(|budget| (budget, for_blob)),
         ];
         let mut reservations = Vec::new();
         for (budget, ask) in asks.into_iter().flatten() {
@@ -198,8 +242,16 @@ impl Space {
         if to_folder && task.goal.needs_tables() {
             self.crowded.store(false, Relaxed);
         }
-        let granted = Granted { reservations, table_bytes: need.table_bytes + SLACK / 4, refused: None };
-        Ok(Ok(Room { destination, more: for_table, granted: Mutex::new(granted) }))
+        let granted = Granted {
+            reservations,
+            table_bytes: need.table_bytes + SLACK / 4,
+            refused: None,
+        };
+        Ok(Ok(Room {
+            destination,
+            more: for_table,
+            granted: Mutex::new(granted),
+        }))
     }
 
     /// Lets a table grow to `bytes`, if that can be had without waiting.
@@ -214,7 +266,13 @@ impl Space {
         }
         let mut pinned = 0;
         for more in [short + bytes / 8, short] {
-            match budget.reserve(Ask { bytes: more, ..room.more }, cancel)? {
+            match budget.reserve(
+                Ask {
+                    bytes: more,
+                    ..room.more
+                },
+                cancel,
+            )? {
                 Ok(reservation) => {
                     granted.reservations.push(reservation);
                     granted.table_bytes += more;
@@ -238,7 +296,11 @@ struct Clock {
 impl Clock {
     fn start() -> Self {
         let now = Instant::now();
-        Self { started: now, saw_writers: now, has_warned: false }
+        Self {
+            started: now,
+            saw_writers: now,
+            has_warned: false,
+        }
     }
 
     fn observe(&mut self, shortfall: Shortfall) {
@@ -264,7 +326,10 @@ impl Clock {
 pub(crate) fn too_small(limit: u64, needed: u64, what: &str) -> Error {
     let limit = ByteSize(limit);
     let needed = ByteSize(rounded_up(needed));
-    Error::no_space(format!("the cache limit of {limit} is too small for {what}: at least {needed} is needed")).with_hint(
+    Error::no_space(format!(
+        "the cache limit of {limit} is too small for {what}: at least {needed} is needed"
+    ))
+    .with_hint(
         "raise --cache-limit, take fewer shards with --max-shards, or prefetch with --count-only and read in smaller \
          windows with shuffle=shardfeed.Windowed(…)",
     )
@@ -285,8 +350,14 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(0);
         for _ in 0..10_000 {
             let bytes = 2000 + (rng.u64(..) >> rng.u32(14..64));
-            let typed = ByteSize(rounded_up(bytes)).to_string().parse::<ByteSize>().map(|size| size.as_u64());
-            assert!(typed.is_ok_and(|typed| (bytes..=bytes + bytes / 9).contains(&typed)), "{bytes}");
+            let typed = ByteSize(rounded_up(bytes))
+                .to_string()
+                .parse::<ByteSize>()
+                .map(|size| size.as_u64());
+            assert!(
+                typed.is_ok_and(|typed| (bytes..=bytes + bytes / 9).contains(&typed)),
+                "{bytes}"
+            );
         }
     }
 }

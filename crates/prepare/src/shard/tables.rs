@@ -97,12 +97,20 @@ impl Tables {
             Some(TableDir::Memory) => None,
             Some(TableDir::Folder(folder)) => {
                 let store = Store::open(folder)?;
-                store.require_writable().map_err(|error| error.with_hint("choose another --table-dir"))?;
+                store
+                    .require_writable()
+                    .map_err(|error| error.with_hint("choose another --table-dir"))?;
                 Some(store)
             }
             None => cache.is_writable().then(|| cache.clone()),
         };
-        Ok(Self { cache, home, has_default_home: table_dir.is_none(), in_memory: InMemory::default(), activity })
+        Ok(Self {
+            cache,
+            home,
+            has_default_home: table_dir.is_none(),
+            in_memory: InMemory::default(),
+            activity,
+        })
     }
 
     /// Whether tables may end in memory though nobody asked for that.
@@ -129,7 +137,10 @@ impl Tables {
     }
 
     pub(crate) fn stores(&self) -> impl Iterator<Item = &Store> {
-        self.home.iter().filter(|home| home.root() != self.cache.root()).chain([&self.cache])
+        self.home
+            .iter()
+            .filter(|home| home.root() != self.cache.root())
+            .chain([&self.cache])
     }
 
     pub(crate) fn exists(&self, key: Digest) -> bool {
@@ -140,19 +151,33 @@ impl Tables {
     pub(crate) fn find(&self, key: Digest, verify: Verify) -> Result<Option<Found>> {
         if let Some(file) = self.in_memory.find(key)? {
             match inspect(&file, key, verify) {
-                Ok(counts) => return Ok(Some(Found { key, counts, file, site: Site::Memory })),
+                Ok(counts) => {
+                    return Ok(Some(Found {
+                        key,
+                        counts,
+                        file,
+                        site: Site::Memory,
+                    }));
+                }
                 Err(_) => self.in_memory.forget(key),
             }
         }
         for store in self.stores() {
-            let Some(file) = store.lease(EntryKind::Tables, key)? else { continue };
+            let Some(file) = store.lease(EntryKind::Tables, key)? else {
+                continue;
+            };
             let stamped = store.is_stamped(key, &file);
             match inspect(&file, key, if stamped { verify } else { Verify::Rehash }) {
                 Ok(counts) => {
                     if !stamped {
                         store.stamp(key, &file);
                     }
-                    return Ok(Some(Found { key, counts, file: file.into(), site: self.site_of(store) }));
+                    return Ok(Some(Found {
+                        key,
+                        counts,
+                        file: file.into(),
+                        site: self.site_of(store),
+                    }));
                 }
                 Err(damage) => self.discard(store, key, &file, &damage),
             }
@@ -161,13 +186,24 @@ impl Tables {
     }
 
     fn site_of(&self, store: &Store) -> Site {
-        let is_home = self.home.as_ref().map_or(self.has_default_home, |home| home.root() == store.root());
-        if is_home && !store.is_on_network() { Site::Mappable } else { Site::Elsewhere }
+        let is_home = self
+            .home
+            .as_ref()
+            .map_or(self.has_default_home, |home| home.root() == store.root());
+        if is_home && !store.is_on_network() {
+            Site::Mappable
+        } else {
+            Site::Elsewhere
+        }
     }
 
     fn discard(&self, store: &Store, key: Digest, file: &File, damage: &Error) {
         let path = store.path(EntryKind::Tables, key);
-        tracing::warn!("the table `{}` is damaged and will be rebuilt: {}", path.display(), damage.message);
+        tracing::warn!(
+            "the table `{}` is damaged and will be rebuilt: {}",
+            path.display(),
+            damage.message
+        );
         self.activity.count_repair();
         store.discard(EntryKind::Tables, key, file);
     }
@@ -176,8 +212,14 @@ impl Tables {
     pub(crate) fn damaged_copies(&self, key: Digest) -> Result<Vec<(PathBuf, Error)>> {
         let mut damaged = Vec::new();
         for store in self.stores() {
-            let checked = store.lease(EntryKind::Tables, key)?.map(|file| inspect(&file, key, Verify::Rehash));
-            damaged.extend(checked.and_then(Result::err).map(|damage| (store.path(EntryKind::Tables, key), damage)));
+            let checked = store
+                .lease(EntryKind::Tables, key)?
+                .map(|file| inspect(&file, key, Verify::Rehash));
+            damaged.extend(
+                checked
+                    .and_then(Result::err)
+                    .map(|damage| (store.path(EntryKind::Tables, key), damage)),
+            );
         }
         Ok(damaged)
     }
@@ -192,10 +234,20 @@ impl Tables {
     pub(crate) fn publish(&self, draft: Draft, key: Digest, counts: Counts) -> Result<Found> {
         if let (Draft::Disk(temp), Some(home)) = (&draft, &self.home) {
             let published = home.publish(temp, EntryKind::Tables, key)?;
-            return Ok(Found { key, counts, file: published.into(), site: self.site_of(home) });
+            return Ok(Found {
+                key,
+                counts,
+                file: published.into(),
+                site: self.site_of(home),
+            });
         }
         let file = self.in_memory.publish(key, draft.file())?;
-        Ok(Found { key, counts, file, site: Site::Memory })
+        Ok(Found {
+            key,
+            counts,
+            file,
+            site: Site::Memory,
+        })
     }
 
     /// Copies a table to where it can be mapped. `None` means that it turned out to be damaged.
@@ -208,7 +260,10 @@ impl Tables {
             Ok(counts) => self.publish(draft, found.key, counts).map(Some),
             Err(damage) => {
                 self.discard(
-                    self.home.as_ref().filter(|_| !self.has_local_home()).unwrap_or(&self.cache),
+                    self.home
+                        .as_ref()
+                        .filter(|_| !self.has_local_home())
+                        .unwrap_or(&self.cache),
                     found.key,
                     &found.file,
                     &damage,

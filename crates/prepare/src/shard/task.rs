@@ -63,7 +63,11 @@ impl ShardTask {
     pub(crate) fn new(goal: Goal) -> Self {
         Self {
             goal,
-            eviction: if goal.needs_tables() { Eviction::Allowed } else { Eviction::Forbidden },
+            eviction: if goal.needs_tables() {
+                Eviction::Allowed
+            } else {
+                Eviction::Forbidden
+            },
             to_map: false,
             verify: Verify::IfChanged,
             wait: RoomWait::Command,
@@ -72,7 +76,12 @@ impl ShardTask {
     }
 
     pub(crate) fn to_map(wait: RoomWait, verify: Verify) -> Self {
-        Self { to_map: true, wait, verify, ..Self::new(Goal::Tables) }
+        Self {
+            to_map: true,
+            wait,
+            verify,
+            ..Self::new(Goal::Tables)
+        }
     }
 }
 

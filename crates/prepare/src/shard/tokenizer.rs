@@ -27,8 +27,14 @@ impl Tokenizer {
             spec.tokenizer_files.is_empty() && (spec.tokenizer.is_none() || spec.tokenizer == pinned.name)
         };
         let mut tokenizer = match (pinned.filter(is_pinned), &spec.tokenizer) {
-            (Some(recipe), _) => Self { recipe: recipe.clone(), files: context.fetcher.tokenizer_of(recipe).files },
-            _ if !spec.tokenizer_files.is_empty() => Self { recipe: spec.tokenizer_files.recipe()?, files: Vec::new() },
+            (Some(recipe), _) => Self {
+                recipe: recipe.clone(),
+                files: context.fetcher.tokenizer_of(recipe).files,
+            },
+            _ if !spec.tokenizer_files.is_empty() => Self {
+                recipe: spec.tokenizer_files.recipe()?,
+                files: Vec::new(),
+            },
             (None, Some(name)) => Self::fetch(context, name, spec.revalidate, cancel)?,
             (None, None) if spec.text_column.is_some() || spec.eos_id.is_some() => {
                 return Err(Error::usage("--text-column and --eos-id need a tokenizer").with_hint("add --tokenizer"));
@@ -45,14 +51,25 @@ impl Tokenizer {
     fn fetch(context: &Context, name: &str, revalidate: bool, cancel: &Cancel) -> Result<Self> {
         let listing = context.fetcher.resolve_tokenizer(name, revalidate, cancel)?;
         let contents = map_all(&listing.files, context.width(), cancel, |file, cancel| {
-            Ok((file.name.clone(), context.blob(file, Verify::Rehash, cancel)?.read_all()?))
+            Ok((
+                file.name.clone(),
+                context.blob(file, Verify::Rehash, cancel)?.read_all()?,
+            ))
         })?;
         let mut recipe = TokenizerFiles::new(contents)
             .recipe()
             .map_err(|error| error.within(format_args!("`{}`", shardfeed_fetch::redact(name))))?;
-        recipe.files.iter_mut().zip(&listing.files).for_each(|(entry, file)| entry.url = file.manifest_url());
+        recipe
+            .files
+            .iter_mut()
+            .zip(&listing.files)
+            .for_each(|(entry, file)| entry.url = file.manifest_url());
         Ok(Self {
-            recipe: TokenizerRecipe { name: listing.name, revision: listing.revision, ..recipe },
+            recipe: TokenizerRecipe {
+                name: listing.name,
+                revision: listing.revision,
+                ..recipe
+            },
             files: listing.files,
         })
     }
@@ -61,7 +78,11 @@ impl Tokenizer {
         if let Some(bytes) = spec.tokenizer_files.content(TOKENIZER_JSON) {
             return Ok(bytes.to_vec());
         }
-        let file = self.files.iter().find(|file| file.name == TOKENIZER_JSON).ok_or_else(no_tokenizer_json)?;
+        let file = self
+            .files
+            .iter()
+            .find(|file| file.name == TOKENIZER_JSON)
+            .ok_or_else(no_tokenizer_json)?;
         context.blob(file, Verify::Rehash, cancel)?.read_all()
     }
 }

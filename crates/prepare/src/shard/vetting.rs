@@ -11,7 +11,11 @@ use super::work::Work;
 impl Work<'_> {
     /// The counts of the table `key`, if it will do. A table is never written again, so its note keeps the verdict.
     pub(crate) fn vetted(&self, key: Digest, blobs: &[(Digest, u64)], counts: Counts) -> Result<Option<Counts>> {
-        let format = self.resolved.recipe.file_format.or_else(|| FileFormat::from_name(&self.shard.data.name));
+        let format = self
+            .resolved
+            .recipe
+            .file_format
+            .or_else(|| FileFormat::from_name(&self.shard.data.name));
         if self.shard.by_first_rules || counts.rules != Rules::First || !may_be_revised(format, &counts) {
             return Ok(Some(counts));
         }
@@ -23,9 +27,19 @@ impl Work<'_> {
             // Offline, the table is all that there is of the file.
             return Ok(self.context.settings.fetch.offline.then_some(counts));
         }
-        let Some(today) = self.count_cached()?.filter(|today| today.rules == Rules::Either) else { return Ok(None) };
-        let counts = Counts { rules: today.rules, guesses: today.guesses, ..counts };
-        self.note(&ShardInfo { key: Some(key), counts: Some(counts.clone()), ..ShardInfo::of_blobs(blobs.to_vec()) })?;
+        let Some(today) = self.count_cached()?.filter(|today| today.rules == Rules::Either) else {
+            return Ok(None);
+        };
+        let counts = Counts {
+            rules: today.rules,
+            guesses: today.guesses,
+            ..counts
+        };
+        self.note(&ShardInfo {
+            key: Some(key),
+            counts: Some(counts.clone()),
+            ..ShardInfo::of_blobs(blobs.to_vec())
+        })?;
         Ok(Some(counts))
     }
 }

@@ -66,27 +66,50 @@ impl Work<'_> {
         let Context { space, tables, .. } = self.context;
         let mut outcome = self.run()?;
         for _ in 0..2 {
-            let Some(found) = outcome.table.take_if(|found| !found.is_mappable()) else { return Ok(outcome) };
-            let need = Need { blob_bytes: 0, table_bytes: found.size() };
-            let room = tables.has_local_home().then(|| space.reserve(need, self.task, self.cancel)).transpose()?;
-            outcome.table = tables.stage(found, room.as_ref().map_or(Destination::Memory, |room| room.destination))?;
+            let Some(found) = outcome.table.take_if(|found| !found.is_mappable()) else {
+                return Ok(outcome);
+            };
+            let need = Need {
+                blob_bytes: 0,
+                table_bytes: found.size(),
+            };
+            let room = tables
+                .has_local_home()
+                .then(|| space.reserve(need, self.task, self.cancel))
+                .transpose()?;
+            outcome.table = tables.stage(
+                found,
+                room.as_ref().map_or(Destination::Memory, |room| room.destination),
+            )?;
             drop(room);
             if outcome.table.is_some() {
                 return Ok(outcome);
             }
             outcome = self.build_anew(None, &self.companions()?)?;
         }
-        Err(Error::integrity(format!("the table of `{}` is damaged as soon as it is written", self.shard.data.name))
-            .with_hint("check the disk, or keep tables elsewhere with --table-dir"))
+        Err(Error::integrity(format!(
+            "the table of `{}` is damaged as soon as it is written",
+            self.shard.data.name
+        ))
+        .with_hint("check the disk, or keep tables elsewhere with --table-dir"))
     }
 
     fn fetch_blobs(&self) -> Result<Vec<(Digest, u64)>> {
-        let fetch = |file| self.context.checked_blob(file, Some(&self.resolved.recipe), Verify::IfChanged, self.cancel);
-        self.shard.files().map(|file| fetch(file).map(|blob| (blob.digest, blob.size))).collect()
+        let fetch = |file| {
+            self.context
+                .checked_blob(file, Some(&self.resolved.recipe), Verify::IfChanged, self.cancel)
+        };
+        self.shard
+            .files()
+            .map(|file| fetch(file).map(|blob| (blob.digest, blob.size)))
+            .collect()
     }
 
     fn companions(&self) -> Result<Vec<Blob>> {
-        let fetch = |file| self.context.checked_blob(file, Some(&self.resolved.recipe), Verify::Rehash, self.cancel);
+        let fetch = |file| {
+            self.context
+                .checked_blob(file, Some(&self.resolved.recipe), Verify::Rehash, self.cancel)
+        };
         self.shard.companions().map(fetch).collect()
     }
 
@@ -122,16 +145,35 @@ impl Work<'_> {
             if let Some(found) = self.context.tables.find(key, verify)?
                 && let counts @ Some(_) = self.vetted(key, &blobs, found.counts.clone())?
             {
-                let info = ShardInfo { blobs, counts, key: Some(key), table_bytes: Some(found.size()) };
+                let info = ShardInfo {
+                    blobs,
+                    counts,
+                    key: Some(key),
+                    table_bytes: Some(found.size()),
+                };
                 return self.outcome(info, Some(found)).map(Some);
             }
         }
         for key in keys.into_iter().filter(|_| !self.task.goal.needs_tables()) {
-            if let Some(Note { counts: Some(noted), table_bytes, .. }) = Note::read(&self.context.store, key)
+            if let Some(Note {
+                counts: Some(noted),
+                table_bytes,
+                ..
+            }) = Note::read(&self.context.store, key)
                 && (table_bytes.is_some() || !self.task.goal.needs_size())
                 && let counts @ Some(_) = self.vetted(key, &blobs, noted)?
             {
-                return self.outcome(ShardInfo { blobs, counts, key: Some(key), table_bytes }, None).map(Some);
+                return self
+                    .outcome(
+                        ShardInfo {
+                            blobs,
+                            counts,
+                            key: Some(key),
+                            table_bytes,
+                        },
+                        None,
+                    )
+                    .map(Some);
             }
         }
         Ok(None)
@@ -139,7 +181,11 @@ impl Work<'_> {
 
     /// Reads the data file if it is here, and stores nothing.
     pub(crate) fn count_cached(&self) -> Result<Option<Counts>> {
-        let Some(blob) = self.context.fetcher.cached(self.shard.data, Verify::Rehash, self.cancel)? else {
+        let Some(blob) = self
+            .context
+            .fetcher
+            .cached(self.shard.data, Verify::Rehash, self.cancel)?
+        else {
             return Ok(None);
         };
         let decoded = self.decode_into(None, &mut blob.reader()?, &[]);
@@ -151,8 +197,16 @@ impl Work<'_> {
         let promised = self.shard.promised;
         let counts = info.counts.as_ref();
         let claims = [
-            ("rows", promised.and_then(|file| file.rows), counts.map(|counts| counts.rows)),
-            ("tokens", promised.and_then(|file| file.tokens), counts.and_then(|counts| counts.tokens)),
+            (
+                "rows",
+                promised.and_then(|file| file.rows),
+                counts.map(|counts| counts.rows),
+            ),
+            (
+                "tokens",
+                promised.and_then(|file| file.tokens),
+                counts.and_then(|counts| counts.tokens),
+            ),
         ];
         for (unit, claimed, found) in claims {
             if let (Some(claimed), Some(found)) = (claimed, found)
@@ -181,16 +235,27 @@ impl Work<'_> {
         // Loaded first, so that a bad tokenizer is not taken for a bad download.
         (self.decoder)()?;
         let guess = *self.guess.lock();
-        let size = self.shard.data.size.or(guess.blob_bytes()).unwrap_or(self.context.unknown_size());
+        let size = self
+            .shard
+            .data
+            .size
+            .or(guess.blob_bytes())
+            .unwrap_or(self.context.unknown_size());
         let mut exact = self.noted_size()?;
         let mut table_bytes = exact.unwrap_or(guess.table_bytes(size));
         loop {
             let blob = self.proved(hashed.take())?;
-            let need = Need { blob_bytes: if blob.is_some() { 0 } else { size }, table_bytes };
+            let need = Need {
+                blob_bytes: if blob.is_some() { 0 } else { size },
+                table_bytes,
+            };
             let room = match space.reserve(need, self.task, self.cancel) {
                 // A command has no way out, so it must not fail by a guess.
                 Err(error) if error.kind == Kind::NoSpace && exact.is_none() && self.is_command_for_table() => {
-                    let measuring = Work { task: ShardTask::new(Goal::Size), ..*self };
+                    let measuring = Work {
+                        task: ShardTask::new(Goal::Size),
+                        ..*self
+                    };
                     table_bytes = measuring.build_anew(blob, companions)?.info.table_bytes.ok_or(error)?;
                     exact = Some(table_bytes);
                     match self.look_only()? {
@@ -216,9 +281,13 @@ impl Work<'_> {
         if !self.context.space.limits_tables() {
             return Ok(None);
         }
-        let Some(blobs) = self.identify()?.0 else { return Ok(None) };
+        let Some(blobs) = self.identify()?.0 else {
+            return Ok(None);
+        };
         let keys = self.resolved.table_keys(self.shard, &blobs);
-        Ok(keys.into_iter().find_map(|key| Note::read(&self.context.store, key)?.table_bytes))
+        Ok(keys
+            .into_iter()
+            .find_map(|key| Note::read(&self.context.store, key)?.table_bytes))
     }
 
     /// The data file if it is here, hashed just now: nothing is made from bytes that were only trusted.
@@ -230,7 +299,9 @@ impl Work<'_> {
         {
             return Ok(Some(blob));
         }
-        self.context.fetcher.cached(self.shard.data, Verify::Rehash, self.cancel)
+        self.context
+            .fetcher
+            .cached(self.shard.data, Verify::Rehash, self.cancel)
     }
 
     fn decode_and_publish(&self, cached: Option<Blob>, companions: &[Blob], room: &Arc<Room>) -> Result<Outcome> {
@@ -250,7 +321,10 @@ impl Work<'_> {
             }
         };
         let Drafted { decoded, writer, draft } = drafted.map_or_else(|| decode_blob(&blob), Ok)?;
-        let blobs: Vec<_> = std::iter::once(&blob).chain(companions).map(|blob| (blob.digest, blob.size)).collect();
+        let blobs: Vec<_> = std::iter::once(&blob)
+            .chain(companions)
+            .map(|blob| (blob.digest, blob.size))
+            .collect();
         if self.settled.is_some_and(|settled| settled != blobs) {
             return Err(Error::integrity(format!(
                 "`{}` has changed since this job first read it",
@@ -259,18 +333,34 @@ impl Work<'_> {
             .with_hint("restore it, or start the job again to take the new content"));
         }
         let key = self.resolved.table_key(self.shard, &blobs, decoded.counts.rules);
-        let table_bytes = writer.map(|writer| writer.finish(key, &decoded.blocks, &decoded.counts)).transpose()?;
+        let table_bytes = writer
+            .map(|writer| writer.finish(key, &decoded.blocks, &decoded.counts))
+            .transpose()?;
         if let Some(table_bytes) = table_bytes {
             self.guess.lock().learn(blob.size, table_bytes);
         }
-        let found = draft.map(|draft| context.tables.publish(draft, key, decoded.counts.clone())).transpose()?;
-        context.activity.tables_built.fetch_add(u64::from(found.is_some()), Relaxed);
-        let info = ShardInfo { blobs, counts: Some(decoded.counts), key: Some(key), table_bytes };
+        let found = draft
+            .map(|draft| context.tables.publish(draft, key, decoded.counts.clone()))
+            .transpose()?;
+        context
+            .activity
+            .tables_built
+            .fetch_add(u64::from(found.is_some()), Relaxed);
+        let info = ShardInfo {
+            blobs,
+            counts: Some(decoded.counts),
+            key: Some(key),
+            table_bytes,
+        };
         self.note(&info)?;
         let keeps_nothing = matches!(self.task.goal, Goal::CountOnly | Goal::SizeOnly) && found.is_none();
         if keeps_nothing && !was_cached && blob.in_cache {
-            let entry =
-                Entry { kind: EntryKind::Blobs, name: blob.digest, size: blob.size, used: std::time::UNIX_EPOCH };
+            let entry = Entry {
+                kind: EntryKind::Blobs,
+                name: blob.digest,
+                size: blob.size,
+                used: std::time::UNIX_EPOCH,
+            };
             drop(blob);
             context.store.remove(&entry, &mut Sweep::default())?;
         }
@@ -279,7 +369,9 @@ impl Work<'_> {
 
     fn decode(&self, data: &mut dyn Input, companions: &[Blob], room: &Arc<Room>) -> Result<Drafted> {
         let is_stored = room.destination != Destination::Nowhere;
-        let draft = is_stored.then(|| self.context.tables.draft(room.destination)).transpose()?;
+        let draft = is_stored
+            .then(|| self.context.tables.draft(room.destination))
+            .transpose()?;
         let writer = match &draft {
             Some(draft) => {
                 let space = self.context.space.clone();
@@ -297,9 +389,16 @@ impl Work<'_> {
     fn decode_into(&self, writer: Option<&TableWriter>, data: &mut dyn Input, companions: &[Blob]) -> Result<Decoded> {
         let mut readers = companions.iter().map(Blob::reader).collect::<Result<Vec<_>>>()?;
         let named = self.shard.companions().zip(&mut readers);
-        let companions = named.map(|(file, input)| (file.name.as_str(), input as &mut dyn Input)).collect();
+        let companions = named
+            .map(|(file, input)| (file.name.as_str(), input as &mut dyn Input))
+            .collect();
         let recipe = &self.resolved.shard_recipe(self.shard);
-        let shard = shardfeed_decode::Shard { name: &self.shard.data.name, data, companions, recipe };
+        let shard = shardfeed_decode::Shard {
+            name: &self.shard.data.name,
+            data,
+            companions,
+            recipe,
+        };
         (self.decoder)()?.decode(shard, writer, &self.context.activity.decoded_bytes, self.cancel)
     }
 
@@ -319,7 +418,11 @@ impl Work<'_> {
             }
         }
         let Some(key) = info.key else { return Ok(()) };
-        Note { counts: info.counts.clone(), table_bytes: info.table_bytes, ..note(&self.shard.data.name) }
-            .write(store, key)
+        Note {
+            counts: info.counts.clone(),
+            table_bytes: info.table_bytes,
+            ..note(&self.shard.data.name)
+        }
+        .write(store, key)
     }
 }

@@ -21,13 +21,28 @@ const DELIMITERS: [u8; 4] = *b"|,;\t";
 
 /// `None` for a file with no records. `head` starts the file.
 pub(super) fn settle(job: &Job, file: &Seekable, head: &Chunk, usual: u8) -> Result<Option<Dialect>> {
-    let first = Sniffer { job, head, usual, given: &Reading::default() }.by_first_rules();
+    let first = Sniffer {
+        job,
+        head,
+        usual,
+        given: &Reading::default(),
+    }
+    .by_first_rules();
     if job.shard.by_first_rules {
         return first;
     }
     let given = &job.recipe.reading;
-    let mut dialect = Sniffer { job, head, usual, given }.by_todays_rules()?;
-    if let Some(dialect) = dialect.as_mut().filter(|it| given.quoting.is_none() && it.syntax.delimiter == b'\t') {
+    let mut dialect = Sniffer {
+        job,
+        head,
+        usual,
+        given,
+    }
+    .by_todays_rules()?;
+    if let Some(dialect) = dialect
+        .as_mut()
+        .filter(|it| given.quoting.is_none() && it.syntax.delimiter == b'\t')
+    {
         quotes::settle(job, file, dialect)?;
     }
     if !first.is_ok_and(|first| first == dialect) {
@@ -48,8 +63,14 @@ impl<'a> Sniffer<'a> {
     fn sample(&self, delimiter: u8) -> Sample<'a> {
         let skipped = self.given.skip_lines.unwrap_or(0);
         let bytes = &self.head.bytes[after_lines(&self.head.bytes, skipped)..];
-        let read =
-            |quote| Sample::new(Syntax { delimiter, quote }, bytes, skipped.saturating_add(1), self.head.is_last);
+        let read = |quote| {
+            Sample::new(
+                Syntax { delimiter, quote },
+                bytes,
+                skipped.saturating_add(1),
+                self.head.is_last,
+            )
+        };
         let quoted = read(Some(self.given.quote.map_or(b'"', |quote| quote as u8)));
         let is_plain = match self.given.quoting {
             Some(quoting) => quoting == Quoting::None,
@@ -61,11 +82,19 @@ impl<'a> Sniffer<'a> {
     /// The sample whose header the most records fit, and that header. With several columns nowhere, it is the usual one.
     fn best(&self, header: impl Fn(&Sample) -> Option<usize>) -> (Sample<'a>, usize) {
         let given = self.given.delimiter.map(|delimiter| delimiter as u8);
-        let samples = given.map_or(DELIMITERS.to_vec(), |given| vec![given]).into_iter().map(|it| self.sample(it));
+        let samples = given
+            .map_or(DELIMITERS.to_vec(), |given| vec![given])
+            .into_iter()
+            .map(|it| self.sample(it));
         let headed = samples.filter_map(|sample| header(&sample).map(|at| (sample, at)));
         let best = headed.max_by_key(|(sample, at)| {
             let is_usual_tab = sample.syntax.delimiter == self.usual && self.usual == b'\t';
-            (sample.agreement(*at), Reverse(*at), is_usual_tab, sample.records[*at].used())
+            (
+                sample.agreement(*at),
+                Reverse(*at),
+                is_usual_tab,
+                sample.records[*at].used(),
+            )
         });
         best.unwrap_or_else(|| (self.sample(given.unwrap_or(self.usual)), 0))
     }
@@ -77,37 +106,62 @@ impl<'a> Sniffer<'a> {
 
     fn by_todays_rules(&self) -> Result<Option<Dialect>> {
         let (sample, at) = match (&self.given.column_names, self.given.skip_lines) {
-            (Some(names), _) if !names.is_empty() => {
-                self.best(|sample| sample.first_as_header().filter(|_| sample.records[0].used() == names.len()))
-            }
+            (Some(names), _) if !names.is_empty() => self.best(|sample| {
+                sample
+                    .first_as_header()
+                    .filter(|_| sample.records[0].used() == names.len())
+            }),
             (None, None) => self.guess(),
             _ => self.best(|sample| sample.first_as_header()),
         };
         let Some(first) = sample.records.get(at) else {
             return match self.given.skip_lines.filter(|_| !self.head.is_last) {
-                Some(lines) => Err(self.job.error_at(lines, "--skip-lines must end within the first megabyte")),
+                Some(lines) => Err(self
+                    .job
+                    .error_at(lines, "--skip-lines must end within the first megabyte")),
                 None => Ok(None),
             };
         };
         let delimiter = sample.syntax.delimiter;
         if self.given.delimiter.is_none() && delimiter != self.usual {
             let shown = delimiter.escape_ascii();
-            self.job.findings.guess(format!("the delimiter is taken to be `{shown}`; --delimiter settles it"));
+            self.job.findings.guess(format!(
+                "the delimiter is taken to be `{shown}`; --delimiter settles it"
+            ));
         }
-        let Some(names) = &self.given.column_names else { return self.headed(&sample, at) };
-        let numbers = || (0..first.cells.len().min(MAX_KEYS)).map(|number| number.to_string()).collect();
+        let Some(names) = &self.given.column_names else {
+            return self.headed(&sample, at);
+        };
+        let numbers = || {
+            (0..first.cells.len().min(MAX_KEYS))
+                .map(|number| number.to_string())
+                .collect()
+        };
         let names = if names.is_empty() { numbers() } else { names.clone() };
-        if first.cells.iter().map(|cell| cell.bytes).eq(names.iter().map(String::as_bytes)) {
-            self.job.findings.guess("the first row repeats --column-names, and is kept; --skip-lines 1 leaves it out");
+        if first
+            .cells
+            .iter()
+            .map(|cell| cell.bytes)
+            .eq(names.iter().map(String::as_bytes))
+        {
+            self.job
+                .findings
+                .guess("the first row repeats --column-names, and is kept; --skip-lines 1 leaves it out");
         }
-        Ok(Some(Dialect { syntax: sample.syntax, names, first_line: first.line }))
+        Ok(Some(Dialect {
+            syntax: sample.syntax,
+            names,
+            first_line: first.line,
+        }))
     }
 
     /// Finds the header, and says so unless it plainly is the first line.
     fn guess(&self) -> (Sample<'a>, usize) {
         let tell = |text: String| self.job.findings.guess(text);
         let (sample, at) = self.best(|sample| sample.header_below_notes());
-        let Some(header) = sample.records.get(at) else { return (sample, at) };
+        let Some(header) = sample.records.get(at) else {
+            return (sample, at);
+        };
         let line = header.line;
         if at > 0 && self.given.delimiter.is_none() && !sample.has_title_above(at) {
             let plain = self.sample(self.usual);
@@ -122,7 +176,9 @@ impl<'a> Sniffer<'a> {
             }
         }
         if at > 0 {
-            tell(format!("line {line} is taken for the header, and all above it is left out; --skip-lines settles it"));
+            tell(format!(
+                "line {line} is taken for the header, and all above it is left out; --skip-lines settles it"
+            ));
         } else if sample.looks_like_a_row(0) && !is_numbered(header) {
             tell(format!(
                 "line {line} is taken for the header, though it looks like a row; --column-names says that there is \
@@ -131,19 +187,27 @@ impl<'a> Sniffer<'a> {
             ));
         } else if sample.records.len() > 2 && sample.is_all_names(1) && sample.heads_numbers(1) {
             let next = sample.records[1].line;
-            tell(format!("line {line} is taken for the header, though line {next} may be; --skip-lines settles it"));
+            tell(format!(
+                "line {line} is taken for the header, though line {next} may be; --skip-lines settles it"
+            ));
         }
         (sample, at)
     }
 
     fn headed(&self, sample: &Sample, at: usize) -> Result<Option<Dialect>> {
-        let Some(header) = sample.records.get(at) else { return Ok(None) };
+        let Some(header) = sample.records.get(at) else {
+            return Ok(None);
+        };
         let names = self.names(header).map_err(|cause| {
             self.job.error_at(header.line, cause).with_hint(
                 "name the columns of a file with no header with --column-names, or pass over notes with --skip-lines",
             )
         })?;
-        Ok(Some(Dialect { syntax: sample.syntax, names, first_line: header.next_line }))
+        Ok(Some(Dialect {
+            syntax: sample.syntax,
+            names,
+            first_line: header.next_line,
+        }))
     }
 
     fn names(&self, header: &Sampled) -> Result<Vec<String>, String> {
@@ -154,7 +218,10 @@ impl<'a> Sniffer<'a> {
             return Err(format!("the header has more columns than the limit of {MAX_KEYS}"));
         }
         let charset = Charset::default().learn(&self.head.bytes);
-        let names = header.cells.iter().map(|cell| Ok(cell.unquote(charset.decode(cell.bytes)?).trim().to_owned()));
+        let names = header
+            .cells
+            .iter()
+            .map(|cell| Ok(cell.unquote(charset.decode(cell.bytes)?).trim().to_owned()));
         let names = names.collect::<Result<Vec<String>, &str>>()?;
         let is_numbers = names.iter().all(|name| is_number(name.as_bytes()));
         if is_numbers && !is_numbered(header) && self.given.skip_lines.is_none() {
@@ -162,7 +229,10 @@ impl<'a> Sniffer<'a> {
         }
         let mut seen = HashSet::new();
         match names.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
-            Some(name) => Err(format!("the header names the column `{:.100}` twice", name.escape_debug().to_string())),
+            Some(name) => Err(format!(
+                "the header names the column `{:.100}` twice",
+                name.escape_debug().to_string()
+            )),
             None => Ok(names),
         }
     }
@@ -170,5 +240,9 @@ impl<'a> Sniffer<'a> {
 
 /// pandas numbers the columns that have no names.
 fn is_numbered(header: &Sampled) -> bool {
-    header.cells.iter().enumerate().all(|(at, cell)| cell.bytes.trim_ascii() == at.to_string().as_bytes())
+    header
+        .cells
+        .iter()
+        .enumerate()
+        .all(|(at, cell)| cell.bytes.trim_ascii() == at.to_string().as_bytes())
 }

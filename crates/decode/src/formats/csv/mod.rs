@@ -36,19 +36,33 @@ impl Format for Delimited {
 
 fn read(job: &Job, file: &Seekable, usual: u8) -> Result<Part> {
     let chunks = || job.as_text(file.stream()?).map(|text| Chunker::of_lines(job, text));
-    let Some(head) = chunks()?.next_lines()? else { return Ok(Part::default()) };
-    let Some(dialect) = dialect::settle(job, file, &head, usual)? else { return Ok(Part::default()) };
+    let Some(head) = chunks()?.next_lines()? else {
+        return Ok(Part::default());
+    };
+    let Some(dialect) = dialect::settle(job, file, &head, usual)? else {
+        return Ok(Part::default());
+    };
     drop(head);
     job.require_text(dialect.names.iter().map(String::as_str))?;
-    let name =
-        |at: usize| Some(dialect.names[at].clone()).filter(|name| !name.is_empty()).unwrap_or(format!("Unnamed: {at}"));
+    let name = |at: usize| {
+        Some(dialect.names[at].clone())
+            .filter(|name| !name.is_empty())
+            .unwrap_or(format!("Unnamed: {at}"))
+    };
     let wanted: Vec<usize> = (0..dialect.names.len()).filter(|at| job.wants(&name(*at))).collect();
-    let table = Table { job, dialect: &dialect, wanted };
+    let table = Table {
+        job,
+        dialect: &dialect,
+        wanted,
+    };
     let seen = table.survey(&mut chunks()?)?;
     let decimal_commas = dialect.syntax.delimiter == b';' && seen.iter().any(Seen::has_decimal_commas);
     // A delimiter at the end of every line makes no column.
     let is_real = |at: &usize| !dialect.names[*at].is_empty() || !seen[*at].is_empty();
-    let columns = table.wanted.iter().map(|at| is_real(at).then(|| seen[*at].column(&name(*at), decimal_commas)));
+    let columns = table
+        .wanted
+        .iter()
+        .map(|at| is_real(at).then(|| seen[*at].column(&name(*at), decimal_commas)));
     let columns: Vec<Option<Column>> = columns.collect();
     let mut chunks = chunks()?;
     let store = |(chunk, charset)| job.store(table.parse(&chunk, charset, &columns)?);
@@ -71,7 +85,11 @@ impl Table<'_> {
         let mut charset = Charset::default();
         let whole_records = |bytes: &[u8], line| {
             let start = self.rows_start(bytes, line);
-            Ok(start + self.dialect.syntax.whole_records(&bytes[start..], !self.job.shard.by_first_rules))
+            Ok(start
+                + self
+                    .dialect
+                    .syntax
+                    .whole_records(&bytes[start..], !self.job.shard.by_first_rules))
         };
         move || {
             Ok(chunks.next(whole_records)?.map(|chunk| {
@@ -97,7 +115,13 @@ impl Table<'_> {
     /// What each column of the header holds. Unwanted ones count too, so that a type does not depend on the request.
     fn survey(&self, chunks: &mut Chunker) -> Result<Vec<Seen>> {
         let is_text = |name: &String| self.job.text_column() == Some(name);
-        let start = |name| if is_text(name) { Seen::text(self.dialect.first_line) } else { Seen::default() };
+        let start = |name| {
+            if is_text(name) {
+                Seen::text(self.dialect.first_line)
+            } else {
+                Seen::default()
+            }
+        };
         let start: Vec<Seen> = self.dialect.names.iter().map(start).collect();
         let mut all = start.clone();
         if self.wanted.iter().all(|at| is_text(&self.dialect.names[*at])) {
@@ -106,7 +130,9 @@ impl Table<'_> {
         let survey = |(chunk, charset)| {
             let mut seen = start.clone();
             self.each_row(&chunk, charset, |line, cells, _| {
-                seen.iter_mut().zip(cells).for_each(|(seen, cell)| seen.add(cell.bytes, line));
+                seen.iter_mut()
+                    .zip(cells)
+                    .for_each(|(seen, cell)| seen.add(cell.bytes, line));
             })?;
             Ok(seen)
         };
@@ -140,7 +166,12 @@ impl Table<'_> {
         mut each: impl FnMut(u64, &[records::Cell], &[Cow<str>]),
     ) -> Result<u64> {
         let width = self.dialect.names.len();
-        let named = self.dialect.names.iter().rposition(|name| !name.is_empty()).map_or(0, |at| at + 1);
+        let named = self
+            .dialect
+            .names
+            .iter()
+            .rposition(|name| !name.is_empty())
+            .map_or(0, |at| at + 1);
         let mut rest = &chunk.bytes[self.rows_start(&chunk.bytes, chunk.line)..];
         let mut next_line = chunk.line.max(self.dialect.first_line);
         let mut skipped = 0;
@@ -152,7 +183,11 @@ impl Table<'_> {
             cells.clear();
             let mut record = self.dialect.syntax.record(rest, |cell| {
                 count += 1;
-                if count <= width { cells.push(cell) } else { has_extra |= !cell.bytes.is_empty() }
+                if count <= width {
+                    cells.push(cell)
+                } else {
+                    has_extra |= !cell.bytes.is_empty()
+                }
             });
             let is_cut = record.flaw == Some(Flaw::OpenQuote) && chunk.is_last;
             if !is_cut && !self.job.shard.by_first_rules && record.confine(rest) {
@@ -171,9 +206,9 @@ impl Table<'_> {
             }
             texts.clear();
             let decoded = self.wanted.iter().try_for_each(|at| {
-                let text = cells
-                    .get(*at)
-                    .map_or(Ok("".into()), |cell| charset.decode(cell.bytes).map(|text| cell.unquote(text)));
+                let text = cells.get(*at).map_or(Ok("".into()), |cell| {
+                    charset.decode(cell.bytes).map(|text| cell.unquote(text))
+                });
                 text.map(|text| texts.push(text))
             });
             match (record.flaw, decoded) {
@@ -185,7 +220,11 @@ impl Table<'_> {
                 }
                 (Some(flaw), _) => self.job.bad_line(line, flaw.cause(), &mut skipped)?,
                 _ if count < named || has_extra => {
-                    let cut = if record.is_closed || has_extra { "" } else { ", so the file seems cut short" };
+                    let cut = if record.is_closed || has_extra {
+                        ""
+                    } else {
+                        ", so the file seems cut short"
+                    };
                     let cause = format_args!("the row has {count} cells and the header has {width}{cut}");
                     self.job.bad_line(line, cause, &mut skipped)?;
                 }

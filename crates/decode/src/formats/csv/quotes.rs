@@ -21,11 +21,13 @@ pub(super) fn settle(job: &Job, file: &Seekable, dialect: &mut Dialect) -> Resul
         if tally.says_plain(dialect.names.len()) {
             dialect.syntax.quote = None;
         } else if tally.has_quoted_cells && !tally.needs_quotes {
-            job.findings.guess("the quotes around its cells are taken off; --quoting settles it");
+            job.findings
+                .guess("the quotes around its cells are taken off; --quoting settles it");
         }
     }
     if dialect.syntax.quote.is_none() {
-        job.findings.guess("its quotes are taken for plain text; --quoting settles it");
+        job.findings
+            .guess("its quotes are taken for plain text; --quoting settles it");
     }
     Ok(())
 }

@@ -37,7 +37,9 @@ pub(super) struct Cell<'a> {
 impl Cell<'_> {
     /// `text` is the cell's bytes, decoded.
     pub(super) fn unquote(self, text: Cow<'_, str>) -> Cow<'_, str> {
-        let Some(quote) = self.quote.filter(|_| self.has_doubled_quotes) else { return text };
+        let Some(quote) = self.quote.filter(|_| self.has_doubled_quotes) else {
+            return text;
+        };
         let quote = char::from(quote).to_string();
         text.replace(&quote.repeat(2), &quote).into()
     }
@@ -59,10 +61,17 @@ impl Record {
     /// Keeps a stray quote from taking the next rows with it: only its own line is the bad row. `bytes` open with it.
     pub(super) fn confine(&mut self, bytes: &[u8]) -> bool {
         let line_end = self.flaw.and_then(|_| memchr::memchr(b'\n', &bytes[..self.len]));
-        let Some(len) = line_end.map(|at| at + 1).filter(|len| *len < self.len || !self.is_closed) else {
+        let Some(len) = line_end
+            .map(|at| at + 1)
+            .filter(|len| *len < self.len || !self.is_closed)
+        else {
             return false;
         };
-        *self = Self { len, is_closed: true, flaw: Some(Flaw::TextAfterQuote) };
+        *self = Self {
+            len,
+            is_closed: true,
+            flaw: Some(Flaw::TextAfterQuote),
+        };
         true
     }
 }
@@ -76,7 +85,11 @@ impl Syntax {
             let mut quoted = None;
             if let Some(quote) = self.quote.filter(|quote| bytes.get(at) == Some(quote)) {
                 let Some(cell) = quoted_cell(&bytes[at + 1..], quote) else {
-                    return Record { len: bytes.len(), is_closed: false, flaw: Some(Flaw::OpenQuote) };
+                    return Record {
+                        len: bytes.len(),
+                        is_closed: false,
+                        flaw: Some(Flaw::OpenQuote),
+                    };
                 };
                 at += cell.bytes.len() + 2;
                 quoted = Some(cell);
@@ -88,9 +101,17 @@ impl Syntax {
             if quoted.is_some() && !text.trim_ascii().is_empty() {
                 flaw = Some(Flaw::TextAfterQuote);
             }
-            each(quoted.unwrap_or(Cell { bytes: text, quote: None, has_doubled_quotes: false }));
+            each(quoted.unwrap_or(Cell {
+                bytes: text,
+                quote: None,
+                has_doubled_quotes: false,
+            }));
             if is_last {
-                return Record { len: (end + 1).min(bytes.len()), is_closed: end < bytes.len(), flaw };
+                return Record {
+                    len: (end + 1).min(bytes.len()),
+                    is_closed: end < bytes.len(),
+                    flaw,
+                };
             }
             at = end + 1;
         }
@@ -118,7 +139,11 @@ fn quoted_cell(bytes: &[u8], quote: u8) -> Option<Cell<'_>> {
     loop {
         let end = at + memchr::memchr(quote, &bytes[at..])?;
         if bytes.get(end + 1) != Some(&quote) {
-            return Some(Cell { bytes: &bytes[..end], quote: Some(quote), has_doubled_quotes: at > 0 });
+            return Some(Cell {
+                bytes: &bytes[..end],
+                quote: Some(quote),
+                has_doubled_quotes: at > 0,
+            });
         }
         at = end + 2;
     }

@@ -22,7 +22,10 @@ pub(super) struct Sampled<'a> {
 impl Sampled<'_> {
     /// Its cells up to the last that holds something.
     pub(super) fn used(&self) -> usize {
-        self.cells.iter().rposition(|cell| !cell.bytes.trim_ascii().is_empty()).map_or(0, |at| at + 1)
+        self.cells
+            .iter()
+            .rposition(|cell| !cell.bytes.trim_ascii().is_empty())
+            .map_or(0, |at| at + 1)
     }
 
     fn fits(&self, header: &Self) -> bool {
@@ -35,7 +38,10 @@ impl Sampled<'_> {
 
     /// Names, rather than the pieces of a sentence or a row of numbers.
     fn looks_like_names(&self) -> bool {
-        !self.texts().any(|name| name.starts_with(b" ") || name.len() > LONGEST_NAME) && !self.texts().all(is_number)
+        !self
+            .texts()
+            .any(|name| name.starts_with(b" ") || name.len() > LONGEST_NAME)
+            && !self.texts().all(is_number)
     }
 
     fn is_comment(&self) -> bool {
@@ -59,7 +65,12 @@ impl<'a> Sample<'a> {
                 break;
             }
             let next_line = line + count_lines(&bytes[..record.len]) + u64::from(!record.is_closed);
-            let sampled = Sampled { cells, flaw: record.flaw, line, next_line };
+            let sampled = Sampled {
+                cells,
+                flaw: record.flaw,
+                line,
+                next_line,
+            };
             if !is_blank(&bytes[..record.len]) && (!records.is_empty() || sampled.used() > 0 || record.flaw.is_some()) {
                 records.push(sampled);
             }
@@ -126,7 +137,10 @@ impl<'a> Sample<'a> {
         let title = self.records[0].cells.first().map_or(&[][..], |cell| cell.bytes);
         let is_sentence = title.contains(&b' ') || title.starts_with(b"#") || title.starts_with(b"sep=");
         let names: Vec<&[u8]> = self.records[header].texts().take(LONGEST_NAME).collect();
-        let recurs = self.records[header + 1..].iter().flat_map(Sampled::texts).any(|text| names.contains(&text));
+        let recurs = self.records[header + 1..]
+            .iter()
+            .flat_map(Sampled::texts)
+            .any(|text| names.contains(&text));
         self.is_set_apart(header)
             || self.heads_numbers(header)
             || is_sentence && self.agreement(header) == ALL && !recurs
@@ -145,7 +159,9 @@ impl<'a> Sample<'a> {
     /// Each cell of a record that holds something, with those below it that do.
     fn columns_from(&self, at: usize) -> impl Iterator<Item = (&[u8], Vec<&[u8]>)> {
         let column = move |place: usize| {
-            let cells = self.records[at..].iter().map(|row| row.cells.get(place).map_or(&[][..], |cell| cell.bytes));
+            let cells = self.records[at..]
+                .iter()
+                .map(|row| row.cells.get(place).map_or(&[][..], |cell| cell.bytes));
             let mut cells = cells.map(<[u8]>::trim_ascii);
             let top = cells.next().filter(|top| !top.is_empty())?;
             let below: Vec<&[u8]> = cells.filter(|cell| !cell.is_empty()).collect();
@@ -156,7 +172,8 @@ impl<'a> Sample<'a> {
 
     /// Whether it has a word above a column of numbers.
     pub(super) fn heads_numbers(&self, at: usize) -> bool {
-        self.columns_from(at).any(|(top, below)| !is_number(top) && below.into_iter().all(is_number))
+        self.columns_from(at)
+            .any(|(top, below)| !is_number(top) && below.into_iter().all(is_number))
     }
 
     /// Whether one of its cells is of a kind with those below: a number or a date like them, or one of their values.

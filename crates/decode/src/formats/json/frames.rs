@@ -42,15 +42,27 @@ pub(super) struct Framer<'a> {
 
 impl<'a> Framer<'a> {
     pub(super) fn array() -> Self {
-        Self { field: None, keys: Vec::new(), expect: Expect::Opening, line: 1 }
+        Self {
+            field: None,
+            keys: Vec::new(),
+            expect: Expect::Opening,
+            line: 1,
+        }
     }
 
     pub(super) fn objects() -> Self {
-        Self { expect: Expect::Object, ..Self::array() }
+        Self {
+            expect: Expect::Object,
+            ..Self::array()
+        }
     }
 
     pub(super) fn field(key: &'a str) -> Self {
-        Self { field: Some(key), expect: Expect::Holder, ..Self::array() }
+        Self {
+            field: Some(key),
+            expect: Expect::Holder,
+            ..Self::array()
+        }
     }
 
     pub(super) fn is_of_objects(&self) -> bool {
@@ -66,7 +78,11 @@ impl<'a> Framer<'a> {
             None => true,
         };
         if !is_whole || !matches!(self.expect, Expect::Object | Expect::Nothing | Expect::Holder) {
-            return Err(broken(job, self.line, "the JSON is cut short, or a bracket or quote is never closed"));
+            return Err(broken(
+                job,
+                self.line,
+                "the JSON is cut short, or a bracket or quote is never closed",
+            ));
         }
         Ok(chunk.map(|chunk| (chunk, frames)))
     }
@@ -97,11 +113,25 @@ impl<'a> Framer<'a> {
                 (_, b',' | b']' | b'}') => return Err(broken(job, self.line, "expected a row")),
                 (expect, _) => {
                     let Some(len) = value_len(&bytes[at..]) else { break };
-                    frames.push(Frame { bytes: at..at + len, line: self.line });
-                    (len, if expect == Expect::Object { expect } else { Expect::Comma })
+                    frames.push(Frame {
+                        bytes: at..at + len,
+                        line: self.line,
+                    });
+                    (
+                        len,
+                        if expect == Expect::Object {
+                            expect
+                        } else {
+                            Expect::Comma
+                        },
+                    )
                 }
             };
-            self.line += if len == 1 { u64::from(byte == b'\n') } else { count_lines(&bytes[at..at + len]) };
+            self.line += if len == 1 {
+                u64::from(byte == b'\n')
+            } else {
+                count_lines(&bytes[at..at + len])
+            };
             self.expect = expect;
             at += len;
         }
@@ -112,8 +142,11 @@ impl<'a> Framer<'a> {
     fn step_in_holder(&mut self, job: &Job, bytes: &[u8]) -> Result<Option<(usize, Expect)>> {
         let field = self.field.unwrap_or_default();
         let line = self.line;
-        let refuse =
-            |cause: String| Err(job.error_at(line, cause).with_hint("--field names the key of a list of rows"));
+        let refuse = |cause: String| {
+            Err(job
+                .error_at(line, cause)
+                .with_hint("--field names the key of a list of rows"))
+        };
         match (self.expect, bytes[0]) {
             (Expect::Holder, b'{') => return Ok(Some((1, Expect::Member))),
             (Expect::Holder, _) => return refuse(format!("expected an object with the key `{field}`")),
@@ -123,11 +156,16 @@ impl<'a> Framer<'a> {
                 return Ok(Some((1, Expect::Holder)));
             }
             (_, b'}') => {
-                return refuse(format!("there is no key `{field}`; the keys are: {:.300}", self.keys.join(", ")));
+                return refuse(format!(
+                    "there is no key `{field}`; the keys are: {:.300}",
+                    self.keys.join(", ")
+                ));
             }
             _ => {}
         }
-        let Some(key_len) = value_len(bytes) else { return Ok(None) };
+        let Some(key_len) = value_len(bytes) else {
+            return Ok(None);
+        };
         let key =
             serde_json::from_slice::<String>(&bytes[..key_len]).map_err(|_| broken(job, line, "expected a key"))?;
         let value = match bytes[key_len..].trim_ascii_start() {
@@ -152,13 +190,16 @@ impl<'a> Framer<'a> {
 }
 
 fn broken(job: &Job, line: u64, cause: &str) -> Error {
-    job.error_at(line, cause).with_hint("fix the file, or write it again as JSON Lines, one object a line")
+    job.error_at(line, cause)
+        .with_hint("fix the file, or write it again as JSON Lines, one object a line")
 }
 
 /// The length of the value that `bytes` open with, or `None` where it may go on past them.
 pub(super) fn value_len(bytes: &[u8]) -> Option<usize> {
     if !matches!(bytes[0], b'{' | b'[' | b'"') {
-        return bytes.iter().position(|byte| matches!(byte, b',' | b']' | b'}' | b' ' | b'\t' | b'\r' | b'\n'));
+        return bytes
+            .iter()
+            .position(|byte| matches!(byte, b',' | b']' | b'}' | b' ' | b'\t' | b'\r' | b'\n'));
     }
     let mut at = 0;
     let mut depth = 0usize;

@@ -48,8 +48,15 @@ fn read(job: &Job, stream: Stream) -> Result<Part> {
         }
         _ => None,
     };
-    let mut chunks = if framer.is_some() { Chunker::new(stream) } else { Chunker::of_lines(job, stream) };
-    let mut shape = framer.as_ref().is_none_or(Framer::is_of_objects).then_some(Shape::Objects);
+    let mut chunks = if framer.is_some() {
+        Chunker::new(stream)
+    } else {
+        Chunker::of_lines(job, stream)
+    };
+    let mut shape = framer
+        .as_ref()
+        .is_none_or(Framer::is_of_objects)
+        .then_some(Shape::Objects);
     let next = || {
         let (chunk, frames) = match &mut framer {
             Some(framer) => framer.next(job, &mut chunks)?.unzip(),
@@ -63,24 +70,39 @@ fn read(job: &Job, stream: Stream) -> Result<Part> {
     };
     let mut part = job.run(next, |(chunk, frames, shape)| match frames {
         Some(frames) => {
-            let framed = || frames.iter().map(|frame| (frame.line, &chunk.bytes[frame.bytes.clone()]));
+            let framed = || {
+                frames
+                    .iter()
+                    .map(|frame| (frame.line, &chunk.bytes[frame.bytes.clone()]))
+            };
             store(job, shape, &chunk, framed)
         }
         None => store(job, shape, &chunk, || lines(&chunk)),
     })?;
     part.skipped += chunks.skipped;
     let is_table = |column: &&Column| column.kind == "list" && column.fields[0].kind == "struct";
-    let table = part.schema.iter().find(is_table).filter(|_| part.rows == 1 && job.recipe.reading.field.is_none());
+    let table = part
+        .schema
+        .iter()
+        .find(is_table)
+        .filter(|_| part.rows == 1 && job.recipe.reading.field.is_none());
     if let Some(Column { name, .. }) = table {
-        job.findings.guess(format!("it is one row; if the rows are the items of `{name:.100}`, say so with --field"));
+        job.findings.guess(format!(
+            "it is one row; if the rows are the items of `{name:.100}`, say so with --field"
+        ));
     }
     Ok(part)
 }
 
 /// Whether the first object holds a list whose items have a line each, and so look like JSON Lines themselves.
 fn has_items_on_lines(head: &[u8]) -> bool {
-    let mut lines = head.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
-    let (Some(first @ [b'{', ..]), Some(second)) = (lines.next(), lines.next()) else { return false };
+    let mut lines = head
+        .split(|byte| *byte == b'\n')
+        .map(<[u8]>::trim_ascii)
+        .filter(|line| !line.is_empty());
+    let (Some(first @ [b'{', ..]), Some(second)) = (lines.next(), lines.next()) else {
+        return false;
+    };
     // The object may end beyond the head. Then the commas between its items tell.
     let goes_on = first.ends_with(b",") && second.ends_with(b",") || second.starts_with(b",");
     value_len(first).is_none() && (goes_on || jiter::Jiter::new(head).with_allow_inf_nan().next_skip().is_ok())
@@ -88,7 +110,10 @@ fn has_items_on_lines(head: &[u8]) -> bool {
 
 /// Whether the first object goes on past its line, as opposed to being one broken line among whole ones.
 fn spans_lines(head: &[u8]) -> bool {
-    let mut lines = head.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii_end).filter(|line| !line.is_empty());
+    let mut lines = head
+        .split(|byte| *byte == b'\n')
+        .map(<[u8]>::trim_ascii_end)
+        .filter(|line| !line.is_empty());
     match (lines.next(), lines.next()) {
         (Some(first @ [b'{', .., b'{' | b'[' | b',' | b':'] | first @ b"{"), Some(second)) => {
             first.ends_with(b"[") || !second.starts_with(b"{")
@@ -99,7 +124,9 @@ fn spans_lines(head: &[u8]) -> bool {
 
 fn lines(chunk: &Chunk) -> impl Iterator<Item = (u64, &[u8])> {
     // Files that were joined end to end each bring their byte-order mark.
-    let lines = chunk.lines().map(|(number, line)| (number, line.strip_prefix(BOM).unwrap_or(line)));
+    let lines = chunk
+        .lines()
+        .map(|(number, line)| (number, line.strip_prefix(BOM).unwrap_or(line)));
     lines.filter(|(_, line)| !line.trim_ascii_start().is_empty())
 }
 
@@ -117,8 +144,10 @@ where
         drop(all);
         good_rows(job, shape, builder(), texts())?
     };
-    let clashing =
-        rows.schema.iter().filter(|column| job.chooses_by(&column.name) && column.describe_clash().is_some());
+    let clashing = rows
+        .schema
+        .iter()
+        .filter(|column| job.chooses_by(&column.name) && column.describe_clash().is_some());
     let clashing: Vec<String> = clashing.map(|column| column.name.clone()).collect();
     if !clashing.is_empty() {
         let written = good_rows(job, shape, builder().keeping_as_written(&clashing), texts())?.batch;
@@ -139,7 +168,9 @@ fn good_rows<'a>(
     for (line, text) in texts {
         job.cancel.check()?;
         match try_row(job, shape, line, text) {
-            Ok(text) => rows.push(line, &text).map_err(|fault| fault.into_error(job, line, &text))?,
+            Ok(text) => rows
+                .push(line, &text)
+                .map_err(|fault| fault.into_error(job, line, &text))?,
             Err(Fault::NoText(_)) if job.recipe.skips_bad_rows() => skipped += 1,
             Err(fault @ Fault::NoText(_)) => return Err(fault.into_error(job, line, text)),
             Err(fault) => {

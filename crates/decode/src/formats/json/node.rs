@@ -29,7 +29,11 @@ pub(super) struct Context {
 
 impl Context {
     pub(super) fn new(room: usize) -> Self {
-        Self { line: 0, items: 0, room }
+        Self {
+            line: 0,
+            items: 0,
+            room,
+        }
     }
 
     pub(super) fn begin_row(&mut self, line: u64) {
@@ -92,11 +96,18 @@ pub(super) struct Node {
 
 impl Node {
     pub(super) fn new() -> Self {
-        Self { values: Values::Null, valid: NullBufferBuilder::new(0), evidence: Evidence::default() }
+        Self {
+            values: Values::Null,
+            valid: NullBufferBuilder::new(0),
+            evidence: Evidence::default(),
+        }
     }
 
     pub(super) fn as_written() -> Self {
-        Self { values: Values::AsWritten(Box::default()), ..Self::new() }
+        Self {
+            values: Values::AsWritten(Box::default()),
+            ..Self::new()
+        }
     }
 
     pub(super) fn is_text(&self) -> bool {
@@ -108,7 +119,11 @@ impl Node {
     }
 
     pub(super) fn members(&self) -> Option<&Members> {
-        if let Values::Struct(members) = &self.values { Some(members) } else { None }
+        if let Values::Struct(members) = &self.values {
+            Some(members)
+        } else {
+            None
+        }
     }
 
     pub(super) fn has_uneven_objects(&self) -> bool {
@@ -147,9 +162,17 @@ impl Node {
             (Values::Int(_) | Values::Big(_), Some(place)) if found == "float64" => (Column::WIDE_INTEGER, place),
             (values, _) => (values.kind(), &self.evidence.first),
         };
-        let earlier = Sighting { found: earlier.0.into(), place: earlier.1.clone() };
-        self.values =
-            Values::Clash(Box::new(Clash(earlier, Sighting { found: found.into(), place: Place::line(line) })));
+        let earlier = Sighting {
+            found: earlier.0.into(),
+            place: earlier.1.clone(),
+        };
+        self.values = Values::Clash(Box::new(Clash(
+            earlier,
+            Sighting {
+                found: found.into(),
+                place: Place::line(line),
+            },
+        )));
     }
 
     pub(super) fn push(
@@ -183,7 +206,11 @@ impl Node {
             Peek::String => {
                 let value = json.known_str()?;
                 self.start(line, || {
-                    let room = if value.len() > 100 { std::mem::take(&mut context.room) } else { 0 };
+                    let room = if value.len() > 100 {
+                        std::mem::take(&mut context.room)
+                    } else {
+                        0
+                    };
                     Values::Text(Box::new(StringBuilder::with_capacity(0, room)))
                 });
                 match &mut self.values {
@@ -242,8 +269,10 @@ impl Node {
             // The parser's own integers end at 18 digits.
             Err(cause) => {
                 let text = String::from_utf8_lossy(json.known_number_bytes(peek).map_err(|_| cause)?);
-                let value =
-                    text.parse().ok().filter(|value: &i128| value.unsigned_abs() < 10u128.pow(MAX_DIGITS.into()));
+                let value = text
+                    .parse()
+                    .ok()
+                    .filter(|value: &i128| value.unsigned_abs() < 10u128.pow(MAX_DIGITS.into()));
                 self.push_integer(value.ok_or_else(|| Fault::Huge(text.into()))?, line);
             }
         }
@@ -285,7 +314,10 @@ impl Node {
 
     pub(super) fn finish(mut self, name: &str, len: usize) -> Result<(Column, ArrayRef), ArrowError> {
         self.pad_to(len);
-        let mut column = Column { evidence: self.evidence, ..Column::new(name, self.values.kind()) };
+        let mut column = Column {
+            evidence: self.evidence,
+            ..Column::new(name, self.values.kind())
+        };
         let nulls = self.valid.finish();
         let field =
             |column: &Column, array: &ArrayRef| Arc::new(Field::new(&column.name, array.data_type().clone(), true));
@@ -297,9 +329,10 @@ impl Node {
             }
             Values::Bool(values) => Arc::new(BooleanArray::new(values.into(), nulls)),
             Values::Int(values) => Arc::new(Int64Array::try_new(values.into(), nulls)?),
-            Values::Big(values) if column.kind == "uint64" => {
-                Arc::new(UInt64Array::try_new(values.into_iter().map(|value| value as u64).collect(), nulls)?)
-            }
+            Values::Big(values) if column.kind == "uint64" => Arc::new(UInt64Array::try_new(
+                values.into_iter().map(|value| value as u64).collect(),
+                nulls,
+            )?),
             Values::Big(values) => {
                 Arc::new(Decimal128Array::try_new(values.into(), nulls)?.with_precision_and_scale(MAX_DIGITS, 0)?)
             }
@@ -315,7 +348,12 @@ impl Node {
             Values::Struct(members) => {
                 let arrays: Vec<ArrayRef>;
                 (column.fields, arrays) = members.finish(len)?.into_iter().unzip();
-                let fields = column.fields.iter().zip(&arrays).map(|(member, array)| field(member, array)).collect();
+                let fields = column
+                    .fields
+                    .iter()
+                    .zip(&arrays)
+                    .map(|(member, array)| field(member, array))
+                    .collect();
                 Arc::new(StructArray::try_new_with_length(fields, arrays, nulls, len)?)
             }
         };
@@ -353,8 +391,14 @@ impl Members {
             // One key past the limit is enough to be refused.
             (self.nodes.len() <= MAX_KEYS).then(|| {
                 self.positions.insert(key.to_owned(), self.nodes.len());
-                self.nodes
-                    .push((key.to_owned(), if wish == Wish::AsWritten { Node::as_written() } else { Node::new() }));
+                self.nodes.push((
+                    key.to_owned(),
+                    if wish == Wish::AsWritten {
+                        Node::as_written()
+                    } else {
+                        Node::new()
+                    },
+                ));
                 self.nodes.len() - 1
             })
         })
@@ -414,7 +458,10 @@ impl Members {
     }
 
     pub(super) fn with_uneven_objects(&self) -> impl Iterator<Item = &str> {
-        self.nodes.iter().filter(|(_, node)| node.has_uneven_objects()).map(|(name, _)| name.as_str())
+        self.nodes
+            .iter()
+            .filter(|(_, node)| node.has_uneven_objects())
+            .map(|(name, _)| name.as_str())
     }
 
     /// Fails unless the last of `rows` objects had a string at `path`: a key, or keys with dots between.
@@ -438,6 +485,9 @@ impl Members {
     }
 
     pub(super) fn finish(self, len: usize) -> Result<Vec<(Column, ArrayRef)>, ArrowError> {
-        self.nodes.into_iter().map(|(name, node)| node.finish(&name, len)).collect()
+        self.nodes
+            .into_iter()
+            .map(|(name, node)| node.finish(&name, len))
+            .collect()
     }
 }

@@ -43,10 +43,16 @@ impl Fault {
             }
             Self::NotAnObject => {
                 let start = String::from_utf8_lossy(&row[..row.len().min(40)]);
-                format!("a row must be a JSON object, and this one opens with `{}`", start.escape_debug())
+                format!(
+                    "a row must be a JSON object, and this one opens with `{}`",
+                    start.escape_debug()
+                )
             }
             Self::RepeatedKey(key) => {
-                format!("the key `{:.100}` appears twice in one object", key.escape_debug().to_string())
+                format!(
+                    "the key `{:.100}` appears twice in one object",
+                    key.escape_debug().to_string()
+                )
             }
             Self::Huge(number) => format!("the number {number:.60} is too large to keep exactly"),
             Self::TooDeep => too_deep(),
@@ -63,16 +69,21 @@ impl Fault {
     pub(super) fn into_error(self, job: &Job, line: u64, row: &[u8]) -> Error {
         if let (Self::NoText(Missing::Null), Some(column)) = (&self, job.text_column()) {
             let cause = format!("`{column}` is null, so there is nothing to tokenise");
-            return job.error_at(line, cause).with_hint("leave such rows out with --on-bad-row skip");
+            return job
+                .error_at(line, cause)
+                .with_hint("leave such rows out with --on-bad-row skip");
         }
         if let (Self::NoText(_), Some(column)) = (&self, job.text_column()) {
-            let cause =
-                format!("the row has no string `{column}` to tokenise; its keys are: {:.300}", keys(row).join(", "));
+            let cause = format!(
+                "the row has no string `{column}` to tokenise; its keys are: {:.300}",
+                keys(row).join(", ")
+            );
             let hint = "name the column with --text-column, or leave such rows out with --on-bad-row skip";
             return job.error_at(line, cause).with_hint(hint);
         }
         let (line, cause) = self.explain(line, row);
-        job.error_at(line, cause).with_hint("ask only for the columns that you need")
+        job.error_at(line, cause)
+            .with_hint("ask only for the columns that you need")
     }
 }
 
@@ -88,9 +99,14 @@ pub(super) fn try_row<'t>(job: &Job, shape: Shape, line: u64, text: &'t [u8]) ->
             }
             _ => None,
         };
-        let Some(value) = value.filter(|_| blanked < MAX_BLANKED) else { return Err(fault) };
+        let Some(value) = value.filter(|_| blanked < MAX_BLANKED) else {
+            return Err(fault);
+        };
         let value = &mut text.to_mut()[value];
-        value.iter_mut().filter(|byte| **byte != b'\n').for_each(|byte| *byte = b' ');
+        value
+            .iter_mut()
+            .filter(|byte| **byte != b'\n')
+            .for_each(|byte| *byte = b' ');
         value[0] = b'0';
         blanked += 1;
     }
@@ -129,9 +145,9 @@ fn is_lone_surrogate(error: &JiterError, row: &[u8]) -> bool {
     let end = error.index.min(row.len());
     match error.error_type {
         JiterErrorType::JsonError(LoneLeadingSurrogateInHexEscape | UnexpectedEndOfHexEscape) => true,
-        JiterErrorType::JsonError(InvalidEscape | InvalidUnicodeCodePoint) => {
-            row[end.saturating_sub(6)..end].windows(3).any(|escape| escape.eq_ignore_ascii_case(b"\\ud"))
-        }
+        JiterErrorType::JsonError(InvalidEscape | InvalidUnicodeCodePoint) => row[end.saturating_sub(6)..end]
+            .windows(3)
+            .any(|escape| escape.eq_ignore_ascii_case(b"\\ud")),
         _ => false,
     }
 }
@@ -139,16 +155,26 @@ fn is_lone_surrogate(error: &JiterError, row: &[u8]) -> bool {
 fn keys(row: &[u8]) -> Vec<String> {
     let mut json = Jiter::new(row).with_allow_inf_nan();
     let mut keys = Vec::new();
-    let mut key = json.next_object().map(|key| key.map(|key| key.escape_debug().to_string()));
+    let mut key = json
+        .next_object()
+        .map(|key| key.map(|key| key.escape_debug().to_string()));
     while let Ok(Some(name)) = key {
         keys.push(name);
-        key = json.next_skip().and_then(|()| Ok(json.next_key()?.map(|key| key.escape_debug().to_string())));
+        key = json
+            .next_skip()
+            .and_then(|()| Ok(json.next_key()?.map(|key| key.escape_debug().to_string())));
     }
     keys
 }
 
 fn wish(job: &Job, column: &str) -> Wish {
-    let mut as_written = job.recipe.reading.json_columns.iter().flatten().chain(&job.shard.mixed_columns);
+    let mut as_written = job
+        .recipe
+        .reading
+        .json_columns
+        .iter()
+        .flatten()
+        .chain(&job.shard.mixed_columns);
     if !job.wants(column) {
         Wish::Unwanted
     } else if as_written.any(|name| name == column) && job.text_column() != Some(column) {
@@ -173,7 +199,15 @@ pub(super) struct RowBuilder<'a> {
 impl<'a> RowBuilder<'a> {
     pub(super) fn new(job: &'a Job<'a>, shape: Shape, bytes: usize) -> Self {
         let context = Context::new(bytes);
-        Self { job, shape, as_written: &[], columns: Members::default(), len: 0, context, tape: Vec::new() }
+        Self {
+            job,
+            shape,
+            as_written: &[],
+            columns: Members::default(),
+            len: 0,
+            context,
+            tape: Vec::new(),
+        }
     }
 
     pub(super) fn keeping_as_written(self, as_written: &'a [String]) -> Self {
@@ -184,17 +218,24 @@ impl<'a> RowBuilder<'a> {
     pub(super) fn push(&mut self, line: u64, text: &[u8]) -> Result<(), Fault> {
         let mut json = Jiter::with_tape(text, std::mem::take(&mut self.tape)).with_allow_inf_nan();
         let wants = |name: &str| {
-            if self.as_written.iter().any(|other| other == name) { Wish::AsWritten } else { wish(self.job, name) }
+            if self.as_written.iter().any(|other| other == name) {
+                Wish::AsWritten
+            } else {
+                wish(self.job, name)
+            }
         };
         self.context.begin_row(line);
         let mut peek = json.peek()?;
         loop {
             match self.shape {
                 Shape::Objects if peek != Peek::Object => return Err(Fault::NotAnObject),
-                Shape::Objects => self.columns.push_object(&mut json, self.len, 0, &wants, &mut self.context)?,
+                Shape::Objects => self
+                    .columns
+                    .push_object(&mut json, self.len, 0, &wants, &mut self.context)?,
                 Shape::Values(name) => {
                     let member = self.columns.find(name, 0, &wants);
-                    self.columns.push_member(member, &mut json, self.len, 0, &mut self.context)?;
+                    self.columns
+                        .push_member(member, &mut json, self.len, 0, &mut self.context)?;
                 }
             }
             self.len += 1;
@@ -215,13 +256,19 @@ impl<'a> RowBuilder<'a> {
     }
 
     pub(super) fn finish(self, skipped: u64) -> Result<Rows> {
-        for name in self.columns.with_uneven_objects().filter(|name| self.job.recipe.keeps(name)) {
+        for name in self
+            .columns
+            .with_uneven_objects()
+            .filter(|name| self.job.recipe.keeps(name))
+        {
             self.job.findings.guess(format!(
                 "the objects in `{name:.100}` differ widely in their keys, and each comes with the others' keys as \
                  nulls; --json-columns keeps them as they are written"
             ));
         }
         let columns = self.columns.finish(self.len);
-        columns.and_then(|columns| Rows::new(columns, self.len, skipped)).map_err(|cause| self.job.unfit(cause))
+        columns
+            .and_then(|columns| Rows::new(columns, self.len, skipped))
+            .map_err(|cause| self.job.unfit(cause))
     }
 }

@@ -34,7 +34,11 @@ pub fn eos_id(file: &dyn Fn(&str) -> Option<Vec<u8>>) -> Result<Option<u32>> {
     let specials = read("special_tokens_map.json")?;
     // The map is the older of the two, and counts only beside a config of its own age.
     let is_recent = config.get("added_tokens_decoder").is_some();
-    let sources = if is_recent { [&config, &specials] } else { [&specials, &config] };
+    let sources = if is_recent {
+        [&config, &specials]
+    } else {
+        [&specials, &config]
+    };
     let stated = sources.into_iter().find_map(|source| source.get("eos_token"));
     // Whoever loads the tokenizer says what is wrong with a broken one.
     let json = file("tokenizer.json").unwrap_or_default();
@@ -44,7 +48,10 @@ pub fn eos_id(file: &dyn Fn(&str) -> Option<Vec<u8>>) -> Result<Option<u32>> {
     }
     // Python writes `Infinity` in some models' configs, which then say nothing here.
     let model = read("config.json").unwrap_or_default();
-    let family = config["tokenizer_class"].as_str().or(model["model_type"].as_str()).unwrap_or_default();
+    let family = config["tokenizer_class"]
+        .as_str()
+        .or(model["model_type"].as_str())
+        .unwrap_or_default();
     let family = family.to_ascii_lowercase().replace(['-', '_'], "");
     match DEFAULTS.iter().find(|(name, _)| family.starts_with(name)) {
         Some((_, None)) => return Ok(None),

@@ -41,10 +41,18 @@ impl Pipeline {
         // The post-processor's ids need not be in the vocabulary, and the reader may number added tokens anew.
         let frame = &parts.get_post_processor().single;
         let framing = frame.prefix.iter().chain(&frame.suffix).map(|(token, _)| token.id());
-        let largest_id =
-            framing.chain(parts.get_added_vocabulary().get_vocab().into_values()).fold(largest_id, u32::max);
+        let largest_id = framing
+            .chain(parts.get_added_vocabulary().get_vocab().into_values())
+            .fold(largest_id, u32::max);
         let word_slots = (ALL_WORD_SLOTS / threads.next_power_of_two()).clamp(1 << 12, 1 << 18);
-        Ok(Self { parts, exact_model, metaspace, largest_id, word_slots, idle: Mutex::default() })
+        Ok(Self {
+            parts,
+            exact_model,
+            metaspace,
+            largest_id,
+            word_slots,
+            idle: Mutex::default(),
+        })
     }
 
     fn model(&self) -> &PipelineModel {
@@ -59,7 +67,13 @@ impl Tokenizer for Pipeline {
 
     fn encoder(&self) -> Box<dyn Encoder + '_> {
         let scratch = self.idle.lock().pop();
-        Box::new(PipelineEncoder { pipeline: self, scratch, words: Vec::new(), ids: Vec::new(), word_ids: Vec::new() })
+        Box::new(PipelineEncoder {
+            pipeline: self,
+            scratch,
+            words: Vec::new(),
+            ids: Vec::new(),
+            word_ids: Vec::new(),
+        })
     }
 }
 
@@ -74,8 +88,16 @@ struct PipelineEncoder<'a> {
 impl PipelineEncoder<'_> {
     /// `text` is normalised, and holds no added token. It starts `offset` bytes into the document.
     fn encode_words(&mut self, text: &str, offset: usize) -> Result<(), Cause> {
-        let Pipeline { parts, metaspace, word_slots, .. } = self.pipeline;
-        let marked = metaspace.as_ref().map(|metaspace| metaspace.normalize(text, offset)).transpose()?;
+        let Pipeline {
+            parts,
+            metaspace,
+            word_slots,
+            ..
+        } = self.pipeline;
+        let marked = metaspace
+            .as_ref()
+            .map(|metaspace| metaspace.normalize(text, offset))
+            .transpose()?;
         let text = marked.as_deref().unwrap_or(text);
         let Scratch { splitter, model, cache } = match &mut self.scratch {
             Some(scratch) => scratch,
@@ -87,10 +109,14 @@ impl PipelineEncoder<'_> {
         };
         u32::try_from(text.len()).map_err(|_| "the text is longer than 4 GiB once normalised")?;
         self.words.clear();
-        parts.get_pre_tokenizer().pre_tokenize(text, splitter, &mut self.words)?;
+        parts
+            .get_pre_tokenizer()
+            .pre_tokenize(text, splitter, &mut self.words)?;
         cache.encode(text, &self.words, &mut self.ids, |word, out| {
             self.word_ids.clear();
-            self.pipeline.model().tokenize_spans(text, &[word], model, &mut self.word_ids)?;
+            self.pipeline
+                .model()
+                .tokenize_spans(text, &[word], model, &mut self.word_ids)?;
             out.extend_from_slice(PipelineToken::cast_slice(&self.word_ids));
             Ok(())
         })
@@ -128,6 +154,9 @@ impl Encoder for PipelineEncoder<'_> {
 
 impl Drop for PipelineEncoder<'_> {
     fn drop(&mut self) {
-        self.pipeline.idle.lock().extend(self.scratch.take().filter(|_| !std::thread::panicking()));
+        self.pipeline
+            .idle
+            .lock()
+            .extend(self.scratch.take().filter(|_| !std::thread::panicking()));
     }
 }

@@ -70,15 +70,23 @@ impl<'a> TokenizerFile<'a> {
             for (name, text) in members(text).map_err(invalid)? {
                 let is_bulk = matches!(name.as_str(), "vocab" | "merges");
                 if is_bulk {
-                    *(if name == "vocab" { &mut file.vocab } else { &mut file.merges }) = Some(text);
+                    *(if name == "vocab" {
+                        &mut file.vocab
+                    } else {
+                        &mut file.merges
+                    }) = Some(text);
                 }
                 let empty: &[u8] = if text.starts_with(b"{") { b"{}" } else { b"[]" };
                 file.outline["model"][name] = serde_json::from_slice(if is_bulk { empty } else { text })?;
             }
         }
         let added = file.outline["added_tokens"].as_array().into_iter().flatten();
-        let added =
-            added.filter_map(|token| Some((token["content"].as_str()?.into(), token["id"].as_u64()?.try_into().ok()?)));
+        let added = added.filter_map(|token| {
+            Some((
+                token["content"].as_str()?.into(),
+                token["id"].as_u64()?.try_into().ok()?,
+            ))
+        });
         file.vocabulary.extend(added);
         file.read_vocab()?;
         Ok(file)
@@ -93,7 +101,8 @@ impl<'a> TokenizerFile<'a> {
             }
             Some(scored @ [b'[', ..]) => {
                 self.scored = scored_tokens(scored).map_err(invalid)?;
-                self.vocabulary.extend(self.scored.iter().map(|(text, _)| text.clone()).zip(0..));
+                self.vocabulary
+                    .extend(self.scored.iter().map(|(text, _)| text.clone()).zip(0..));
             }
             _ => return Err("its model has no vocabulary".into()),
         }
@@ -101,7 +110,10 @@ impl<'a> TokenizerFile<'a> {
     }
 
     pub(super) fn id_of(&self, token: &str) -> Option<u32> {
-        self.vocabulary.iter().find(|(text, _)| text == token).map(|(_, id)| *id)
+        self.vocabulary
+            .iter()
+            .find(|(text, _)| text == token)
+            .map(|(_, id)| *id)
     }
 
     /// The crate's reader rounds scores twice, where `AutoTokenizer` reads them exactly. That last bit breaks ties, as
@@ -113,7 +125,11 @@ impl<'a> TokenizerFile<'a> {
         let model = &self.outline["model"];
         let unknown = model["unk_id"].as_u64().map(|id| id as usize);
         let byte_fallback = model["byte_fallback"] == true;
-        Ok(Some(PipelineModel::Unigram(Unigram::from(std::mem::take(&mut self.scored), unknown, byte_fallback)?)))
+        Ok(Some(PipelineModel::Unigram(Unigram::from(
+            std::mem::take(&mut self.scored),
+            unknown,
+            byte_fallback,
+        )?)))
     }
 
     /// Upgrades all but the vocabulary and the merges, and takes out the step that the crate would run too early.
@@ -149,6 +165,12 @@ fn write_pairs(merges: &[u8], out: &mut Vec<u8>) -> Result<(), Cause> {
         return Ok(());
     }
     let merges: Vec<String> = serde_json::from_slice(merges)?;
-    let pairs = merges.iter().filter(|merge| !merge.starts_with("#version")).map(|merge| merge.split_once(' '));
-    Ok(serde_json::to_writer(out, &pairs.collect::<Option<Vec<_>>>().ok_or("a merge is not a pair")?)?)
+    let pairs = merges
+        .iter()
+        .filter(|merge| !merge.starts_with("#version"))
+        .map(|merge| merge.split_once(' '));
+    Ok(serde_json::to_writer(
+        out,
+        &pairs.collect::<Option<Vec<_>>>().ok_or("a merge is not a pair")?,
+    )?)
 }

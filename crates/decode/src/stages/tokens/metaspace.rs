@@ -29,6 +29,13 @@ pub(super) fn take_from(outline: &mut Value) -> Result<Option<MetaspaceNormalize
         Some("first") if !has_normalisers => PrependBehavior::First,
         _ => return Err("its first word cannot be told".into()),
     };
-    let mark = step["replacement"].as_str().and_then(|mark| mark.chars().next()).ok_or("Metaspace has no mark")?;
-    Ok(Some(MetaspaceNormalizer::new(mark, prepend, step["drop_whitespace"] == true)))
+    let mark = step["replacement"]
+        .as_str()
+        .and_then(|mark| mark.chars().next())
+        .ok_or("Metaspace has no mark")?;
+    Ok(Some(MetaspaceNormalizer::new(
+        mark,
+        prepend,
+        step["drop_whitespace"] == true,
+    )))
 }

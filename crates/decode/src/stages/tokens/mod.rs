@@ -40,11 +40,19 @@ pub(crate) struct Tokens {
 impl Tokens {
     pub(crate) fn new(recipe: &TokenizerRecipe, json: &[u8], threads: usize) -> Result<Self> {
         let tokenizer = load(json, threads).map_err(|cause| {
-            let name = recipe.name.as_deref().map(|name| format!(" of `{name}`")).unwrap_or_default();
+            let name = recipe
+                .name
+                .as_deref()
+                .map(|name| format!(" of `{name}`"))
+                .unwrap_or_default();
             Error::unreadable(format!("cannot load the tokenizer.json{name}: {cause}"))
                 .with_hint("give the tokenizer.json that a fast tokenizer's `save_pretrained` writes")
         })?;
-        Ok(Self { tokenizer, text_column: recipe.text_column.clone(), eos: recipe.eos_id })
+        Ok(Self {
+            tokenizer,
+            text_column: recipe.text_column.clone(),
+            eos: recipe.eos_id,
+        })
     }
 
     fn encode<T: ArrowPrimitiveType>(
@@ -85,7 +93,12 @@ impl TableStage for Tokens {
     }
 
     fn apply(&self, cx: &StageContext, rows: Rows, onward: Onward) -> Result<()> {
-        let Rows { batch, mut schema, skipped, .. } = rows;
+        let Rows {
+            batch,
+            mut schema,
+            skipped,
+            ..
+        } = rows;
         let texts = text_of(&batch, &self.text_column).ok_or_else(|| no_text(cx, &self.text_column))?;
         let texts = arrow_cast::cast(&texts, &DataType::Utf8).map_err(|cause| cx.unfit(cause))?;
         let (ids, appended) = if self.tokenizer.largest_id().max(self.eos.unwrap_or(0)) <= u16::MAX.into() {
@@ -99,13 +112,26 @@ impl TableStage for Tokens {
         schema.retain(|column| keeps(&column.name));
         schema.insert(0, column_of(&ids_field));
 
-        let mut columns: Vec<(Field, ArrayRef)> =
-            vec![(ids_field, Arc::new(ids)), (Field::new(EOS_APPENDED, DataType::Boolean, false), Arc::new(appended))];
-        let others = batch.schema_ref().fields().iter().zip(batch.columns()).filter(|(field, _)| keeps(field.name()));
+        let mut columns: Vec<(Field, ArrayRef)> = vec![
+            (ids_field, Arc::new(ids)),
+            (Field::new(EOS_APPENDED, DataType::Boolean, false), Arc::new(appended)),
+        ];
+        let others = batch
+            .schema_ref()
+            .fields()
+            .iter()
+            .zip(batch.columns())
+            .filter(|(field, _)| keeps(field.name()));
         columns.extend(others.map(|(field, array)| (field.as_ref().clone(), array.clone())));
         let (fields, arrays) = columns.into_iter().unzip();
         let batch = batch_of(fields, arrays, batch.num_rows()).map_err(|cause| cx.unfit(cause))?;
-        onward(Rows { batch, schema, skipped, tokens, as_written: Vec::new() })
+        onward(Rows {
+            batch,
+            schema,
+            skipped,
+            tokens,
+            as_written: Vec::new(),
+        })
     }
 }
 

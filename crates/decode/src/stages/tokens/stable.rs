@@ -35,7 +35,10 @@ impl Tokenizer for Stable {
     }
 
     fn encoder(&self) -> Box<dyn Encoder + '_> {
-        Box::new(StableEncoder { library: &self.library, last: Default::default() })
+        Box::new(StableEncoder {
+            library: &self.library,
+            last: Default::default(),
+        })
     }
 }
 

@@ -17,7 +17,12 @@ pub(in crate::stages) struct HasText {
 impl TableStage for HasText {
     fn apply(&self, cx: &StageContext, mut rows: Rows, onward: Onward) -> Result<()> {
         let len = rows.batch.num_rows();
-        if let Some(clash) = rows.schema.iter().filter(|it| it.name == self.column).find_map(|it| it.clash.as_ref()) {
+        if let Some(clash) = rows
+            .schema
+            .iter()
+            .filter(|it| it.name == self.column)
+            .find_map(|it| it.clash.as_ref())
+        {
             let [ours, theirs] = [&clash.0, &clash.1].map(|seen| format!("{} on line {}", seen.found, seen.place.line));
             return Err(Error::unreadable(format!(
                 "column `{}` of `{}` holds {ours} but {theirs}",
@@ -26,7 +31,9 @@ impl TableStage for HasText {
         }
         if text_of(&rows.batch, &self.column).is_none() {
             let nulls = new_null_array(&DataType::Null, len);
-            rows = rows.with_column(Column::new(&self.column, "null"), nulls).map_err(|cause| cx.unfit(cause))?;
+            rows = rows
+                .with_column(Column::new(&self.column, "null"), nulls)
+                .map_err(|cause| cx.unfit(cause))?;
         }
         let batch = rows_with_text(cx, &self.column, rows.batch, None)?;
         cx.findings.skip((len - batch.num_rows()) as u64);
@@ -62,18 +69,28 @@ pub(super) fn rows_with_text(
         DataType::Dictionary(_, values) => values,
         kind => kind,
     };
-    if !matches!(kind, DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View | DataType::Null) {
-        return Err(Error::unreadable(format!("column `{name}` of `{}` holds {kind}, not text to tokenise", cx.name))
-            .with_hint("name the column with --text-column"));
+    if !matches!(
+        kind,
+        DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View | DataType::Null
+    ) {
+        return Err(Error::unreadable(format!(
+            "column `{name}` of `{}` holds {kind}, not text to tokenise",
+            cx.name
+        ))
+        .with_hint("name the column with --text-column"));
     }
-    let Some(valid) = texts.logical_nulls().filter(|nulls| nulls.null_count() > 0) else { return Ok(batch) };
+    let Some(valid) = texts.logical_nulls().filter(|nulls| nulls.null_count() > 0) else {
+        return Ok(batch);
+    };
     if !cx.recipe.skips_bad_rows() {
         let Some(before) = before else {
             return Err(Error::unreadable(format!(
                 "`{}`: a row that `where` keeps has no `{name}` to tokenise",
                 cx.name
             ))
-            .with_hint(format!("add `AND {name} IS NOT NULL`, or leave such rows out with --on-bad-row skip")));
+            .with_hint(format!(
+                "add `AND {name} IS NOT NULL`, or leave such rows out with --on-bad-row skip"
+            )));
         };
         let row = before + valid.iter().take_while(|valid| *valid).count() as u64 + 1;
         return Err(Error::unreadable(format!(

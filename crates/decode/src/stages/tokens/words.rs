@@ -43,7 +43,10 @@ impl WordCache {
         let entries = MmapMut::map_anon(slots * ENTRY_BYTES)?;
         // Only advice, which some kernels do not take.
         let _ = entries.advise(Advice::HugePage);
-        Ok(Self { entries, padded: Vec::new() })
+        Ok(Self {
+            entries,
+            padded: Vec::new(),
+        })
     }
 
     /// Appends the ids of `words`. `model` appends those of a word that is not remembered.
@@ -64,7 +67,10 @@ impl WordCache {
         for run in words.chunks(RUN) {
             for (at, word) in run.iter().enumerate() {
                 let len = ((word.end - word.start) as usize).min(KEY_BYTES);
-                let bytes = self.padded[word.start as usize..].first_chunk().copied().unwrap_or_default();
+                let bytes = self.padded[word.start as usize..]
+                    .first_chunk()
+                    .copied()
+                    .unwrap_or_default();
                 keys[at] = u128::from_le_bytes(bytes) & MASKS[len] | (len as u128) << 120;
                 slots[at] = hash(keys[at]) & (entries.len() - 1);
                 prefetch(&entries[slots[at]]);
@@ -118,8 +124,12 @@ mod tests {
     #[test]
     fn remembered_words_give_the_ids_of_the_model() {
         let mut random = fastrand::Rng::with_seed(1);
-        let model =
-            |word: &str| word.bytes().step_by(2).map(|byte| u32::from(byte) << (word.len() % 24)).collect::<Vec<_>>();
+        let model = |word: &str| {
+            word.bytes()
+                .step_by(2)
+                .map(|byte| u32::from(byte) << (word.len() % 24))
+                .collect::<Vec<_>>()
+        };
         for slots in [1, 16, 4096] {
             let mut cache = WordCache::new(slots).unwrap();
             for _ in 0..200 {

@@ -10,9 +10,14 @@ pub fn absolute_source(source: &str) -> String {
     if split_scheme(source).is_some() || Preset::named(source).is_some() {
         return source.to_owned();
     }
-    let home = source.strip_prefix("~/").filter(|_| !Path::new("~").exists()).zip(std::env::home_dir());
+    let home = source
+        .strip_prefix("~/")
+        .filter(|_| !Path::new("~").exists())
+        .zip(std::env::home_dir());
     let path = home.map_or_else(|| PathBuf::from(source), |(rest, home)| home.join(rest));
-    let Ok(path) = std::path::absolute(path) else { return source.to_owned() };
+    let Ok(path) = std::path::absolute(path) else {
+        return source.to_owned();
+    };
     let mut plain = PathBuf::new();
     for part in path.components() {
         // After a link, `..` does not lead back.
@@ -20,5 +25,8 @@ pub fn absolute_source(source: &str) -> String {
             plain.push(part);
         }
     }
-    plain.into_os_string().into_string().unwrap_or_else(|_| source.to_owned())
+    plain
+        .into_os_string()
+        .into_string()
+        .unwrap_or_else(|_| source.to_owned())
 }

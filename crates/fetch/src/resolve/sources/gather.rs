@@ -53,7 +53,11 @@ impl ListContext<'_> {
             _ => None,
         };
         let classes = groups.iter().flat_map(|group| group.classes.clone()).collect();
-        let mut found = Found { all_named, classes, ..Found::new(names.join("\n"), merge(groups)) };
+        let mut found = Found {
+            all_named,
+            classes,
+            ..Found::new(names.join("\n"), merge(groups))
+        };
         if let Some(folder) = lone_folder {
             self.apply_card(folder.as_ref(), &mut found)?;
         }
@@ -71,14 +75,20 @@ impl ListContext<'_> {
 
     fn objects(&self, bucket: &Bucket, key: &str) -> Result<Group> {
         let glob = (has_wildcard(key) || key.contains('{')).then(|| split_folder(key));
-        let (folder, deep) = glob.map_or((key.trim_end_matches('/'), true), |(folder, rest)| (folder, goes_deep(rest)));
+        let (folder, deep) = glob.map_or((key.trim_end_matches('/'), true), |(folder, rest)| {
+            (folder, goes_deep(rest))
+        });
         let may_be_object = glob.is_none() && !key.is_empty() && !key.ends_with('/');
         let place = Place::Object(bucket.clone(), folder.to_owned());
         let topic = [if deep { "deep" } else { "flat" }];
         let mut objects = self.remembered(&Question::new(&place, &topic, Fresh::Briefly), async |retries| {
             let listed = self.fetcher.clouds.list(bucket, folder, deep, retries).await;
             // A bucket may let anyone read an object and nobody list it.
-            if may_be_object && listed.as_ref().map_or_else(|fault| fault.class == Class::Refused, Vec::is_empty) {
+            if may_be_object
+                && listed
+                    .as_ref()
+                    .map_or_else(|fault| fault.class == Class::Refused, Vec::is_empty)
+            {
                 match self.fetcher.clouds.head(bucket, key, retries).await {
                     Ok(object) => return Ok(vec![object]),
                     Err(fault) if listed.is_ok() => return Err(fault),
@@ -88,14 +98,22 @@ impl ListContext<'_> {
             listed
         })?;
         let is_object = matches!(&objects[..], [object] if object.key == key);
-        let folder = if is_object { key.rsplit_once('/').unwrap_or_default().0 } else { folder };
+        let folder = if is_object {
+            key.rsplit_once('/').unwrap_or_default().0
+        } else {
+            folder
+        };
         // Consoles mark a folder with an empty object.
         objects.retain(|object| is_object || object.size > 0 || FileFormat::from_name(&object.key).is_some());
         let odd = objects.extract_if(.., |object| odd_key(&object.key).is_some());
         let odd: Vec<String> = odd.filter_map(|object| odd_key(&object.key)).collect();
         let why = "a key with `//`, `/./`, `/../` or a control character cannot be read; copy it to a plain key";
         self.decisions.tell_left_out(odd.iter().map(String::as_str), why);
-        let naming = if is_object { Naming::Exact } else { glob.map_or(Naming::Found, |(_, rest)| naming_by(rest)) };
+        let naming = if is_object {
+            Naming::Exact
+        } else {
+            glob.map_or(Naming::Found, |(_, rest)| naming_by(rest))
+        };
         let file = |Object { key, size, version }: Object| {
             let name = key.strip_prefix(folder)?.trim_start_matches('/').to_owned();
             let place = Place::Object(bucket.clone(), key);
@@ -131,13 +149,24 @@ fn url_group(url: &Url) -> Result<Group> {
     let path = percent_decode_str(url.path()).decode_utf8_lossy();
     let (folder, name) = path.rsplit_once('/').unwrap_or_default();
     if url.path().contains('*') || (name.is_empty() && url.query().is_none()) {
-        return Err(Error::usage(format!("`{place}` does not name a file, and HTTP cannot list a folder"))
-            .with_hint("name the files, with braces if there are many: part-{000..127}.jsonl.gz"));
+        return Err(
+            Error::usage(format!("`{place}` does not name a file, and HTTP cannot list a folder"))
+                .with_hint("name the files, with braces if there are many: part-{000..127}.jsonl.gz"),
+        );
     }
-    let host = [url.host_str().map(str::to_owned), url.port().map(|port| port.to_string())];
+    let host = [
+        url.host_str().map(str::to_owned),
+        url.port().map(|port| port.to_string()),
+    ];
     let host = host.into_iter().flatten().collect::<Vec<_>>().join("_");
     let file = SourceFile::new(if name.is_empty() { "data" } else { name }, Some(place));
-    Ok(Group { host, folder: folder.to_owned(), files: vec![file], all_named: true, ..Group::default() })
+    Ok(Group {
+        host,
+        folder: folder.to_owned(),
+        files: vec![file],
+        all_named: true,
+        ..Group::default()
+    })
 }
 
 /// Names each file by its path below the folder that all have in common, and by more where that is not enough.
@@ -146,14 +175,25 @@ fn merge(groups: Vec<Group>) -> Vec<SourceFile> {
         folder.split('/').filter(|part| !matches!(*part, "" | "." | ".."))
     }
     let first = groups.first().map(|group| group.folder.clone()).unwrap_or_default();
-    let shared_with_first = |group: &Group| parts(&first).zip(parts(&group.folder)).take_while(|(a, b)| a == b).count();
+    let shared_with_first = |group: &Group| {
+        parts(&first)
+            .zip(parts(&group.folder))
+            .take_while(|(a, b)| a == b)
+            .count()
+    };
     let common = groups.iter().map(shared_with_first).min().unwrap_or_default();
     let mut files = Vec::new();
     let mut seen = HashSet::new();
     for group in groups {
         let below: String = parts(&group.folder).skip(common).flat_map(|part| [part, "/"]).collect();
         for file in group.files.into_iter().filter(|file| seen.insert(file.origin_key())) {
-            files.push((group.host.clone(), SourceFile { name: format!("{below}{}", file.name), ..file }));
+            files.push((
+                group.host.clone(),
+                SourceFile {
+                    name: format!("{below}{}", file.name),
+                    ..file
+                },
+            ));
         }
     }
     let mut hosts = HashMap::<String, Vec<String>>::new();
@@ -166,7 +206,11 @@ fn merge(groups: Vec<Group>) -> Vec<SourceFile> {
             let by_host =
                 !host.is_empty() && rivals.len() < 1000 && rivals.iter().filter(|rival| **rival == host).count() == 1;
             let identity = || Digest::of(file.origin.as_ref().map(Place::identity).unwrap_or_default().as_bytes());
-            file.name = format!("{}/{}", if by_host { host } else { format!("{:.12}", identity()) }, file.name);
+            file.name = format!(
+                "{}/{}",
+                if by_host { host } else { format!("{:.12}", identity()) },
+                file.name
+            );
         }
         file
     };

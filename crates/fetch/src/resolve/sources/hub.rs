@@ -58,19 +58,32 @@ impl HubSource {
     pub(super) fn parse(source: &str) -> Result<Self> {
         let rest = split_scheme(source).map_or(source, |(_, rest)| rest);
         let rest = rest.strip_prefix("datasets/").unwrap_or(rest);
-        let ends = rest.match_indices('/').map(|(at, _)| at).nth(1).into_iter().chain(rest.find('@'));
+        let ends = rest
+            .match_indices('/')
+            .map(|(at, _)| at)
+            .nth(1)
+            .into_iter()
+            .chain(rest.find('@'));
         let (id, rest) = rest.split_at(ends.min().unwrap_or(rest.len()));
         let (revision, path) = match rest.strip_prefix('@') {
             Some(rest) => {
-                let skipped =
-                    SPECIAL_REFS.iter().find(|special| rest.starts_with(**special)).map_or(0, |special| special.len());
+                let skipped = SPECIAL_REFS
+                    .iter()
+                    .find(|special| rest.starts_with(**special))
+                    .map_or(0, |special| special.len());
                 let (revision, path) = rest.split_at(rest[skipped..].find('/').map_or(rest.len(), |at| skipped + at));
-                (Some(percent_encoding::percent_decode_str(revision).decode_utf8_lossy()), path)
+                (
+                    Some(percent_encoding::percent_decode_str(revision).decode_utf8_lossy()),
+                    path,
+                )
             }
             None => (None, rest),
         };
         let repo = Repo::new(RepoKind::Dataset, id.trim_end_matches('/'), revision.as_deref())?;
-        Ok(Self { repo, path: path.trim_matches('/').to_owned() })
+        Ok(Self {
+            repo,
+            path: path.trim_matches('/').to_owned(),
+        })
     }
 }
 
@@ -85,7 +98,11 @@ impl Entry {
             |oid: &&String| matches!(oid.len(), 40 | 64) && oid.bytes().all(|byte| byte.is_ascii_hexdigit());
         match &self.lfs {
             Some(lfs) => lfs.oid.parse().ok().map(Checksum::Sha256),
-            None => self.oid.as_ref().filter(is_object_id).map(|oid| Checksum::GitBlob(oid.to_ascii_lowercase())),
+            None => self
+                .oid
+                .as_ref()
+                .filter(is_object_id)
+                .map(|oid| Checksum::GitBlob(oid.to_ascii_lowercase())),
         }
     }
 
@@ -112,7 +129,10 @@ impl Resolver for Hub {
     }
 
     fn list(&self, cx: &ListContext, sources: &[String]) -> Result<Listing> {
-        let sources = sources.iter().map(|source| HubSource::parse(source)).collect::<Result<Vec<_>>>()?;
+        let sources = sources
+            .iter()
+            .map(|source| HubSource::parse(source))
+            .collect::<Result<Vec<_>>>()?;
         cx.arrange(cx.hub(&sources, Fresh::Briefly, None)?)
     }
 }
@@ -125,31 +145,47 @@ impl ListContext<'_> {
             .map(|source| &source.repo)
             .filter(|repo| sources.iter().all(|source| source.repo == **repo))
         else {
-            return Err(Error::usage("several Hub sources must be in one repository, at one revision"));
+            return Err(Error::usage(
+                "several Hub sources must be in one repository, at one revision",
+            ));
         };
         let repo = self.at_commit(named, fresh)?;
-        let at =
-            if named.revision == "main" { String::new() } else { format!("@{}", named.revision.replace('/', "%2F")) };
-        let names =
-            sources.iter().map(|source| format!("{named}{at}/{}", source.path).trim_end_matches('/').to_owned());
+        let at = if named.revision == "main" {
+            String::new()
+        } else {
+            format!("@{}", named.revision.replace('/', "%2F"))
+        };
+        let names = sources
+            .iter()
+            .map(|source| format!("{named}{at}/{}", source.path).trim_end_matches('/').to_owned());
         let mut found = Found::new(names.collect::<Vec<_>>().join("\n"), Vec::new());
         found.revision = Some(repo.revision.clone());
         let has_paths = sources.iter().all(|source| !source.path.is_empty());
         if (has_paths || self.selection.every_file) && self.selection.config.is_none() {
             for source in sources {
-                self.add_path(&mut found, &repo, if source.path.is_empty() { "**" } else { &source.path })?;
+                self.add_path(
+                    &mut found,
+                    &repo,
+                    if source.path.is_empty() { "**" } else { &source.path },
+                )?;
             }
             return Ok(found);
         }
         let chosen = match layout {
-            Some(layout) => Chosen { layout: Some(layout), ..Chosen::default() },
+            Some(layout) => Chosen {
+                layout: Some(layout),
+                ..Chosen::default()
+            },
             None => self.config_of(&repo)?,
         };
         found.configure(chosen);
         self.add_config(&mut found, &repo)?;
         if has_paths {
-            let paths =
-                Globs::new(sources.iter().flat_map(|source| [source.path.clone(), format!("{}/**", source.path)]))?;
+            let paths = Globs::new(
+                sources
+                    .iter()
+                    .flat_map(|source| [source.path.clone(), format!("{}/**", source.path)]),
+            )?;
             found.files.retain(|file| paths.matches(&file.name));
         }
         Ok(found)
@@ -158,8 +194,10 @@ impl ListContext<'_> {
     /// Adds the files that the wanted splits need.
     fn add_config(&self, found: &mut Found, repo: &Arc<Repo>) -> Result<()> {
         let wanted = wanted(self.selection)?;
-        let (placed, loose): (Vec<&str>, Vec<&str>) =
-            wanted.iter().filter_map(|want| want.glob).partition(|glob| glob.contains('/'));
+        let (placed, loose): (Vec<&str>, Vec<&str>) = wanted
+            .iter()
+            .filter_map(|want| want.glob)
+            .partition(|glob| glob.contains('/'));
         found.files = self.matching(repo, &placed)?;
         let Some(layout) = &found.layout else {
             if placed.len() < wanted.len() || wanted.is_empty() {
@@ -170,10 +208,14 @@ impl ListContext<'_> {
         };
         // A glob with no folder may match in any split's.
         let needed = needed(layout, self.selection)?;
-        let searched = layout.iter().filter(|split| !loose.is_empty() || needed.contains(split));
+        let searched = layout
+            .iter()
+            .filter(|split| !loose.is_empty() || needed.contains(split));
         let globs: Vec<&str> = searched.flat_map(|(_, globs)| globs).map(String::as_str).collect();
         found.files.extend(self.matching(repo, &globs)?);
-        needed.iter().try_for_each(|(_, globs)| self.tell_unmatched(globs, &found.files, "the card"))
+        needed
+            .iter()
+            .try_for_each(|(_, globs)| self.tell_unmatched(globs, &found.files, "the card"))
     }
 
     fn add_path(&self, found: &mut Found, repo: &Arc<Repo>, path: &str) -> Result<()> {
@@ -199,32 +241,54 @@ impl ListContext<'_> {
         for (folder, deep) in folders {
             listed.extend(self.files_under(repo, folder, if deep { Depth::Deep } else { Depth::Flat })?);
         }
-        let globs: Vec<String> = globs.iter().map(|glob| glob.trim_start_matches("./").to_owned()).collect();
+        let globs: Vec<String> = globs
+            .iter()
+            .map(|glob| glob.trim_start_matches("./").to_owned())
+            .collect();
         let mut files = Vec::new();
-        for (glob, matches) in globs.iter().zip(Globs::match_each(&globs, listed.iter().map(|file| &file.name[..]))?) {
+        for (glob, matches) in globs
+            .iter()
+            .zip(Globs::match_each(&globs, listed.iter().map(|file| &file.name[..]))?)
+        {
             let matched = matches.into_iter().map(|at| &listed[at]);
             let visible = matched.filter(|file| is_hidden(glob) || !is_hidden(&file.name));
-            files.extend(visible.map(|file| SourceFile { naming: naming_by(glob), ..file.clone() }));
+            files.extend(visible.map(|file| SourceFile {
+                naming: naming_by(glob),
+                ..file.clone()
+            }));
         }
         Ok(files)
     }
 
     fn files_under(&self, repo: &Arc<Repo>, folder: &str, depth: Depth) -> Result<Vec<SourceFile>> {
         // The top has been listed already, in search of the card.
-        let is_flat = || self.tree(repo, "", Depth::Flat).is_ok_and(|entries| entries.iter().all(Entry::is_file));
-        let depth = if depth == Depth::Deep && folder.is_empty() && is_flat() { Depth::Flat } else { depth };
+        let is_flat = || {
+            self.tree(repo, "", Depth::Flat)
+                .is_ok_and(|entries| entries.iter().all(Entry::is_file))
+        };
+        let depth = if depth == Depth::Deep && folder.is_empty() && is_flat() {
+            Depth::Flat
+        } else {
+            depth
+        };
         let entries = self.tree(repo, folder, depth)?;
         Ok(entries
             .iter()
             .filter(|entry| entry.is_file())
-            .map(|entry| SourceFile { naming: Naming::Found, ..entry.file(repo) })
+            .map(|entry| SourceFile {
+                naming: Naming::Found,
+                ..entry.file(repo)
+            })
             .collect())
     }
 
     fn config_of(&self, repo: &Arc<Repo>) -> Result<Chosen> {
         let top = self.tree(repo, "", Depth::Flat)?;
         let wanted = self.selection.config.as_deref();
-        for entry in CARD_FILES.iter().filter_map(|file| top.iter().find(|entry| entry.path == *file)) {
+        for entry in CARD_FILES
+            .iter()
+            .filter_map(|file| top.iter().find(|entry| entry.path == *file))
+        {
             let chosen = choose_config(&entry.path, &self.card(repo, entry)?, wanted, &self.decisions);
             if let Some(chosen) = chosen.map_err(|error| error.within(format_args!("`{repo}`")))? {
                 return Ok(chosen);
@@ -232,11 +296,15 @@ impl ListContext<'_> {
         }
         match wanted {
             None | Some("default") => Ok(Chosen::default()),
-            Some(name) if top.iter().any(|entry| entry.path == name && !entry.is_file()) => {
-                Ok(Chosen { name: name.to_owned(), folder: name.to_owned(), ..Chosen::default() })
-            }
-            Some(name) => Err(Error::usage(format!("`{repo}` declares no configs, and has no folder `{name}`"))
-                .with_hint("leave out --config")),
+            Some(name) if top.iter().any(|entry| entry.path == name && !entry.is_file()) => Ok(Chosen {
+                name: name.to_owned(),
+                folder: name.to_owned(),
+                ..Chosen::default()
+            }),
+            Some(name) => Err(
+                Error::usage(format!("`{repo}` declares no configs, and has no folder `{name}`"))
+                    .with_hint("leave out --config"),
+            ),
         }
     }
 
@@ -272,14 +340,23 @@ impl ListContext<'_> {
         let place = Place::Hub(Arc::new(repo.clone()), String::new());
         let topic = ["commit", &repo.revision];
         let revision = self.remembered(&Question::new(&place, &topic, fresh), async |retries| {
-            let (Revision { sha }, _) =
-                self.api(repo, &repo.api("revision", "", Some("expand=sha"))?, None, retries).await?;
-            if !(Repo { revision: sha.clone(), ..repo.clone() }).is_at_commit() {
+            let (Revision { sha }, _) = self
+                .api(repo, &repo.api("revision", "", Some("expand=sha"))?, None, retries)
+                .await?;
+            if !(Repo {
+                revision: sha.clone(),
+                ..repo.clone()
+            })
+            .is_at_commit()
+            {
                 return Err(Fault::new(Class::Refused, "the Hub named no commit").about(repo, 1));
             }
             Ok(sha)
         })?;
-        Ok(Arc::new(Repo { revision, ..repo.clone() }))
+        Ok(Arc::new(Repo {
+            revision,
+            ..repo.clone()
+        }))
     }
 
     /// A folder that does not exist is empty.
@@ -304,7 +381,10 @@ impl ListContext<'_> {
                 entries.extend(page);
             }
             // Hidden digests mean a gate. Its refusal is the better error, and such a listing is not worth keeping.
-            if let Some(hidden) = entries.iter().find(|entry| entry.is_file() && entry.checksum().is_none()) {
+            if let Some(hidden) = entries
+                .iter()
+                .find(|entry| entry.is_file() && entry.checksum().is_none())
+            {
                 let visit = Visit::from(Place::Hub(repo.clone(), hidden.path.clone()));
                 let ask = async || self.fetcher.open(&visit, Some(0..1)).await.map(drop);
                 self.fetcher.net.retrying(&visit.place, retries, ask).await?;
@@ -328,7 +408,12 @@ impl ListContext<'_> {
             let answer = serde_json::from_slice(&reply.read(net, MAX_PAGE_BYTES).await?).map_err(|cause| {
                 Fault::transient(format!("the answer is not the Hub's: {cause}")).with_hint("check HF_ENDPOINT")
             })?;
-            Ok((answer, header(&reply.headers, "link").and_then(next_link).and_then(|link| url.join(link).ok())))
+            Ok((
+                answer,
+                header(&reply.headers, "link")
+                    .and_then(next_link)
+                    .and_then(|link| url.join(link).ok()),
+            ))
         };
         net.retrying(repo, retries, call).await
     }
@@ -336,7 +421,9 @@ impl ListContext<'_> {
 
 fn next_link(links: &str) -> Option<&str> {
     let mut links = links.split('<').filter_map(|link| link.split_once('>'));
-    links.find(|(_, rest)| rest.contains("rel=\"next\"") || rest.contains("rel=next")).map(|(url, _)| url)
+    links
+        .find(|(_, rest)| rest.contains("rel=\"next\"") || rest.contains("rel=next"))
+        .map(|(url, _)| url)
 }
 
 #[cfg(test)]
@@ -350,7 +437,10 @@ mod tests {
             ("hf://a/b/", ["a/b", "main", ""]),
             ("hf://datasets/squad@v1/x/*.gz", ["squad", "v1", "x/*.gz"]),
             ("hf://datasets/a/b/c@d.json", ["a/b", "main", "c@d.json"]),
-            ("hf://datasets/a/b@refs/convert/parquet/en", ["a/b", "refs/convert/parquet", "en"]),
+            (
+                "hf://datasets/a/b@refs/convert/parquet/en",
+                ["a/b", "refs/convert/parquet", "en"],
+            ),
             ("hf://datasets/a/b@x%2Fy", ["a/b", "x/y", ""]),
         ] {
             let HubSource { repo, path } = HubSource::parse(source).unwrap();

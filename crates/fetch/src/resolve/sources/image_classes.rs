@@ -8,7 +8,16 @@ use crate::resolve::decisions::Decisions;
 use crate::resolve::split_names::{loose_split, split_named};
 
 /// A folder by such a name that holds all of a split's images is not their class.
-const WRAPPERS: [&str; 8] = ["data", "image", "images", "img", "imgs", "jpegimages", "photos", "pictures"];
+const WRAPPERS: [&str; 8] = [
+    "data",
+    "image",
+    "images",
+    "img",
+    "imgs",
+    "jpegimages",
+    "photos",
+    "pictures",
+];
 const TO_RELABEL: &str =
     "for labels, give each class a folder, with those of each split under `train`, `val` or `test`";
 
@@ -61,7 +70,15 @@ impl<'a> Root<'a> {
         for image in &self.images {
             if let Some((top, split)) = self.class_of(image).and_then(|top| Some((top, split_of(top)?))) {
                 let path = || format!("{}{top}/", self.path);
-                roots.entry(top).or_insert_with(|| Self { split, path: path(), images: Vec::new() }).images.push(image);
+                roots
+                    .entry(top)
+                    .or_insert_with(|| Self {
+                        split,
+                        path: path(),
+                        images: Vec::new(),
+                    })
+                    .images
+                    .push(image);
             }
         }
         roots.into_values().collect()
@@ -76,13 +93,19 @@ impl<'a> Root<'a> {
     fn loose_splits(&self) -> Option<Vec<Self>> {
         let roots = self.divide(loose_split);
         let splits: BTreeSet<&str> = roots.iter().map(|root| root.split).collect();
-        let has_classes = roots.iter().any(|root| root.split == "train" && !root.filled_classes().is_empty());
+        let has_classes = roots
+            .iter()
+            .any(|root| root.split == "train" && !root.filled_classes().is_empty());
         (splits.len() > 1 && (has_classes || roots.len() == self.filled_classes().len())).then_some(roots)
     }
 }
 
 fn whole(images: &[String]) -> Root<'_> {
-    Root { split: "train", path: String::new(), images: images.iter().map(String::as_str).collect() }
+    Root {
+        split: "train",
+        path: String::new(),
+        images: images.iter().map(String::as_str).collect(),
+    }
 }
 
 /// Only the `classed` roots get labels. Returns the images that are in no class too.
@@ -90,18 +113,43 @@ fn number<'a>(roots: &[(Root<'a>, bool)], classes: BTreeSet<&str>) -> (Arranged,
     let classes: Vec<String> = classes.into_iter().map(str::to_owned).collect();
     let (mut splits, mut loose) = (BTreeMap::<_, Vec<(Option<usize>, &str)>>::new(), Vec::new());
     for (root, is_classed) in roots {
-        let label = |image| classes.binary_search_by(|known| Some(&known[..]).cmp(&root.class_of(image))).ok();
-        let labelled = root.images.iter().map(|image| (label(image).filter(|_| *is_classed), *image));
+        let label = |image| {
+            classes
+                .binary_search_by(|known| Some(&known[..]).cmp(&root.class_of(image)))
+                .ok()
+        };
+        let labelled = root
+            .images
+            .iter()
+            .map(|image| (label(image).filter(|_| *is_classed), *image));
         splits.entry(root.split).or_default().extend(labelled);
     }
     for images in splits.values_mut() {
         if images.iter().any(|(label, _)| label.is_some()) {
-            loose.extend(images.extract_if(.., |(label, _)| label.is_none()).map(|(_, name)| name));
+            loose.extend(
+                images
+                    .extract_if(.., |(label, _)| label.is_none())
+                    .map(|(_, name)| name),
+            );
         }
         images.sort_unstable_by(|(a, x), (b, y)| (a, x.rsplit_once('/'), x).cmp(&(b, y.rsplit_once('/'), y)));
     }
-    let owned = |images: Vec<(_, &str)>| images.into_iter().map(|(label, name)| (label, name.to_owned())).collect();
-    (Arranged { classes, splits: splits.into_iter().map(|(split, images)| (split, owned(images))).collect() }, loose)
+    let owned = |images: Vec<(_, &str)>| {
+        images
+            .into_iter()
+            .map(|(label, name)| (label, name.to_owned()))
+            .collect()
+    };
+    (
+        Arranged {
+            classes,
+            splits: splits
+                .into_iter()
+                .map(|(split, images)| (split, owned(images)))
+                .collect(),
+        },
+        loose,
+    )
 }
 
 /// What release 1 made of the folder, which its manifests have pinned.
@@ -114,8 +162,15 @@ pub(super) fn by_first_rules(folders: &BTreeSet<String>, images: &[String]) -> A
         }
         None => splits.is_none().then_some(0),
     };
-    let classes = folders.iter().filter_map(|folder| Some(&folder[class_of(folder)?..])).collect();
-    let roots: Vec<_> = splits.unwrap_or_else(|| vec![top]).into_iter().map(|root| (root, true)).collect();
+    let classes = folders
+        .iter()
+        .filter_map(|folder| Some(&folder[class_of(folder)?..]))
+        .collect();
+    let roots: Vec<_> = splits
+        .unwrap_or_else(|| vec![top])
+        .into_iter()
+        .map(|root| (root, true))
+        .collect();
     number(&roots, classes).0
 }
 
@@ -138,18 +193,23 @@ pub(super) fn arrange(
             roots
         }
         (None, None) => {
-            let like_splits =
-                top.filled_classes().into_iter().filter(|name| split_named(&name.to_lowercase()).is_some());
+            let like_splits = top
+                .filled_classes()
+                .into_iter()
+                .filter(|name| split_named(&name.to_lowercase()).is_some());
             if let Some(names) = some_of(like_splits) {
-                decisions
-                    .tell(format!("taking {names} for classes, not splits, because other folders have images too"));
+                decisions.tell(format!(
+                    "taking {names} for classes, not splits, because other folders have images too"
+                ));
             }
             vec![top]
         }
     };
     let is_in_a_root = |image: &&str| roots.iter().any(|root| image.starts_with(&root.path));
-    decisions
-        .tell_left_out(images.iter().map(String::as_str).filter(|it| !is_in_a_root(it)), "it is in no split's folder");
+    decisions.tell_left_out(
+        images.iter().map(String::as_str).filter(|it| !is_in_a_root(it)),
+        "it is in no split's folder",
+    );
 
     let roots: Vec<Root> = roots.into_iter().map(Root::unwrapped).collect();
     let filled: Vec<BTreeSet<&str>> = roots.iter().map(Root::filled_classes).collect();
@@ -161,7 +221,11 @@ pub(super) fn arrange(
         [_] => !has_tables || filled.iter().flatten().collect::<BTreeSet<_>>().len() > 1,
         _ => true,
     };
-    let roots: Vec<(Root, bool)> = roots.into_iter().enumerate().map(|(at, root)| (root, is_classed(at))).collect();
+    let roots: Vec<(Root, bool)> = roots
+        .into_iter()
+        .enumerate()
+        .map(|(at, root)| (root, is_classed(at)))
+        .collect();
     let classed = roots.iter().filter(|(_, is_classed)| *is_classed);
     let classes: BTreeSet<&str> = classed.flat_map(|(root, _)| root.subfolders(folders)).collect();
     tell_of_classes(&roots, &classes, &filled, decisions);

@@ -29,7 +29,11 @@ pub(super) struct ImageFolder {
 
 impl ImageFolder {
     pub(super) fn new(path: &str, by_first_rules: bool) -> Arc<Self> {
-        Arc::new(Self { path: path.into(), by_first_rules, packs: OnceLock::new() })
+        Arc::new(Self {
+            path: path.into(),
+            by_first_rules,
+            packs: OnceLock::new(),
+        })
     }
 }
 
@@ -37,17 +41,27 @@ impl PackedFolder for ImageFolder {
     fn pack(&self, name: &str, progress: &Progress, cancel: &Cancel) -> Result<Pack> {
         let list = || {
             let contents = walk(&self.path, progress, cancel)?;
-            let arranged =
-                if self.by_first_rules { contents.by_first_rules() } else { contents.arrange(&Decisions::default()) };
+            let arranged = if self.by_first_rules {
+                contents.by_first_rules()
+            } else {
+                contents.arrange(&Decisions::default())
+            };
             packs_of(&self.path, arranged, progress)
         };
         let packs = self.packs.get_or_init(list).as_ref().map_err(Error::clone)?;
-        packs.iter().find(|file| file.name == name).and_then(|file| file.pack.clone()).ok_or_else(|| self.changed())
+        packs
+            .iter()
+            .find(|file| file.name == name)
+            .and_then(|file| file.pack.clone())
+            .ok_or_else(|| self.changed())
     }
 
     fn changed(&self) -> Error {
-        Error::integrity(format!("the images in `{}` are not those of the manifest", self.path.display()))
-            .with_hint("restore them; if they changed on purpose, write the manifest again")
+        Error::integrity(format!(
+            "the images in `{}` are not those of the manifest",
+            self.path.display()
+        ))
+        .with_hint("restore them; if they changed on purpose, write the manifest again")
     }
 }
 
@@ -81,7 +95,12 @@ fn walk(root: &Path, progress: &Progress, cancel: &Cancel) -> Result<Contents> {
         !(is_cache || name.starts_with('.') || matches!(&*name, "__MACOSX" | "lost+found"))
     };
     let mut contents = Contents::default();
-    for entry in WalkDir::new(root).min_depth(1).follow_links(true).into_iter().filter_entry(is_visible) {
+    for entry in WalkDir::new(root)
+        .min_depth(1)
+        .follow_links(true)
+        .into_iter()
+        .filter_entry(is_visible)
+    {
         cancel.check()?;
         progress.tick();
         let (path, depth, is_folder) = match &entry {
@@ -132,12 +151,17 @@ pub(super) fn list(
     let mut arranged = contents.arrange(decisions);
     let classes = std::mem::take(&mut arranged.classes);
     let revised = arranged.splits != contents.by_first_rules().splits;
-    let packs = packs_of(root, arranged, progress)?.into_iter().map(|pack| SourceFile { revised, ..pack });
+    let packs = packs_of(root, arranged, progress)?
+        .into_iter()
+        .map(|pack| SourceFile { revised, ..pack });
     Ok((packs.collect(), classes))
 }
 
 fn packs_of(root: &Path, arranged: Arranged, progress: &Progress) -> Result<Vec<SourceFile>> {
-    let packs = arranged.splits.into_iter().map(|(split, images)| cut_into_packs(root, split, images, progress));
+    let packs = arranged
+        .splits
+        .into_iter()
+        .map(|(split, images)| cut_into_packs(root, split, images, progress));
     Ok(packs.collect::<Result<Vec<_>>>()?.concat())
 }
 
@@ -155,7 +179,11 @@ fn cut_into_packs(root: &Path, split: &str, images: Labelled, progress: &Progres
         }
         let meta = path.metadata().map_err(|cause| cannot_open(&path, &cause))?;
         versions.push(format!("{} {label:?} {}", path.display(), version_of(&meta)));
-        members.push(Image { name, label, size: meta.len() });
+        members.push(Image {
+            name,
+            label,
+            size: meta.len(),
+        });
         bytes += meta.len();
         if bytes >= PACK_BYTES || images.peek().is_none() {
             packs.push(SourceFile {

@@ -23,7 +23,11 @@ use crate::resolve::splits::needed;
 impl ListContext<'_> {
     pub(super) fn local(&self, source: &Path) -> Result<Vec<Group>> {
         let text = source.to_string_lossy();
-        let patterns = if source.exists() { vec![text.to_string()] } else { expand_braces(&text)? };
+        let patterns = if source.exists() {
+            vec![text.to_string()]
+        } else {
+            expand_braces(&text)?
+        };
         patterns.iter().map(|pattern| self.local_group(pattern)).collect()
     }
 
@@ -43,7 +47,12 @@ impl ListContext<'_> {
             ),
             _ => error,
         })?;
-        Ok(Group { folder: folder.to_owned(), files: vec![file], all_named: true, ..Group::default() })
+        Ok(Group {
+            folder: folder.to_owned(),
+            files: vec![file],
+            all_named: true,
+            ..Group::default()
+        })
     }
 
     fn image_folder(&self, folder: &str) -> Result<Option<Group>> {
@@ -54,14 +63,24 @@ impl ListContext<'_> {
         let progress = &self.fetcher.net.progress;
         let (files, classes) = image_folder::list(folder.as_ref(), forced, &self.decisions, progress, self.cancel)?;
         if !files.is_empty() && !self.selection.ignore.is_empty() {
-            return Err(Error::usage(format!("--ignore does not apply to the image folder `{folder}`"))
-                .with_hint("move those images away, or name a folder of links to the ones that you want"));
+            return Err(
+                Error::usage(format!("--ignore does not apply to the image folder `{folder}`"))
+                    .with_hint("move those images away, or name a folder of links to the ones that you want"),
+            );
         }
         if !files.is_empty() && self.selection.sources.len() > 1 {
-            return Err(Error::usage(format!("`{folder}` is an image folder, and cannot be joined to other sources"))
-                .with_hint("its classes are numbered by its own subfolders; to train on several, use shardfeed.Mix"));
+            return Err(Error::usage(format!(
+                "`{folder}` is an image folder, and cannot be joined to other sources"
+            ))
+            .with_hint("its classes are numbered by its own subfolders; to train on several, use shardfeed.Mix"));
         }
-        let group = Group { folder: folder.to_owned(), files, classes, all_named: true, ..Group::default() };
+        let group = Group {
+            folder: folder.to_owned(),
+            files,
+            classes,
+            all_named: true,
+            ..Group::default()
+        };
         Ok((!group.files.is_empty()).then_some(group))
     }
 
@@ -74,7 +93,11 @@ impl ListContext<'_> {
         let is_visible = |entry: &walkdir::DirEntry| {
             let name = entry.file_name().to_string_lossy();
             let is_folder = entry.file_type().is_dir();
-            let is_hidden = if is_folder { is_hidden_folder(&name) } else { is_hidden(&name) };
+            let is_hidden = if is_folder {
+                is_hidden_folder(&name)
+            } else {
+                is_hidden(&name)
+            };
             entry.depth() == 0 || (sees_hidden || !is_hidden) && !(is_folder && is_cache(entry.path()))
         };
         let mut paths = Vec::new();
@@ -102,7 +125,11 @@ impl ListContext<'_> {
                     }
                 },
             };
-            let name = path.strip_prefix(folder).unwrap_or(&path).to_string_lossy().into_owned();
+            let name = path
+                .strip_prefix(folder)
+                .unwrap_or(&path)
+                .to_string_lossy()
+                .into_owned();
             if globs.as_ref().is_none_or(|globs| globs.matches(&name)) {
                 paths.push((name, path));
             }
@@ -121,22 +148,41 @@ impl ListContext<'_> {
                 Error::source(format!("no data file {what} `{}`", folder.display())).with_hint("check the path")
             );
         }
-        let files = paths.into_iter().map(|(name, path)| Ok(SourceFile { naming, ..local_file(&name, path)? }));
+        let files = paths.into_iter().map(|(name, path)| {
+            Ok(SourceFile {
+                naming,
+                ..local_file(&name, path)?
+            })
+        });
         let folder = folder.to_string_lossy().into_owned();
         let files = files.collect::<Result<_>>()?;
-        Ok(Group { folder, files, all_named: glob.is_some(), ..Group::default() })
+        Ok(Group {
+            folder,
+            files,
+            all_named: glob.is_some(),
+            ..Group::default()
+        })
     }
 
     /// A folder may be a copy of a Hub repository, card and all.
     pub(super) fn apply_card(&self, folder: &Path, found: &mut Found) -> Result<()> {
         for file in CARD_FILES {
-            let Ok(text) = fs::read_to_string(folder.join(file)) else { continue };
+            let Ok(text) = fs::read_to_string(folder.join(file)) else {
+                continue;
+            };
             let chosen = choose_config(file, &text, self.selection.config.as_deref(), &self.decisions);
             let Some(chosen) = chosen.map_err(|error| error.within(format_args!("`{}`", folder.display())))? else {
                 continue;
             };
-            found.files.retain(|file| Path::new(&file.name).starts_with(&chosen.folder));
-            for (_, globs) in chosen.layout.iter().flat_map(|layout| needed(layout, self.selection)).flatten() {
+            found
+                .files
+                .retain(|file| Path::new(&file.name).starts_with(&chosen.folder));
+            for (_, globs) in chosen
+                .layout
+                .iter()
+                .flat_map(|layout| needed(layout, self.selection))
+                .flatten()
+            {
                 self.tell_unmatched(globs, &found.files, "the card")?;
             }
             found.configure(chosen);

@@ -27,28 +27,38 @@ use crate::{SourceFile, absolute_source};
 pub(super) fn is_manifest_file(path: &Path) -> bool {
     let mut head = Vec::new();
     path.is_file()
-        && File::open(path).and_then(|file| file.take(MANIFEST_PEEK).read_to_end(&mut head)).is_ok()
+        && File::open(path)
+            .and_then(|file| file.take(MANIFEST_PEEK).read_to_end(&mut head))
+            .is_ok()
         && Manifest::is_manifest(&head)
 }
 
 /// The manifest in `source`, if that is a local file and holds one, whatever its name.
 pub fn local_manifest(source: &str) -> Result<Option<Manifest>> {
-    let Ok(Place::Path(path)) = Place::parse(&absolute_source(source)) else { return Ok(None) };
+    let Ok(Place::Path(path)) = Place::parse(&absolute_source(source)) else {
+        return Ok(None);
+    };
     // A tool that rewrote it may have moved `kind` to the end.
     let is_named_so = base_name(source).contains("manifest") && source.ends_with(".json") && path.is_file();
     if Preset::named(source).is_some() || !(is_named_so || is_manifest_file(&path)) {
         return Ok(None);
     }
     let mut text = Vec::new();
-    File::open(&path).and_then(|file| file.take(MAX_MANIFEST_BYTES + 1).read_to_end(&mut text)).doing("read", &path)?;
+    File::open(&path)
+        .and_then(|file| file.take(MAX_MANIFEST_BYTES + 1).read_to_end(&mut text))
+        .doing("read", &path)?;
     if !Manifest::is_manifest(&text) {
         return Ok(None);
     }
     if text.len() as u64 > MAX_MANIFEST_BYTES {
         let limit = MAX_MANIFEST_BYTES >> 20;
-        return Err(Error::unreadable(format!("the manifest `{source}` is larger than the limit of {limit} MiB")));
+        return Err(Error::unreadable(format!(
+            "the manifest `{source}` is larger than the limit of {limit} MiB"
+        )));
     }
-    Manifest::parse(&text).map(Some).map_err(|error| error.within(format_args!("`{source}`")))
+    Manifest::parse(&text)
+        .map(Some)
+        .map_err(|error| error.within(format_args!("`{source}`")))
 }
 
 pub(super) struct ManifestFile;
@@ -67,7 +77,9 @@ impl Resolver for ManifestFile {
 impl ListContext<'_> {
     /// Looks into a lone URL or object whose name does not rule out a manifest.
     pub(super) fn remote_manifest(&self, source: &str) -> Result<Option<Manifest>> {
-        let Ok(place @ (Place::Http(_) | Place::Object(..))) = Place::parse(source) else { return Ok(None) };
+        let Ok(place @ (Place::Http(_) | Place::Object(..))) = Place::parse(source) else {
+            return Ok(None);
+        };
         let shown = place.to_string();
         let name = base_name(shown.split('?').next().unwrap_or_default()).to_ascii_lowercase();
         let is_likely = name.contains("manifest");
@@ -100,13 +112,20 @@ impl ListContext<'_> {
 
     pub(in crate::resolve) fn manifest(&self, mut manifest: Manifest) -> Result<Listing> {
         let home = Home::of(&manifest);
-        let is_revised = manifest.splits.values().flat_map(|split| &split.files).any(|file| file.revised);
+        let is_revised = manifest
+            .splits
+            .values()
+            .flat_map(|split| &split.files)
+            .any(|file| file.revised);
         let folder = || ImageFolder::new(&manifest.source, !is_revised);
         let images = manifest.source.starts_with('/').then(|| Pack::Within(folder()));
         let file = |entry: &FileEntry| {
             if entry.url.is_none() && images.is_some() && FileFormat::from_name(&entry.name) == Some(FileFormat::Images)
             {
-                return Ok(SourceFile { pack: images.clone(), ..SourceFile::of_entry(entry, None) });
+                return Ok(SourceFile {
+                    pack: images.clone(),
+                    ..SourceFile::of_entry(entry, None)
+                });
             }
             let own = entry.url.as_deref().map(Place::parse).transpose()?;
             Ok(SourceFile::of_entry(entry, own.or_else(|| home.place_of(&entry.name))))
@@ -114,8 +133,11 @@ impl ListContext<'_> {
         let files_of =
             |(name, split): (&String, &Split)| Ok((name.clone(), split.files.iter().map(file).collect::<Result<_>>()?));
         let natural: Splits = manifest.splits.iter().map(files_of).collect::<Result<_>>()?;
-        let all: Vec<SourceFile> =
-            if self.selection.splits.is_empty() { Vec::new() } else { natural.values().flatten().cloned().collect() };
+        let all: Vec<SourceFile> = if self.selection.splits.is_empty() {
+            Vec::new()
+        } else {
+            natural.values().flatten().cloned().collect()
+        };
         let mut splits = self.choose(&manifest.source, &all, || Ok(natural))?;
         self.direct(&mut splits)?;
 
@@ -124,7 +146,11 @@ impl ListContext<'_> {
         let entries: HashMap<_, _> = entries.map(|entry| (key(entry), entry)).collect();
         let cut = |(name, files): (&String, &Vec<SourceFile>)| {
             let old = manifest.splits.get(name);
-            let own: HashMap<_, _> = old.iter().flat_map(|old| &old.files).map(|entry| (key(entry), entry)).collect();
+            let own: HashMap<_, _> = old
+                .iter()
+                .flat_map(|old| &old.files)
+                .map(|entry| (key(entry), entry))
+                .collect();
             let entry = |file: &SourceFile| {
                 let key = (file.name.clone(), file.checksum.as_ref()?.sha256());
                 let borrowed = || entries.get(&key).map(|entry| in_another_split(entry, &manifest));
@@ -137,9 +163,14 @@ impl ListContext<'_> {
             // A schema covers its own split's files and no others.
             let names: std::collections::HashSet<&String> =
                 old.iter().flat_map(|old| &old.files).map(|file| &file.name).collect();
-            let schema =
-                old.filter(|_| files.iter().all(|file| names.contains(&file.name))).and_then(|old| old.schema.clone());
-            let mut split = Split { schema, files, ..Split::default() };
+            let schema = old
+                .filter(|_| files.iter().all(|file| names.contains(&file.name)))
+                .and_then(|old| old.schema.clone());
+            let mut split = Split {
+                schema,
+                files,
+                ..Split::default()
+            };
             split.add_up();
             (name.clone(), split)
         };
@@ -149,7 +180,16 @@ impl ListContext<'_> {
         let config = manifest.config.clone();
         let (card, decisions) = Default::default();
         let classes = manifest.classes.clone();
-        Ok(Listing { source, revision, config, splits, manifest: Some(manifest), card, classes, decisions })
+        Ok(Listing {
+            source,
+            revision,
+            config,
+            splits,
+            manifest: Some(manifest),
+            card,
+            classes,
+            decisions,
+        })
     }
 }
 
@@ -158,7 +198,12 @@ fn in_another_split(entry: &FileEntry, manifest: &Manifest) -> FileEntry {
     if manifest.recipe.choice.holdout.is_empty() {
         return entry.clone();
     }
-    FileEntry { rows: None, tokens: None, skipped_rows: None, ..entry.clone() }
+    FileEntry {
+        rows: None,
+        tokens: None,
+        skipped_rows: None,
+        ..entry.clone()
+    }
 }
 
 /// Where a manifest's `source` says that its files are.
@@ -176,28 +221,48 @@ impl Home {
         match split_scheme(&first).as_ref().map(|(scheme, _)| scheme.as_str()) {
             Some("hf") => {
                 let at_commit = |HubSource { repo, .. }| {
-                    let repo =
-                        Repo::new(repo.kind, &repo.id, Some(manifest.revision.as_ref().unwrap_or(&repo.revision)));
+                    let repo = Repo::new(
+                        repo.kind,
+                        &repo.id,
+                        Some(manifest.revision.as_ref().unwrap_or(&repo.revision)),
+                    );
                     Some(Place::Hub(Arc::new(repo.ok()?), String::new()))
                 };
-                Self { folder: HubSource::parse(&first).ok().and_then(at_commit), ..Self::default() }
+                Self {
+                    folder: HubSource::parse(&first).ok().and_then(at_commit),
+                    ..Self::default()
+                }
             }
-            _ if manifest.splits.values().flat_map(|split| &split.files).all(|file| file.url.is_some()) => {
+            _ if manifest
+                .splits
+                .values()
+                .flat_map(|split| &split.files)
+                .all(|file| file.url.is_some()) =>
+            {
                 Self::default()
             }
             None if !first.starts_with('/') => Self::default(),
             _ => {
                 let is_pattern = first.contains(['*', '{']);
-                let urls = manifest.source.lines().flat_map(|line| expand_braces(line).unwrap_or_default());
+                let urls = manifest
+                    .source
+                    .lines()
+                    .flat_map(|line| expand_braces(line).unwrap_or_default());
                 let urls = urls
                     .filter_map(|url| Some((base_name(url.split('?').next()?).to_owned(), Place::parse(&url).ok()?)));
                 let folder = Place::parse(if is_pattern { split_folder(&first).0 } else { &first }).ok();
-                Self { folder, urls: urls.collect() }
+                Self {
+                    folder,
+                    urls: urls.collect(),
+                }
             }
         }
     }
 
     fn place_of(&self, name: &str) -> Option<Place> {
-        self.urls.get(name).cloned().or_else(|| Some(self.folder.as_ref()?.join(name)))
+        self.urls
+            .get(name)
+            .cloned()
+            .or_else(|| Some(self.folder.as_ref()?.join(name)))
     }
 }

@@ -33,7 +33,10 @@ pub(super) fn list(cx: &ListContext) -> Result<Listing> {
         return gather::list(cx, sources);
     };
     if sources.len() > 1 && !(resolver.joins() && sources.iter().all(|source| resolver.claims(source))) {
-        let message = format!("`{}` is a dataset by itself, and cannot be joined to other sources", redact(whole));
+        let message = format!(
+            "`{}` is a dataset by itself, and cannot be joined to other sources",
+            redact(whole)
+        );
         return Err(Error::usage(message).with_hint("prefetch each on its own; to train on several, use shardfeed.Mix"));
     }
     resolver.list(cx, sources)

@@ -83,16 +83,28 @@ impl ListContext<'_> {
 
     fn hub_preset(&self, preset: &Preset, config: &str) -> Result<Found> {
         let source = HubSource::parse(&preset.base)?;
-        let Some(splits) = preset.configs.get(config) else { return self.hub(&[source], Fresh::Always, None) };
+        let Some(splits) = preset.configs.get(config) else {
+            return self.hub(&[source], Fresh::Always, None);
+        };
         let from_names = || -> Result<Found> {
             let root = Place::Hub(Arc::new(source.repo.clone()), String::new());
-            let names = splits.values().map(|names| expand_braces(names)).collect::<Result<Vec<_>>>()?.concat();
-            let files = names.iter().map(|name| SourceFile::new(name, Some(root.join(name)))).collect();
+            let names = splits
+                .values()
+                .map(|names| expand_braces(names))
+                .collect::<Result<Vec<_>>>()?
+                .concat();
+            let files = names
+                .iter()
+                .map(|name| SourceFile::new(name, Some(root.join(name))))
+                .collect();
             Ok(Found::new(preset.base.clone(), files))
         };
         // The Hub's own listing has the last word on how many shards there are.
         let any_shard = |names: &str| format!("{}*.json.gz", names.split('{').next().unwrap_or_default());
-        let layout = splits.iter().map(|(split, names)| (split.clone(), vec![any_shard(names)])).collect();
+        let layout = splits
+            .iter()
+            .map(|(split, names)| (split.clone(), vec![any_shard(names)]))
+            .collect();
         let found = if self.selection.mirrors.is_empty() {
             match self.hub(std::slice::from_ref(&source), Fresh::Always, Some(layout)) {
                 // It may have come from a mirror.
@@ -102,6 +114,9 @@ impl ListContext<'_> {
         } else {
             from_names()?
         };
-        Ok(Found { config: Some(config.to_owned()), ..found })
+        Ok(Found {
+            config: Some(config.to_owned()),
+            ..found
+        })
     }
 }

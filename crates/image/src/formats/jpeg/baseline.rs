@@ -27,16 +27,34 @@ pub(super) fn decode(bytes: &[u8], size: Size, needed: Rect, out: &mut Decoded) 
     for (plane, component) in out.planes[..out.channels].iter_mut().zip(&scan.components) {
         let height = (bottom - top) * component.blocks.1;
         let width = (right - left) * component.blocks.0;
-        plane.reset(Size { height: height.div_ceil(down), width: width.div_ceil(across) });
+        plane.reset(Size {
+            height: height.div_ceil(down),
+            width: width.div_ceil(across),
+        });
     }
-    out.within = Rect { left: needed.left - left, top: needed.top - top, ..needed };
-    let units = Rect { left: columns.start, top: rows.start, size: Size { height: rows.len(), width: columns.len() } };
+    out.within = Rect {
+        left: needed.left - left,
+        top: needed.top - top,
+        ..needed
+    };
+    let units = Rect {
+        left: columns.start,
+        top: rows.start,
+        size: Size {
+            height: rows.len(),
+            width: columns.len(),
+        },
+    };
     read_units(&scan, size.width.div_ceil(8 * across), units, out)
 }
 
 #[multiversion(targets("x86_64+avx2+bmi1+bmi2"))]
 fn read_units(scan: &Scan, units_a_row: usize, wanted: Rect, out: &mut Decoded) -> Option<()> {
-    let factors: Vec<_> = scan.components.iter().map(|component| idct::factors(&component.quantisers)).collect();
+    let factors: Vec<_> = scan
+        .components
+        .iter()
+        .map(|component| idct::factors(&component.quantisers))
+        .collect();
     let mut bits = Bits::new(&scan.data, 0);
     let mut run_ends = scan.run_ends.iter();
     let mut levels = [0i16; 3];

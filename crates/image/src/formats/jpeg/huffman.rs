@@ -27,12 +27,21 @@ pub(super) struct Huffman {
 impl Huffman {
     /// `counts` are the codes of each length.
     pub(super) fn new(counts: &[u8; 16], symbols: &[u8], is_ac: bool) -> Option<Self> {
-        let mut table = Self { quick: Box::new([Symbol::default(); _]), slow: Vec::new() };
-        let lengths = (1..).zip(counts).flat_map(|(len, count): (u8, _)| std::iter::repeat_n(len, usize::from(*count)));
+        let mut table = Self {
+            quick: Box::new([Symbol::default(); _]),
+            slow: Vec::new(),
+        };
+        let lengths = (1..)
+            .zip(counts)
+            .flat_map(|(len, count): (u8, _)| std::iter::repeat_n(len, usize::from(*count)));
         let mut next = 0u32;
         for (len, &symbol) in lengths.zip(symbols) {
             let (zeros, value_bits) = if is_ac { (symbol >> 4, symbol & 15) } else { (0, symbol) };
-            let advance = if value_bits == 0 && zeros != 15 { END_OF_BLOCK } else { zeros + 1 };
+            let advance = if value_bits == 0 && zeros != 15 {
+                END_OF_BLOCK
+            } else {
+                zeros + 1
+            };
             if value_bits > MAX_VALUE_BITS || next >= 1 << LONGEST_CODE {
                 return None;
             }
@@ -41,7 +50,11 @@ impl Huffman {
             let biases = [code + (1 << value_bits) - 1, code];
             let len = u32::from(len + value_bits.min(1));
             for bias in &biases[usize::from(value_bits == 0)..] {
-                let symbol = Symbol { bits: len as u8 + value_bits.saturating_sub(1), advance, bias: *bias as i16 };
+                let symbol = Symbol {
+                    bits: len as u8 + value_bits.saturating_sub(1),
+                    advance,
+                    bias: *bias as i16,
+                };
                 let first = next;
                 next += 1 << (LONGEST_CODE - len);
                 let place = |code: u32| (code >> (LONGEST_CODE - QUICK_BITS)) as usize;
@@ -57,7 +70,9 @@ impl Huffman {
 
     #[cold]
     fn look_further(&self, code: u32) -> Option<Symbol> {
-        self.slow.get(self.slow.partition_point(|(beyond, _)| *beyond <= code)).map(|(_, symbol)| *symbol)
+        self.slow
+            .get(self.slow.partition_point(|(beyond, _)| *beyond <= code))
+            .map(|(_, symbol)| *symbol)
     }
 }
 
@@ -72,7 +87,12 @@ pub(super) struct Bits<'a> {
 impl<'a> Bits<'a> {
     #[inline(always)]
     pub(super) fn new(data: &'a [u8], start: usize) -> Self {
-        Self { data, next_byte: start, buffer: 0, buffered: 0 }
+        Self {
+            data,
+            next_byte: start,
+            buffer: 0,
+            buffered: 0,
+        }
     }
 
     /// Where the first byte lies of which no bit has been taken.

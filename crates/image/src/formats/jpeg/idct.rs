@@ -10,7 +10,16 @@ type Line = [f32; 8];
 pub(super) type Block = [f32; 64];
 
 /// `√2·cos(kπ/16)`, and 1 for the first: what the factoring leaves to the quantisers.
-const SCALES: Line = [1.0, 1.387_039_8, 1.306_563, 1.175_875_6, 1.0, 0.785_694_96, 0.541_196_1, 0.275_899_38];
+const SCALES: Line = [
+    1.0,
+    1.387_039_8,
+    1.306_563,
+    1.175_875_6,
+    1.0,
+    0.785_694_96,
+    0.541_196_1,
+    0.275_899_38,
+];
 
 /// The place in a [`Block`] of each place in zigzag order. Those past the end are the first.
 pub(super) const PLACES: [u8; 256] = {
@@ -21,7 +30,11 @@ pub(super) const PLACES: [u8; 256] = {
         let diagonal = step / 8;
         let along = step % 8;
         if along <= diagonal && diagonal - along < 8 {
-            let (row, column) = if diagonal % 2 == 1 { (along, diagonal - along) } else { (diagonal - along, along) };
+            let (row, column) = if diagonal % 2 == 1 {
+                (along, diagonal - along)
+            } else {
+                (diagonal - along, along)
+            };
             places[at] = column * 8 + row;
             at += 1;
         }
@@ -55,7 +68,13 @@ fn transform(x: Line) -> Line {
     let second = shared - b * 2.613_126 - first;
     let third = (c - a) * SQRT_2 - second;
     let odd = [first, second, third, shared - d * 1.082_392_2 - third];
-    from_fn(|at| if at < 4 { even[at] + odd[at] } else { even[7 - at] - odd[7 - at] })
+    from_fn(|at| {
+        if at < 4 {
+            even[at] + odd[at]
+        } else {
+            even[7 - at] - odd[7 - at]
+        }
+    })
 }
 
 /// Transforms each column.

@@ -38,7 +38,9 @@ impl Scan {
         let mut slots = [[None; 4]; 2];
         let mut tables = Vec::new();
         let header = loop {
-            let ([0xff, marker, high, low], after) = rest.split_first_chunk()? else { return None };
+            let ([0xff, marker, high, low], after) = rest.split_first_chunk()? else {
+                return None;
+            };
             let mut body;
             (body, rest) = after.split_at_checked(usize::from(u16::from_be_bytes([*high, *low])).checked_sub(2)?)?;
             match *marker {
@@ -59,7 +61,9 @@ impl Scan {
                     }
                 }
                 RESTART_INTERVAL => {
-                    units_a_run = usize::from(u16::from_be_bytes(*body.as_array()?)).wrapping_sub(1).saturating_add(1)
+                    units_a_run = usize::from(u16::from_be_bytes(*body.as_array()?))
+                        .wrapping_sub(1)
+                        .saturating_add(1)
                 }
                 SCAN => break body,
                 0xe0..=0xef | COMMENT => {}
@@ -71,14 +75,28 @@ impl Scan {
         let component = |(&[id, sampling, table], &[selected, coding]): (&[u8; 3], &[u8; 2])| {
             let slot = |class: usize, id: u8| *slots[class].get(usize::from(id))?;
             // A lone component has one block in a unit, whatever it says.
-            let blocks =
-                if frame.len() == 1 { (1, 1) } else { (usize::from(sampling >> 4), usize::from(sampling & 15)) };
+            let blocks = if frame.len() == 1 {
+                (1, 1)
+            } else {
+                (usize::from(sampling >> 4), usize::from(sampling & 15))
+            };
             let quantisers = (*quantisers.get(usize::from(table))?).filter(|_| id == selected)?;
-            Some(Component { blocks, quantisers, dc: slot(0, coding >> 4)?, ac: slot(1, coding & 15)? })
+            Some(Component {
+                blocks,
+                quantisers,
+                dc: slot(0, coding >> 4)?,
+                ac: slot(1, coding & 15)?,
+            })
         };
         let components = frame.iter().zip(selectors).map(component).collect::<Option<_>>()?;
         let (data, run_ends) = unstuff(rest).filter(|_| frame.len() == selectors.len())?;
-        Some(Self { components, tables, data, run_ends, units_a_run })
+        Some(Self {
+            components,
+            tables,
+            data,
+            run_ends,
+            units_a_run,
+        })
     }
 }
 

@@ -31,7 +31,9 @@ pub(crate) struct Jpeg<'a> {
 
 impl<'a> Jpeg<'a> {
     pub(crate) fn open(bytes: &'a [u8]) -> Result<Self, Flaw> {
-        let options = DecoderOptions::default().set_max_width(LONGEST_SIDE).set_max_height(LONGEST_SIDE);
+        let options = DecoderOptions::default()
+            .set_max_width(LONGEST_SIDE)
+            .set_max_height(LONGEST_SIDE);
         let mut decoder = JpegDecoder::new_with_options(ZCursor::new(bytes), options);
         decoder.decode_headers().map_err(|cause| damaged("JPEG", cause))?;
         // Stray bytes between headers are harmless, but damaged pixels must not be passed over.
@@ -39,9 +41,17 @@ impl<'a> Jpeg<'a> {
         let (width, height) = decoder.dimensions().unwrap_or_default();
         let layout = {
             let raw = decoder.raw_output();
-            raw.layout().zip(raw.num_components()).map(|(layout, count)| layout[..count].to_vec()).unwrap_or_default()
+            raw.layout()
+                .zip(raw.num_components())
+                .map(|(layout, count)| layout[..count].to_vec())
+                .unwrap_or_default()
         };
-        Ok(Self { size: Size { height, width }, decoder, layout, bytes })
+        Ok(Self {
+            size: Size { height, width },
+            decoder,
+            layout,
+            bytes,
+        })
     }
 
     fn chroma(&self) -> Option<(usize, usize)> {
@@ -65,7 +75,11 @@ impl<'a> Jpeg<'a> {
 
     /// About how many bytes decoding takes for each pixel.
     pub(crate) fn bytes_a_pixel(&self) -> usize {
-        if self.is_planar() && self.decoder.buffers_all_coefficients() == Some(false) { 3 } else { 12 }
+        if self.is_planar() && self.decoder.buffers_all_coefficients() == Some(false) {
+            3
+        } else {
+            12
+        }
     }
 
     pub(crate) fn exif(&self) -> Option<Vec<u8>> {
@@ -81,16 +95,29 @@ impl<'a> Jpeg<'a> {
         }
         out.within = needed;
         let strides: Vec<usize> = self.layout.iter().map(|plane| plane.width).collect();
-        let sizes = self.layout.iter().map(|plane| Size { height: plane.height, width: plane.width });
-        let mut unfilled: Vec<&mut [u8]> =
-            out.planes.iter_mut().zip(sizes).map(|(out, size)| out.reset(size)).collect();
+        let sizes = self.layout.iter().map(|plane| Size {
+            height: plane.height,
+            width: plane.width,
+        });
+        let mut unfilled: Vec<&mut [u8]> = out
+            .planes
+            .iter_mut()
+            .zip(sizes)
+            .map(|(out, size)| out.reset(size))
+            .collect();
         // Colour is interpolated from one row further down.
         let bottom = needed.bottom() + chroma.map_or(0, |(_, down)| down);
         // A file that may have been cut is decoded to its end, so that no crop hides the damage.
-        let spare_rows = if self.bytes.ends_with(END_OF_IMAGE) { self.size.height.saturating_sub(bottom) } else { 0 };
+        let spare_rows = if self.bytes.ends_with(END_OF_IMAGE) {
+            self.size.height.saturating_sub(bottom)
+        } else {
+            0
+        };
         let mut raw = self.decoder.raw_output();
         while unfilled[0].len() > spare_rows * strides[0] {
-            let status = raw.decode_next_imcu_row(&mut unfilled, &strides).map_err(|cause| damaged("JPEG", cause))?;
+            let status = raw
+                .decode_next_imcu_row(&mut unfilled, &strides)
+                .map_err(|cause| damaged("JPEG", cause))?;
             let RawImcuRowStatus::RowReady { rows_written } = status else {
                 return Err(damaged("JPEG", "it ends before its last row"));
             };

@@ -20,7 +20,11 @@ pub(super) struct Complaints {
 
 impl Complaints {
     pub(super) fn new(notices: Notices) -> Self {
-        Self { notices, replaced: AtomicU64::new(0), told: Default::default() }
+        Self {
+            notices,
+            replaced: AtomicU64::new(0),
+            told: Default::default(),
+        }
     }
 
     /// Fails unless broken images are replaced.

@@ -25,16 +25,28 @@ impl<'a> Job<'a> {
     /// `None` leaves the row to the CPU.
     pub(super) fn new(file: &'a [u8], image: &Image, programs: &[Program]) -> Option<Self> {
         let windows = programs.iter().map(Program::window).collect::<Option<_>>()?;
-        Some(Self { file, size: image.size_for_device()?, windows })
+        Some(Self {
+            file,
+            size: image.size_for_device()?,
+            windows,
+        })
     }
 
     fn numbers(&self) -> impl Iterator<Item = f64> {
         self.windows.iter().flat_map(|window| {
-            let whole =
-                [self.file.len(), self.size.height, self.size.width, window.transposed.into(), window.bicubic.into()];
+            let whole = [
+                self.file.len(),
+                self.size.height,
+                self.size.width,
+                window.transposed.into(),
+                window.bicubic.into(),
+            ];
             let axes = [window.down, window.across]
                 .map(|axis| [axis.first as f64, axis.end as f64, axis.origin, axis.step, axis.spread]);
-            whole.map(|number| number as f64).into_iter().chain(axes.into_iter().flatten())
+            whole
+                .map(|number| number as f64)
+                .into_iter()
+                .chain(axes.into_iter().flatten())
         })
     }
 }
@@ -47,7 +59,14 @@ pub(super) fn defer(images: Vec<&mut Output>) -> [Output; 2] {
         Output::internal(&windows, Dtype::F64, vec![images.len(), WINDOW_NUMBERS]),
     ];
     for (view, output) in images.into_iter().enumerate() {
-        output.deferred.insert(0, Deferred::Decode { files: files.clone(), windows: windows.clone(), view });
+        output.deferred.insert(
+            0,
+            Deferred::Decode {
+                files: files.clone(),
+                windows: windows.clone(),
+                view,
+            },
+        );
     }
     outputs
 }
@@ -59,9 +78,21 @@ pub(super) fn values(jobs: &[Option<&Job>], views: usize, pools: &[Arc<Pool>]) -
     let mut files = pools[0].take(bytes);
     crate::kernels::copy(&sources, files.as_mut());
     let mut windows = pools[1].take(jobs.len() * views * WINDOW_NUMBERS * size_of::<f64>());
-    for (row, job) in cast_slice_mut::<_, f64>(windows.as_mut()).chunks_exact_mut(views * WINDOW_NUMBERS).zip(jobs) {
+    for (row, job) in cast_slice_mut::<_, f64>(windows.as_mut())
+        .chunks_exact_mut(views * WINDOW_NUMBERS)
+        .zip(jobs)
+    {
         row.fill(0.0);
-        row.iter_mut().zip(job.iter().flat_map(|job| job.numbers())).for_each(|(out, number)| *out = number);
+        row.iter_mut()
+            .zip(job.iter().flat_map(|job| job.numbers()))
+            .for_each(|(out, number)| *out = number);
     }
-    [Tensor { memory: files, shape: Some(vec![bytes]) }, Tensor::new(windows)].map(Values::Tensor)
+    [
+        Tensor {
+            memory: files,
+            shape: Some(vec![bytes]),
+        },
+        Tensor::new(windows),
+    ]
+    .map(Values::Tensor)
 }

@@ -16,12 +16,19 @@ pub(super) struct Keys {
 
 impl Keys {
     pub(super) fn new(config: &LoaderConfig) -> Self {
-        Self { seed: config.order.seed, tells_repeats_apart: config.order.mix.is_none() }
+        Self {
+            seed: config.order.seed,
+            tells_repeats_apart: config.order.mix.is_none(),
+        }
     }
 
     pub(super) fn rng(self, epoch: u64, key: SampleKey) -> SampleRng {
         let rng = SampleRng::new(self.seed, epoch, key.source, key.sample);
-        if self.tells_repeats_apart { rng.repeated(key.repeat) } else { rng }
+        if self.tells_repeats_apart {
+            rng.repeated(key.repeat)
+        } else {
+            rng
+        }
     }
 }
 
@@ -37,5 +44,8 @@ pub(super) fn of_later_run(of_view: &SampleRng, run: usize) -> SampleRng {
 
 pub(super) fn with_draws<T>(mut geometry: SampleRng, work: impl FnOnce(&mut Draws) -> T) -> T {
     let mut appearance = geometry.branch("appearance");
-    work(&mut Draws { geometry: &mut || geometry.roll(), appearance: &mut || appearance.roll() })
+    work(&mut Draws {
+        geometry: &mut || geometry.roll(),
+        appearance: &mut || appearance.roll(),
+    })
 }

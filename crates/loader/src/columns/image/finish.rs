@@ -25,17 +25,27 @@ pub(super) struct Finish {
 impl Finish {
     /// With the images' output, and that of the boxes if a device does the erasing.
     pub(super) fn new(wanted: &Wanted, size: Option<Size>, config: &LoaderConfig) -> Result<(Self, Vec<Output>)> {
-        let Wanted { name, reader, transform } = wanted;
+        let Wanted {
+            name,
+            reader,
+            transform,
+        } = wanted;
         let mode = reader.decode.mode;
         let Size { height, width } = size.unwrap_or_default();
         let dtype = if mode == Mode::Label { Dtype::U16 } else { Dtype::U8 };
-        let pixels =
-            TensorType { dtype, shape: vec![mode.channels(), height, width], channels_last: config.channels_last };
+        let pixels = TensorType {
+            dtype,
+            shape: vec![mode.channels(), height, width],
+            channels_last: config.channels_last,
+        };
         let convert = match &transform.normalize {
             None if mode == Mode::Label => Convert::Widen,
-            by => {
-                Convert::normalizing(name, "class numbers", Some(&pixels).filter(|_| mode != Mode::Label), by.as_ref())?
-            }
+            by => Convert::normalizing(
+                name,
+                "class numbers",
+                Some(&pixels).filter(|_| mode != Mode::Label),
+                by.as_ref(),
+            )?,
         };
         let values: Option<Vec<_>> = transform.erase.iter().map(|erasing| erasing.value).collect();
         if values.is_none() && reader.decode.on_device {
@@ -113,7 +123,9 @@ impl Finish {
         if self.interleaves {
             return kernels::interleave(planes, out);
         }
-        out.chunks_exact_mut(planes[0].len()).zip(planes).for_each(|(out, plane)| out.copy_from_slice(plane));
+        out.chunks_exact_mut(planes[0].len())
+            .zip(planes)
+            .for_each(|(out, plane)| out.copy_from_slice(plane));
     }
 
     fn normalize(&self, planes: [&[u8]; 3], size: Size, by: &Normalize, rng: Option<&SampleRng>, out: &mut [f32]) {

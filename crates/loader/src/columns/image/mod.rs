@@ -37,7 +37,10 @@ use crate::stats::Notices;
 /// Steps on raw pixels take about as long as copying them so many times.
 const COPIES_A_STEP: usize = 8;
 /// Of the black image that stands for a broken one, where nothing else gives it a size.
-const STAND_IN: Size = Size { height: 256, width: 256 };
+const STAND_IN: Size = Size {
+    height: 256,
+    width: 256,
+};
 
 pub(crate) struct Images {
     reader: Reader,
@@ -55,7 +58,10 @@ pub(crate) fn ops(all: &[Wanted], config: &LoaderConfig, notices: &Notices) -> R
     let renderers = Arc::new(Renderers::default());
     let mut ops: Vec<Images> = Vec::new();
     for wanted in all {
-        let at = ops.iter().position(|op| op.reader == wanted.reader).unwrap_or(ops.len());
+        let at = ops
+            .iter()
+            .position(|op| op.reader == wanted.reader)
+            .unwrap_or(ops.len());
         if at == ops.len() {
             ops.push(Images {
                 reader: wanted.reader,
@@ -73,7 +79,11 @@ pub(crate) fn ops(all: &[Wanted], config: &LoaderConfig, notices: &Notices) -> R
         op.outputs.extend(outputs);
     }
     for op in ops.iter_mut().filter(|op| op.reader.decode.on_device) {
-        let images = op.outputs.iter_mut().enumerate().filter(|(at, _)| op.views.iter().any(|(_, first)| first == at));
+        let images = op
+            .outputs
+            .iter_mut()
+            .enumerate()
+            .filter(|(at, _)| op.views.iter().any(|(_, first)| first == at));
         let served = device::defer(images.map(|(_, output)| output).collect());
         op.outputs.extend(served);
     }
@@ -99,8 +109,16 @@ impl ColumnOp for Images {
     }
 
     fn effort(&self) -> Effort {
-        let Storage::Raw(_) = self.reader.storage else { return Effort::Decoding };
-        Effort::Bytes(self.outputs.iter().map(Output::row_bytes).sum::<usize>().saturating_mul(COPIES_A_STEP))
+        let Storage::Raw(_) = self.reader.storage else {
+            return Effort::Decoding;
+        };
+        Effort::Bytes(
+            self.outputs
+                .iter()
+                .map(Output::row_bytes)
+                .sum::<usize>()
+                .saturating_mul(COPIES_A_STEP),
+        )
     }
 
     fn fill(&self, picked: &Picked, pools: &[Arc<Pool>], out: &mut Vec<Values>) -> Result<()> {
@@ -112,7 +130,8 @@ impl ColumnOp for Images {
         let rows = self.render_all(picked, &mut placed);
         for row in &rows {
             if let Some(flaw) = &row.flaw {
-                self.complaints.broken(&self.reader, format!("{} {flaw}", self.name(row, picked)))?;
+                self.complaints
+                    .broken(&self.reader, format!("{} {flaw}", self.name(row, picked)))?;
             } else if let Some(quirk) = row.quirk {
                 self.complaints.quirk(quirk, || self.name(row, picked));
             }
@@ -121,7 +140,11 @@ impl ColumnOp for Images {
             let (size, values) = if view.is_ragged {
                 (
                     Size::default(),
-                    Values::Apart(rows.iter().map(|row| alone(view, number, row, &pools[*first])).collect()),
+                    Values::Apart(
+                        rows.iter()
+                            .map(|row| alone(view, number, row, &pools[*first]))
+                            .collect(),
+                    ),
                 )
             } else {
                 let (size, tensor) = self.collect(number, &rows, placed, &pools[*first], picked)?;
@@ -130,7 +153,12 @@ impl ColumnOp for Images {
             out.push(values);
             let mut next = first + 1;
             if view.finish.defers_erasing() {
-                out.push(boxes(view, size, &rows, pools[next].take(self.outputs[next].row_bytes() * rows.len())));
+                out.push(boxes(
+                    view,
+                    size,
+                    &rows,
+                    pools[next].take(self.outputs[next].row_bytes() * rows.len()),
+                ));
                 next += 1;
             }
             if self.reader.decode.replace {
@@ -151,11 +179,28 @@ impl Images {
         let mut slots: Vec<_> = (placed.iter_mut().map(|memory| memory.as_mut().map(AsMut::as_mut)))
             .map(|memory| memory.map(|memory| memory.chunks_exact_mut(memory.len() / picked.len())))
             .collect();
-        let rows = picked.picks.iter().zip(picked.rows()).enumerate().map(|(at, (pick, (block, in_block)))| {
-            let rng = self.keys.rng(picked.occasion.epoch, pick.into());
-            let row = Row { at, block, in_block, rng, quirk: None, flaw: None, for_device: None, apart: Vec::new() };
-            (row, slots.iter_mut().map(|slots| slots.as_mut()?.next()).collect::<Vec<_>>())
-        });
+        let rows = picked
+            .picks
+            .iter()
+            .zip(picked.rows())
+            .enumerate()
+            .map(|(at, (pick, (block, in_block)))| {
+                let rng = self.keys.rng(picked.occasion.epoch, pick.into());
+                let row = Row {
+                    at,
+                    block,
+                    in_block,
+                    rng,
+                    quirk: None,
+                    flaw: None,
+                    for_device: None,
+                    apart: Vec::new(),
+                };
+                (
+                    row,
+                    slots.iter_mut().map(|slots| slots.as_mut()?.next()).collect::<Vec<_>>(),
+                )
+            });
         picked.crew.map(rows.collect(), |(mut row, mut slots)| {
             row.flaw = self.render(&mut row, &mut slots, picked).err();
             row
@@ -165,7 +210,10 @@ impl Images {
     fn render(&self, row: &mut Row, slots: &mut [Option<&mut [u8]>], picked: &Picked) -> Result<(), Flaw> {
         let image = self.reader.open(row.block, row.in_block)?;
         row.quirk = image.quirk();
-        let programs = self.views.iter().map(|(view, _)| view.settle(&image, row.block, row.in_block, &row.rng));
+        let programs = self
+            .views
+            .iter()
+            .map(|(view, _)| view.settle(&image, row.block, row.in_block, &row.rng));
         let programs = programs.collect::<Result<Vec<_>, _>>()?;
         if self.reader.decode.on_device && !picked.occasion.on_cpu.contains(&row.at) {
             let file = self.reader.file(row.block, row.in_block);
@@ -205,15 +253,21 @@ impl Images {
         let size = view.size.or_else(first_size).unwrap_or(Size { height: 1, width: 1 });
         let row_bytes = size.pixels() * view.finish.pixel_bytes;
         let rows = || rows.iter().filter(|row| row.for_device.is_none());
-        let shape = placed.is_none().then(|| vec![rows().count(), view.finish.channels(), size.height, size.width]);
+        let shape = placed
+            .is_none()
+            .then(|| vec![rows().count(), view.finish.channels(), size.height, size.width]);
         let mut memory = placed.unwrap_or_else(|| pool.take(rows().count() * row_bytes));
         for (row, out) in rows().zip(memory.as_mut().chunks_exact_mut(row_bytes)) {
             match row.apart.get(number) {
                 _ if row.flaw.is_some() => {
-                    view.finish.write([&vec![0; size.pixels()]; 3].map(Vec::as_slice), size, None, out)
+                    view.finish
+                        .write([&vec![0; size.pixels()]; 3].map(Vec::as_slice), size, None, out)
                 }
                 Some(Some((own, _))) if *own != size => {
-                    let message = format!("{} is {own}, and others of its batch are {size}", self.name(row, picked));
+                    let message = format!(
+                        "{} is {own}, and others of its batch are {size}",
+                        self.name(row, picked)
+                    );
                     return Err(Error::usage(message)
                         .with_hint("end the steps with one size, such as Resize((224, 224)) or CenterCrop(224)"));
                 }
@@ -230,7 +284,11 @@ impl Images {
             return Values::Array(Arc::new(BooleanArray::from(flags.collect::<Vec<_>>())));
         }
         let mut memory = pool.take(rows.len());
-        memory.as_mut().iter_mut().zip(flags).for_each(|(out, broken)| *out = broken.into());
+        memory
+            .as_mut()
+            .iter_mut()
+            .zip(flags)
+            .for_each(|(out, broken)| *out = broken.into());
         Values::Tensor(Tensor::new(memory))
     }
 
@@ -238,7 +296,11 @@ impl Images {
         let pick = &picked.picks[row.at];
         match self.reader.key(row.block, row.in_block) {
             Some(key) => {
-                format!("the image `{:.200}` of `{}`", key.escape_debug().to_string(), picked.names.file(pick))
+                format!(
+                    "the image `{:.200}` of `{}`",
+                    key.escape_debug().to_string(),
+                    picked.names.file(pick)
+                )
             }
             None => format!("the image in {}", picked.names.row(pick)),
         }
@@ -246,15 +308,27 @@ impl Images {
 }
 
 fn alone(view: &View, number: usize, row: &Row, pool: &Arc<Pool>) -> Tensor {
-    let made = row.apart.get(number).and_then(Option::as_ref).filter(|_| row.flaw.is_none());
+    let made = row
+        .apart
+        .get(number)
+        .and_then(Option::as_ref)
+        .filter(|_| row.flaw.is_none());
     let size = made.map_or(STAND_IN, |(size, _)| *size);
     let bytes = size.pixels() * view.finish.pixel_bytes;
     let mut memory = pool.take(bytes);
     match made {
         Some((_, words)) => memory.as_mut().copy_from_slice(&bytemuck::cast_slice(words)[..bytes]),
-        None => view.finish.write([&vec![0; size.pixels()]; 3].map(Vec::as_slice), size, None, memory.as_mut()),
+        None => view.finish.write(
+            [&vec![0; size.pixels()]; 3].map(Vec::as_slice),
+            size,
+            None,
+            memory.as_mut(),
+        ),
     }
-    Tensor { memory, shape: Some(vec![1, view.finish.channels(), size.height, size.width]) }
+    Tensor {
+        memory,
+        shape: Some(vec![1, view.finish.channels(), size.height, size.width]),
+    }
 }
 
 fn boxes(view: &View, size: Size, rows: &[Row], mut memory: Pooled) -> Values {
@@ -262,7 +336,9 @@ fn boxes(view: &View, size: Size, rows: &[Row], mut memory: Pooled) -> Values {
     numbers.fill(0);
     for (row, out) in rows.iter().zip(numbers.chunks_exact_mut(numbers.len() / rows.len())) {
         if row.flaw.is_none() {
-            out.iter_mut().zip(view.finish.boxes(size, &view.rng(&row.rng))).for_each(|(out, number)| *out = number);
+            out.iter_mut()
+                .zip(view.finish.boxes(size, &view.rng(&row.rng)))
+                .for_each(|(out, number)| *out = number);
         }
     }
     Values::Tensor(Tensor::new(memory))

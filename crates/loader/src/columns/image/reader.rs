@@ -36,7 +36,9 @@ impl Reader {
             Storage::Encoded => self.file(block, row).map(Source::Encoded),
             Storage::Pixels => self.file(block, row).map(Source::Stored),
             Storage::Raw(size) => {
-                let mut rows = block.views[self.input].memory.chunks_exact(self.decode.mode.channels() * size.pixels());
+                let mut rows = block.views[self.input]
+                    .memory
+                    .chunks_exact(self.decode.mode.channels() * size.pixels());
                 rows.nth(row).map(|planes| Source::Raw(planes, size))
             }
         };

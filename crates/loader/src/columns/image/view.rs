@@ -37,17 +37,37 @@ pub(crate) fn broken_flag(name: &str) -> String {
 impl View {
     /// With its outputs: the images, then the boxes to erase if a device does that, then the flag of broken images.
     pub(super) fn new(wanted: &Wanted, all: &[Wanted], config: &LoaderConfig) -> Result<(Self, Vec<Output>)> {
-        let Wanted { name, reader, transform } = wanted;
-        let leader = transform.like.as_ref().map(|like| find_leader(name, &like.column, all)).transpose()?;
+        let Wanted {
+            name,
+            reader,
+            transform,
+        } = wanted;
+        let leader = transform
+            .like
+            .as_ref()
+            .map(|like| find_leader(name, &like.column, all))
+            .transpose()?;
         let inherited = leader.map(|leader| leader.transform.steps.clone()).unwrap_or_default();
-        let inherited_later = leader.and_then(|leader| leader.transform.later.clone()).unwrap_or_default();
+        let inherited_later = leader
+            .and_then(|leader| leader.transform.later.clone())
+            .unwrap_or_default();
         let steps = [inherited.clone(), inherited_later.concat(), transform.steps.clone()].concat();
-        let size = fixed_size(&steps, if let Storage::Raw(size) = reader.storage { Some(size) } else { None });
+        let size = fixed_size(
+            &steps,
+            if let Storage::Raw(size) = reader.storage {
+                Some(size)
+            } else {
+                None
+            },
+        );
         check_size(wanted, size, config)?;
         let (finish, mut outputs) = Finish::new(wanted, size, config)?;
         outputs[0].varies = size.is_none() || steps.iter().any(ImageStep::is_random) || !transform.erase.is_empty();
         if reader.decode.replace {
-            outputs.push(Output::tensor(&broken_flag(name), TensorType::new(Dtype::BOOL, Vec::new())));
+            outputs.push(Output::tensor(
+                &broken_flag(name),
+                TensorType::new(Dtype::BOOL, Vec::new()),
+            ));
         }
         let drawer = leader.unwrap_or(wanted);
         let view = Self {
@@ -83,7 +103,9 @@ impl View {
             if leader.original_size() != image.original_size() {
                 let ours = image.original_size();
                 let theirs = leader.original_size();
-                return Err(format!("has a mask that is {ours}, and Like needs it to be {theirs}, as `{name}` is"));
+                return Err(format!(
+                    "has a mask that is {ours}, and Like needs it to be {theirs}, as `{name}` is"
+                ));
             }
             program.shrink(leader.size());
         }
@@ -99,20 +121,34 @@ impl View {
 }
 
 fn find_leader<'a>(name: &str, column: &str, all: &'a [Wanted]) -> Result<&'a Wanted> {
-    all.iter().find(|other| other.name == column && other.transform.like.is_none()).ok_or_else(|| {
-        Error::usage(format!("`{name}` is to be like `{column}`, which is no image column with steps of its own"))
+    all.iter()
+        .find(|other| other.name == column && other.transform.like.is_none())
+        .ok_or_else(|| {
+            Error::usage(format!(
+                "`{name}` is to be like `{column}`, which is no image column with steps of its own"
+            ))
             .with_hint("name a column of the batch that has DecodeImage or image steps, and no Like")
-    })
+        })
 }
 
-fn subject(Wanted { name, reader, transform }: &Wanted) -> Result<Subject> {
+fn subject(
+    Wanted {
+        name,
+        reader,
+        transform,
+    }: &Wanted,
+) -> Result<Subject> {
     let is_label = reader.decode.mode == Mode::Label;
     let fill = match transform.like.as_ref().map(|like| like.fill.to_le_bytes()) {
         None if is_label => None,
         None => return Ok(Subject::Picture),
         Some([low, high]) if is_label => Some([low, high, 0]),
         Some([low, 0]) => Some([low; 3]),
-        Some(_) => return Err(Error::usage(format!("Like: `{name}` is uint8, so its fill must be at most 255"))),
+        Some(_) => {
+            return Err(Error::usage(format!(
+                "Like: `{name}` is uint8, so its fill must be at most 255"
+            )));
+        }
     };
     Ok(Subject::Mask { fill })
 }
@@ -121,7 +157,9 @@ fn check_size(Wanted { name, reader, .. }: &Wanted, size: Option<Size>, config: 
     let most = reader.decode.max_pixels;
     let needer = match size {
         Some(size) if size.pixels() > most => {
-            return Err(Error::usage(format!("the steps make `{name}` {size}, past the limit of {most} pixels")));
+            return Err(Error::usage(format!(
+                "the steps make `{name}` {size}, past the limit of {most} pixels"
+            )));
         }
         None if config.form == Form::Arrow => "format=\"arrow\"",
         None if reader.decode.on_device => "DecodeImage(device=\"cuda\")",
