@@ -62,7 +62,8 @@ def their_dataset(inputs: Inputs, format: str | None) -> Iterator[Trial]:
 def dataset_suite() -> Suite:
     return Suite(
         "Random batches from a Dataset",
-        f"{BATCHES} lists of {BATCH} random C4 rows, each a dict of `text` and `url`, through `__getitems__` as a DataLoader asks.",
+        f"{BATCHES} lists of {BATCH} random C4 rows, each a dict of `text` and `url`, through `__getitems__` "
+        "as a DataLoader asks.",
         "rows",
         [
             Contender("shardfeed.Dataset", "ours", our_dataset),

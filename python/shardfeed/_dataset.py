@@ -1,5 +1,6 @@
 """The Dataset: random access, for whatever expects a map-style dataset."""
 
+import copy
 import dataclasses
 import operator
 import os
@@ -83,7 +84,8 @@ class Dataset(Described):
             "channels_last": False,
             "transforms": list(pipelines.items()),
         }
-        self._opening = Opening.of(Dataset, None if source is None else [source], tokenizer, socket, options, config)
+        sources = None if source is None else [source]
+        self._opening = Opening.of(Dataset, sources, tokenizer, socket, options, config).with_absolute_paths()
         self._indices = _rows.indices(indices)
         self._open: _Open | None = self._open_here()
         self._fingerprint = self._open.session.fingerprint()
@@ -125,11 +127,16 @@ class Dataset(Described):
         if isinstance(key, slice):
             key = range(self._len)[key]
         if not isinstance(key, Iterable) or getattr(key, "ndim", 1) == 0:
-            return self.__getitems__([key])[0]
+            return self._samples_at([key])[0]
         return {name: self._joined(values) for name, values in self._take(key).items()}
 
     def __getitems__(self, keys: Iterable[int]) -> list[dict[str, Any]]:
         """The samples of a batch, gathered together. torch's DataLoader calls it."""
+        if type(self).__getitem__ is not Dataset.__getitem__:
+            return [self[key] for key in keys]
+        return self._samples_at(keys)
+
+    def _samples_at(self, keys: Iterable[int]) -> list[dict[str, Any]]:
         columns = self._take(keys)
         samples: list[dict[str, Any]] = [{} for _ in range(len(next(iter(columns.values()), ())))]
         for name, column in columns.items():
@@ -147,9 +154,23 @@ class Dataset(Described):
     def _column(self, name: str) -> Any:
         if name not in self._schema:
             raise KeyError(f"there is no column `{name}`; the columns are: {', '.join(self._schema)}")
+        transforms = dict(self._opening.config["transforms"])
+        if transforms and name not in transforms:
+            with self._without_transforms() as plain:
+                return plain._column(name)
         return self._joined(
             [each for numbers in self._chunks() for each in arrays.samples_of(self._take(numbers)[name])]
         )
+
+    def _without_transforms(self) -> "Self":
+        config = self._opening.config
+        inputs = {name: steps["input"] for name, steps in config["transforms"] if steps["input"]}
+        listed = config["columns"]
+        stored = listed and list(dict.fromkeys(inputs.get(name, name) for name in [*listed, *inputs]))
+        plain = copy.copy(self)
+        plain._tails = []
+        plain._opening = dataclasses.replace(self._opening, config={**config, "columns": stored, "transforms": []})
+        return plain
 
     def _joined(self, values: Any) -> Any:
         return arrays.stack(values, self._format, False) if isinstance(values, list) else values
@@ -158,6 +179,8 @@ class Dataset(Described):
         given = keys.tolist() if hasattr(keys, "tolist") else list(keys)
         if bool in map(type, given):
             raise UsageError("a Dataset takes sample numbers, not a mask\nhint: pass np.flatnonzero(mask)")
+        if str in map(type, given):
+            raise UsageError("a Dataset takes sample numbers, or one column's name\nhint: choose several with columns=")
         numbers = list(map(operator.index, given))
         if numbers and not 0 <= min(numbers) <= max(numbers) < self._len:
             if beyond := [number for number in numbers if not -self._len <= number < self._len]:

@@ -5,7 +5,7 @@ import logging
 import os
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from shardfeed import _arguments, _native
@@ -17,6 +17,7 @@ from shardfeed._output import Output
 Location = str | os.PathLike[str]
 
 _QUIET_SECONDS = 30
+_PATHS = ("cache_dir", "table_dir", "tokenizer", "mirror", "checksums")
 
 _sessions: "weakref.WeakSet[_native.Session]" = weakref.WeakSet()
 
@@ -59,6 +60,20 @@ class Opening:
         tokenizer_files = _arguments.tokenizer(tokenizer, options)
         keywords = _arguments.keywords(owner, options)
         return cls(names, keywords, tokenizer_files, texts("socket", socket)[0] if socket else None, config)
+
+    def with_absolute_paths(self) -> "Opening":
+        """For opening it again from another working folder."""
+
+        def absolute(name: str, value: str) -> str:
+            is_path = name in _PATHS and (os.path.exists(value) or (name == "cache_dir" and value[:1] != "~"))
+            return os.path.abspath(value) if is_path else value
+
+        return replace(
+            self,
+            sources=[[_native.absolute_source(name) for name in names] for names in self.sources],
+            keywords=[(name, absolute(name, value)) for name, value in self.keywords],
+            socket=self.socket and os.path.abspath(self.socket),
+        )
 
     def open(self, output: Output, indices: Any = None) -> _native.Session:
         """Waits until the split is counted."""

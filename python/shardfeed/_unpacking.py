@@ -10,11 +10,14 @@ from types import FrameType
 from shardfeed._errors import UsageError, warn
 
 _UNPACK = "UNPACK_SEQUENCE"
+_PROGRESS_BARS = ("tqdm.", "rich.progress")
 # Of the code that follows the call of `iter`.
 _BYTES_READ = 1000
 
 
 def check(caller: FrameType, columns: list[str]) -> None:
+    while caller.f_globals.get("__name__", "").startswith(_PROGRESS_BARS) and caller.f_back:
+        caller = caller.f_back
     code = caller.f_code.co_code[caller.f_lasti :][:_BYTES_READ]
     pairs = ((dis.opname[number], argument) for number, argument in zip(code[::2], code[1::2], strict=True))
     steps = [step for step in pairs if step[0] not in ("CACHE", "EXTENDED_ARG", "PRECALL", "NOT_TAKEN")]
@@ -25,6 +28,11 @@ def check(caller: FrameType, columns: list[str]) -> None:
         raise UsageError(message)
     if names[:2] == ["GET_ITER", "FOR_ITER"]:
         is_mistaken = _unpacks_later(steps[2:])
+    elif names[0] == "FOR_ITER":
+        # A progress bar asks for the first batch, and the loop may have wrapped that bar in turn.
+        called = caller.f_code.co_names
+        after_count = steps[3:] if "enumerate" in called and names[1] == _UNPACK else steps[1:]
+        is_mistaken = "zip" not in called and _unpacks_later(after_count)
     elif names[1:4] == ["GET_ITER", "FOR_ITER", _UNPACK]:
         called = caller.f_code.co_names
         is_mistaken = "enumerate" in called and "zip" not in called and _unpacks_later(steps[5:])

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import random
+import types
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from PIL import Image
 from support import data, pictures
 from torchvision import tv_tensors
 from torchvision.transforms import v2
+from tqdm import tqdm
 
 import shardfeed
 from shardfeed import DecodeImage, From
@@ -251,3 +253,47 @@ def test_and_loops_that_do_no_such_thing(numbered, make, loop):
     loaders = {"loader": make(numbered(4), index=False), "pairs": make(numbered(4), map=lambda batch: (1, 2))}
     exec(loop, loaders)
     assert sum(loader.stats()["batches"] for loader in (loaders["loader"], loaders["pairs"])) == 1
+
+
+@pytest.mark.parametrize(
+    ("loop", "warnings"),
+    [
+        ("for x, y in tqdm(loader): pass", 1),
+        ("for at, (x, y) in enumerate(tqdm(loader)): pass", 1),
+        ("for batch in tqdm(loader): x, y = batch", 1),
+        ("for at, batch in enumerate(tqdm(loader)): pass", 0),
+        ("for batch in tqdm(loader): pass", 0),
+    ],
+)
+def test_a_progress_bar_does_not_hide_a_batch_taken_for_a_tuple(numbered, make, recwarn, loop, warnings):
+    exec(loop, {"loader": make(numbered(4), index=False), "tqdm": tqdm})
+    assert sum("a batch is a dict" in str(each.message) for each in recwarn) == warnings
+
+
+class OwnGenerator:
+    def set_random_seed(self, seed):
+        self.seed = seed
+
+
+SHARED = OwnGenerator()
+SETTINGS = types.ModuleType("settings")
+SETTINGS.step = OwnGenerator()
+
+
+class ByGlobal:
+    def __call__(self, _):
+        return SHARED.seed
+
+
+class ByClass:
+    step = OwnGenerator()
+
+    def __call__(self, _):
+        return self.step.seed
+
+
+@pytest.mark.parametrize("step", [ByGlobal(), ByClass(), lambda _, *, of=SHARED: of.seed, lambda _: SETTINGS.step.seed])
+def test_a_generator_behind_a_wrapper_is_seeded(numbered, make, step):
+    seeds = [next(iter(make(numbered(4), batch_size=4, transforms={"id": step}, num_workers=n)))["id"] for n in (1, 2)]
+    assert seeds[0] == seeds[1]
+    assert len(set(seeds[0])) == 4

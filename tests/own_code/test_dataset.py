@@ -100,3 +100,25 @@ def test_to_datasets_keeps_values_and_classes(photos, tmp_path):
     assert len(Dataset(path, split="train[:0]").to_datasets()) == 0
     with pytest.raises(shardfeed.UsageError, match="transforms would be lost"):
         Dataset(photos, transforms={"label": int}).to_datasets()
+
+
+def test_a_subclass_gets_each_sample(numbered):
+    class Pairs(Dataset):
+        def __getitem__(self, key):
+            return super().__getitem__(key)["id"], 1
+
+    assert list(Pairs(numbered(2))) == [(0, 1), (1, 1)]
+    assert [part.tolist() for part in next(iter(DataLoader(Pairs(numbered(2)), batch_size=2)))] == [[0, 1], [1, 1]]
+
+
+def test_one_column_runs_no_steps_of_the_others(photos):
+    steps = {"image": [shardfeed.DecodeImage(), lambda _: 1 / 0], "copy": shardfeed.From("image", [len])}
+    assert Dataset(photos, columns=["image", "label", "copy"], transforms=steps)["label"].tolist() == [0] * 6 + [1] * 6
+
+
+def test_it_opens_again_from_another_folder(tmp_path, monkeypatch):
+    data.write(tmp_path / "rows.jsonl", data.jsonl([{"id": 7}]))
+    monkeypatch.chdir(tmp_path)
+    pickled = pickle.dumps(Dataset("rows.jsonl"))
+    monkeypatch.chdir("/")
+    assert pickle.loads(pickled)[0] == {"id": 7}

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import select
 import signal
 import sys
 import threading
@@ -169,3 +170,36 @@ def test_time_in_callables_is_the_wait_cause_python(numbered, make, name):
     loader = make(numbered(16), **{name: lambda batch: time.sleep(0.05) or batch})
     list(loader)
     assert loader.stats()["wait_seconds"]["python"] > 0.1
+
+
+def test_seek_passes_over_a_callable_that_hangs(numbered, make):
+    hanging, tell = os.pipe()
+
+    def step(number):
+        if number == 5:
+            os.write(tell, b"!")
+            signal.pause()
+        return number
+
+    loader = make(numbered(12), batch_size=4, transforms={"id": step})
+    for _ in range(50):
+        loader.seek(0)
+        next(iter(loader))
+        if select.select([hanging], [], [], 1)[0]:
+            break
+    loader.seek(2)
+    assert next(iter(loader))["id"] == [8, 9, 10, 11]
+
+
+class Formatted(Exception):
+    def __init__(self, value):
+        super().__init__(f"bad value {value}")
+
+
+def test_a_message_is_not_formatted_twice(numbered, make):
+    def step(_):
+        raise Formatted(3)
+
+    with pytest.raises(Formatted) as caught:
+        next(iter(make(numbered(2), map=step)))
+    assert str(caught.value) == "bad value 3"

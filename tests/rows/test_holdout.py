@@ -1,5 +1,6 @@
 """`holdout` carves splits out of train by a hash of each row."""
 
+import pyarrow as pa
 import pytest
 from support import data, pictures
 
@@ -108,3 +109,17 @@ def test_refusals(write, make, options, message):
     write("d/test.csv", ROWS)
     with pytest.raises(shardfeed.UsageError, match=message):
         make(write("d/train.csv", ROWS).parent, **options)
+
+
+def test_float32_and_times_fall_alike_in_csv_and_parquet(write, ids):
+    times = pa.array([at * 10**9 for at in range(80)], pa.timestamp("us"))
+    table = pa.table({"id": range(80), "x": pa.array([at / 10 for at in range(80)], pa.float32()), "t": times})
+    held = [ids(write(name, table), split="v", holdout={"v": 0.4}) for name in ("a.csv", "a.parquet")]
+    assert held[0] == held[1]
+    assert 15 < len(held[0]) < 50
+
+
+def test_a_huge_number_among_texts_is_hashed(write, ids):
+    path = write("a.jsonl", [{"id": at, "answer": 10**20 + at if at % 2 else "x"} for at in range(40)])
+    sides = [ids(path, split=split, holdout={"v": 0.4}) for split in ("train", "v")]
+    assert sorted(sides[0] + sides[1]) == list(range(40))

@@ -196,3 +196,49 @@ def test_otherwise_the_first_files_do(origin, make):
 
 def test_an_export_would_ignore_it(write, cli):
     assert "whole files" in cli("prefetch", write("rows.csv", ROWS), "--where", WHERE, "--export", "out", code=2).stderr
+
+
+def test_several_flags_must_all_hold(write, cli, ids, tmp_path):
+    cli("prefetch", write("rows.csv", ROWS), "--where", "id > 5 OR id = 0", "--where", "lang = 'en'", "-o", "m.json")
+    assert ids(tmp_path / "m.json") == [0, 6, 9]
+
+
+def test_only_a_command_narrows_a_manifest(write, cli, either, make, tmp_path):
+    cli("prefetch", write("rows.csv", ROWS), "-o", "all.json")
+    with pytest.raises(shardfeed.UsageError, match="the manifest has none"):
+        either(tmp_path / "all.json", where=WHERE)
+    cli.start("serve", "all.json", "--where", WHERE, "--socket", tmp_path / "narrowed")
+    for repeated in [None, WHERE]:
+        assert make(tmp_path / "all.json", socket=tmp_path / "narrowed", where=repeated).num_samples == len(KEPT)
+
+
+def test_respacing_keeps_a_state(write, make):
+    path = write("rows.csv", ROWS)
+    prints = [make(path, where=f"id{s}>={s}3 AND lang != '{t}'").fingerprint for s, t in ["  ", ("", " "), (" ", "")]]
+    assert prints[0] == prints[1] != prints[2]
+
+
+def test_an_empty_date_is_null(ids, tmp_path):
+    path = data.write(tmp_path / "days.csv", b"id,day\n0,2024-01-01\n1,\n2,2024-03-01\n")
+    assert ids(path, where="day < DATE '2024-02-01'") == [0]
+
+
+def test_odd_values_beside_a_member_do_no_harm(write, ids):
+    texts = ['{"a": 1, "hash": 18446744073709551615}', "not JSON", '{"a": 2}']
+    assert ids(write("rows.jsonl", [{"id": at, "m": text} for at, text in enumerate(texts)]), where="m.a = 1") == [0]
+
+
+def test_a_uuid_meets_its_text(write, ids):
+    keys = pa.array([bytes(15) + bytes([at]) for at in range(12)], pa.uuid())
+    path = write("rows.parquet", pa.table({"id": range(12), "key": keys}), row_group_size=4)
+    assert ids(path, where="key = '00000000-0000-0000-0000-00000000000a'") == [10]
+
+
+def test_labels_that_a_mix_renumbers_are_refused(make, tmp_path):
+    image = pictures.encode(pictures.picture(8, 8, 0), "PNG")
+    folders = [
+        data.write_all(tmp_path / names[0], {f"{name}/0.png": image for name in names})
+        for names in (["cat", "dog"], ["ant", "cat"])
+    ]
+    with pytest.raises(shardfeed.UsageError, match="other classes in each source"):
+        make(shardfeed.Mix(dict.fromkeys(folders, 1)), where="label = 1")

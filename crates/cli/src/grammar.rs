@@ -122,11 +122,13 @@ fn flag(option: &OptionInfo) -> Arg {
         .short((option.name == "write_manifest").then_some('o'));
     match option.value {
         None => arg.action(ArgAction::SetTrue),
-        Some(value) => arg.value_name(value).action(if option.repeats {
-            ArgAction::Append
-        } else {
-            ArgAction::Set
-        }),
+        Some(value) => arg
+            .value_name(value)
+            .action(if option.repeats || option.name == "where" {
+                ArgAction::Append
+            } else {
+                ArgAction::Set
+            }),
     }
 }
 

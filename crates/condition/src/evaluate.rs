@@ -22,10 +22,9 @@ pub(crate) struct Evaluation<'a> {
 
 fn fault(node: &Node, misfit: impl Into<Misfit>) -> Fault {
     match misfit.into() {
-        Misfit::Types(cause) => node
-            .place
-            .fault(cause)
-            .with_hint("text goes in single quotes; `shardfeed inspect SOURCE` shows the types"),
+        Misfit::Types(cause) => node.place.fault(cause).with_hint(
+            "text goes in single quotes, and a class goes by its number; `shardfeed inspect SOURCE` shows the types",
+        ),
         Misfit::Values(cause) => node.place.fault(format!("{:.200}", cause.to_string())),
     }
 }

@@ -1,6 +1,9 @@
 //! What a term comes to, in a few plain types, and the type in which two of those meet.
 
-use arrow_array::{Array, ArrayRef, Datum, new_null_array};
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, Datum, StringArray, new_null_array};
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{ArrowError, DataType, TimeUnit};
 
@@ -66,10 +69,27 @@ impl Values {
     }
 
     pub(crate) fn cast(&self, to: &DataType) -> Result<Self, ArrowError> {
-        Ok(self.with(cast(&self.array, to)?))
+        let Some(texts) = self.array.as_string_opt::<i32>().filter(|_| to.is_temporal()) else {
+            return Ok(self.with(cast(&self.array, to)?));
+        };
+        // That is how a CSV has no date.
+        let filled: StringArray = texts
+            .iter()
+            .map(|text| text.filter(|text| !text.trim().is_empty()))
+            .collect();
+        Ok(self.with(cast(&(Arc::new(filled) as ArrayRef), to)?))
     }
 
     pub(crate) fn plain(self) -> Result<Self, ArrowError> {
+        if *self.kind() == DataType::FixedSizeBinary(16) {
+            let texts: StringArray = self
+                .array
+                .as_fixed_size_binary()
+                .iter()
+                .map(|id| id.map(uuid))
+                .collect();
+            return Ok(self.with(Arc::new(texts)));
+        }
         Ok(Self {
             array: cast(&self.array, &plain_type(self.kind()))?,
             ..self
@@ -90,6 +110,12 @@ impl Values {
         };
         described.to_owned()
     }
+}
+
+fn uuid(bytes: &[u8]) -> String {
+    [0..4, 4..6, 6..8, 8..10, 10..16]
+        .map(|part| hex::encode(&bytes[part]))
+        .join("-")
 }
 
 pub(crate) fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {

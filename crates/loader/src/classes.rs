@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
+use shardfeed_condition::Condition;
 use shardfeed_error::{Error, Result};
 use shardfeed_manifest::{Column, Manifest, some_of};
 
@@ -77,6 +78,25 @@ impl SharedClasses {
             .zip(0..)
             .any(|(number, own)| *number != own)
             .then_some(Renumbering(numbers))
+    }
+
+    /// `where` has seen each source's own numbers.
+    pub(crate) fn refuse_conditions_on_labels(&self, source: &Manifest) -> Result<()> {
+        let condition = source
+            .recipe
+            .choice
+            .condition
+            .as_deref()
+            .map(Condition::parse)
+            .transpose()?;
+        let mut tested = condition.iter().flat_map(Condition::columns);
+        if tested.any(|column| column.path == LABEL) && self.renumbering(source).is_some() {
+            let message = format!("where tests `{LABEL}`, whose numbers mean other classes in each source of this Mix");
+            return Err(
+                Error::usage(message).with_hint("give all sources the same class folders, or mix only those wanted")
+            );
+        }
+        Ok(())
     }
 
     pub(crate) fn describe(&self) -> String {

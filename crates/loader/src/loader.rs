@@ -102,6 +102,9 @@ impl Loader {
             .collect();
         let mut splits = Vec::new();
         for (at, source) in sources.iter().enumerate() {
+            classes
+                .iter()
+                .try_for_each(|classes| classes.refuse_conditions_on_labels(source))?;
             let renumbering = classes.as_ref().and_then(|classes| classes.renumbering(source));
             let mut split = MappedSplit::new(
                 source.split(&config.split)?,

@@ -64,10 +64,40 @@ impl Choice {
     }
 
     pub(crate) fn identity(&self) -> impl Iterator<Item = String> {
-        let condition = self.condition.iter().map(|text| format!("where={text}"));
+        let condition = self
+            .condition
+            .iter()
+            .map(|text| format!("where={}", without_spacing(text)));
         let shares = self.shares().map(|(name, share)| format!("holdout={share}:{name}"));
         condition
             .chain(shares)
             .chain(self.holdout_key.iter().map(|column| format!("holdout_key={column}")))
     }
+}
+
+/// Drops the spaces that part neither two words nor two signs, so that respacing a condition keeps its states.
+fn without_spacing(condition: &str) -> String {
+    // A comment or another kind of quote would need a parser.
+    if ["--", "/*", "$", "\\"].iter().any(|mark| condition.contains(mark)) {
+        return condition.to_owned();
+    }
+    let is_sign = |character: char| "<>=!+-*/%(),".contains(character);
+    let mut kept = String::new();
+    let mut quote = None;
+    let mut follows_space = false;
+    for character in condition.chars() {
+        if quote.is_none() && character.is_whitespace() {
+            follows_space = true;
+            continue;
+        }
+        if std::mem::take(&mut follows_space) && kept.ends_with(is_sign) == is_sign(character) {
+            kept.push(' ');
+        }
+        kept.push(character);
+        quote = match quote {
+            None => Some(character).filter(|it| matches!(it, '\'' | '"')),
+            open => open.filter(|open| *open != character),
+        };
+    }
+    kept
 }

@@ -40,6 +40,11 @@ fn keywords() -> Vec<&'static str> {
     shardfeed_prepare::keywords().collect()
 }
 
+#[pyfunction]
+fn absolute_source(source: &str) -> String {
+    shardfeed_prepare::absolute_source(source)
+}
+
 /// Sends the engine's warnings, and with `verbose` its progress, to stderr. The first call decides.
 #[pyfunction]
 fn log_to_stderr(verbose: bool) {
@@ -81,8 +86,8 @@ fn settle(node: usize, cpus: Vec<usize>) {
 mod _native {
     #[pymodule_export]
     use super::{
-        fork::end_with, keywords, later_steps::LaterSteps, log_to_stderr, pass::Pass, run, session::Session, settle,
-        shards,
+        absolute_source, fork::end_with, keywords, later_steps::LaterSteps, log_to_stderr, pass::Pass, run,
+        session::Session, settle, shards,
     };
 
     #[pymodule_export]

@@ -11,7 +11,7 @@ from shardfeed._errors import UsageError, log
 from shardfeed._uploader import Position, Uploader
 from shardfeed._user import exceptions
 from shardfeed._user.work import Task, Work
-from shardfeed._user.workers import Failure, Workers
+from shardfeed._user.workers import Failure, Outcome, Workers
 
 _STUCK_SECONDS = 30
 
@@ -31,11 +31,12 @@ class Onward:
 
 
 class _Ticket:
-    def __init__(self, future: futures.Future[Any]) -> None:
+    def __init__(self, workers: Workers, future: Outcome) -> None:
+        self._workers = workers
         self.future = future
 
     def __del__(self) -> None:
-        self.future.cancel()
+        self._workers.abandon(self.future)
 
 
 class Ahead(Uploader):
@@ -53,7 +54,8 @@ class Ahead(Uploader):
     def upload(self, batches: list[Any], positions: list[Position]) -> list[_Ticket]:
         (batch,) = batches
         task = Task(self._work.inputs(batch), positions[0][0], self._session.keys_at(positions[0]))
-        return [_Ticket(self.workers.submit(task, functools.partial(_finish, self._work, self._onward, batch)))]
+        finish = functools.partial(_finish, self._work, self._onward, batch)
+        return [_Ticket(self.workers, self.workers.submit(task, finish))]
 
     def hand_over(self, ticket: _Ticket) -> Any:
         if not ticket.future.done():
@@ -70,6 +72,7 @@ class Ahead(Uploader):
     def wait(self, ticket: _Ticket, seconds: float) -> bool:
         if self.workers.is_closed:
             raise UsageError("the Loader is closed")
+        self.workers.end_abandoned()
         self.workers.start()
         futures.wait([ticket.future], seconds)
         for call in self.workers.calls():

@@ -28,11 +28,17 @@ def freeze(error: BaseException, causes: int = _MOST_CAUSES) -> Frozen:
     frames = [(at.f_code.co_filename, line, at.f_code.co_name) for at, line in traceback.walk_tb(error.__traceback__)]
     cause = error.__cause__ if error.__suppress_context__ else error.__context__
     frozen_cause = freeze(cause, causes - 1) if cause is not None and causes else None
-    return Frozen(forms, f"{type(error).__name__}: {error}", frames, frozen_cause)
+    return Frozen(forms, _summary(error), frames, frozen_cause)
+
+
+def _summary(error: BaseException) -> str:
+    return "".join(traceback.format_exception_only(error)).strip()
 
 
 def thaw(frozen: Frozen) -> BaseException:
-    error = next(filter(None, map(_load, frozen.forms)), None) or Error(frozen.summary)
+    loaded = [error for error in map(_load, frozen.forms) if error is not None] or [Error(frozen.summary)]
+    # Unpickling calls `__init__` with the finished message, which it may format once more.
+    error = next((error for error in loaded if _summary(error) == frozen.summary), loaded[0])
     error.__cause__ = thaw(frozen.cause) if frozen.cause else None
     later = None
     for file, line, name in reversed(frozen.frames):

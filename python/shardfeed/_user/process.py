@@ -45,7 +45,13 @@ class Process:
         except (EOFError, ConnectionError):
             self.stop()
             raise Error(_describe_death(self._status)) from None
-        result, error = unpack(reply)
+        try:
+            result, error = unpack(reply)
+        except Exception as cause:
+            raise UsageError(
+                f"what a callable returned cannot be unpickled outside its worker: {cause!r}\n"
+                "hint: return arrays, or what pickle takes; or set num_workers=0"
+            ) from cause
         if error is not None:
             raise exceptions.thaw(error)
         return result

@@ -112,8 +112,13 @@ def owners_of_generators(function: Any) -> list[Any]:
 
 def _referents(holder: Any) -> list[Any]:
     if inspect.isfunction(holder):
-        named = [holder.__globals__.get(name) for name in _names(holder.__code__)]
-        return [*(holder.__closure__ or ()), *named, *(holder.__defaults__ or ())]
+        names = _names(holder.__code__)
+        named = [holder.__globals__.get(name) for name in names]
+        # Such as `config.train_steps`. All that a module or a class holds would be too much.
+        scopes = [vars(each) for each in named if inspect.ismodule(each) or inspect.isclass(each)]
+        named += [scope[name] for scope in scopes for name in names if name in scope]
+        defaults = [*(holder.__defaults__ or ()), *(holder.__kwdefaults__ or {}).values()]
+        return [*(holder.__closure__ or ()), *named, *defaults]
     if inspect.ismethod(holder):
         return [holder.__self__, holder.__func__]
     if isinstance(holder, functools.partial):
@@ -125,7 +130,10 @@ def _referents(holder: Any) -> list[Any]:
         return list(itertools.islice(holder.values() if isinstance(holder, dict) else holder, _MOST_ITEMS_SEARCHED))
     if inspect.ismodule(holder) or inspect.isclass(holder):
         return []
-    return list(getattr(holder, "__dict__", {}).values())
+    libraries = ("builtins", "torch", "torchvision", "numpy")
+    classes = [each for each in type(holder).__mro__ if each.__module__.partition(".")[0] not in libraries]
+    scopes: list[Any] = [getattr(holder, "__dict__", {}), *map(vars, classes)]
+    return [value for scope in scopes for value in scope.values()]
 
 
 def _names(code: CodeType) -> list[str]:

@@ -3,6 +3,7 @@
 import os
 import queue
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
@@ -11,13 +12,19 @@ from shardfeed._user.process import Process
 from shardfeed._user.progress import Call, Progress
 from shardfeed._user.work import Task, Work
 
-# How long closing waits for a callable that runs in this process.
+# How long a callable is waited for once its result is not wanted.
 _PATIENCE_SECONDS = 2
 
 
 class Failure(NamedTuple):
     error: BaseException
     call: Call | None
+
+
+class Outcome(Future[Any]):
+    """Of one batch."""
+
+    worker: "_Worker | None" = None
 
 
 class _InThisProcess:
@@ -38,7 +45,7 @@ class _InThisProcess:
 
 
 _Worker = Process | _InThisProcess
-_Job = tuple[Future[Any], Task, Callable[[Any], Any]]
+_Job = tuple[Outcome, Task, Callable[[Any], Any]]
 
 
 class Workers:
@@ -47,6 +54,7 @@ class Workers:
         self._processes = processes
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._running: list[tuple[_Worker, threading.Thread]] = []
+        self._abandoned: list[Outcome] = []
         self._owner = os.getpid()
         self.is_closed = False
 
@@ -60,11 +68,23 @@ class Workers:
             self._running.append((worker, thread))
             thread.start()
 
-    def submit(self, task: Task, finish: Callable[[Any], Any]) -> Future[Any]:
+    def submit(self, task: Task, finish: Callable[[Any], Any]) -> Outcome:
         """Its result is what `finish` makes of the work's, or a `Failure`."""
-        future: Future[Any] = Future()
+        future = Outcome()
         self._jobs.put((future, task, finish))
         return future
+
+    def abandon(self, outcome: Outcome) -> None:
+        if not outcome.cancel() and not outcome.done():
+            self._abandoned = [*(each for each in self._abandoned if not each.done()), outcome]
+
+    def end_abandoned(self) -> None:
+        """Ends the processes that are stuck on batches which nobody wants any more."""
+        for outcome in self._abandoned:
+            if isinstance(worker := outcome.worker, Process):
+                call = worker.progress.read()
+                if call and time.monotonic() - call.since > _PATIENCE_SECONDS and not outcome.done():
+                    worker.stop()
 
     def calls(self) -> list[Call]:
         return [call for worker, _ in self._running if (call := worker.progress.read())]
@@ -90,9 +110,10 @@ def _feed(worker: _Worker, jobs: "queue.SimpleQueue[_Job | None]") -> None:
     worker.release()
 
 
-def _do(worker: _Worker, future: Future[Any], task: Task, finish: Callable[[Any], Any]) -> None:
+def _do(worker: _Worker, future: Outcome, task: Task, finish: Callable[[Any], Any]) -> None:
     if not future.set_running_or_notify_cancel():
         return
+    future.worker = worker
     try:
         future.set_result(finish(worker.run(task)))
     except BaseException as error:

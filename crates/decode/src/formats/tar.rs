@@ -51,10 +51,29 @@ struct Guard<'a> {
     progress: &'a RefCell<Progress>,
 }
 
+/// Some writers leave out the version after `ustar`, and the crate would then pass over their long names.
+fn complete_magic(record: &mut [u8]) {
+    let header = Header::from_byte_slice(record);
+    if header.as_ustar().is_none() && header.as_gnu().is_none() && has_magic(record) {
+        let mut header = header.clone();
+        header.as_mut_bytes()[257..265].copy_from_slice(b"ustar\x0000");
+        header.set_cksum();
+        record.copy_from_slice(header.as_bytes());
+    }
+}
+
 impl Read for Guard<'_> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let mut len = self.stream.read(out)?;
         let progress = &mut *self.progress.borrow_mut();
+        if out.len() as u64 == RECORD && progress.position >= progress.member_end {
+            while len < out.len()
+                && let more @ 1.. = self.stream.read(&mut out[len..])?
+            {
+                len += more;
+            }
+            complete_magic(out);
+        }
         let broken = |cause| Err(damaged(self.stream.name(), "tar", cause).into());
         if len == 0 && !out.is_empty() {
             match progress.position.checked_sub(progress.member_end) {

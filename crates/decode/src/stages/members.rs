@@ -99,30 +99,20 @@ fn in_map(map: &MapArray, key: &str) -> Result<Option<ArrayRef>> {
             .map(|at| at as u64)
     };
     let entries: UInt64Array = (0..map.len()).map(entry).collect();
-    (entries.null_count() < entries.len())
+    (entries.is_empty() || entries.null_count() < entries.len())
         .then(|| arrow_select::take::take(map.values(), &entries, None))
         .transpose()
 }
 
-pub(super) fn parse_json(text: Option<&str>) -> Result<JsonValue<'_>> {
-    let Some(text) = text.filter(|text| !text.trim().is_empty()) else {
-        return Ok(JsonValue::Null);
-    };
-    JsonValue::parse(text.as_bytes(), true).map_err(|_| {
-        ArrowError::JsonError(format!(
-            "the text `{:.60}` has no members",
-            text.escape_debug().to_string()
-        ))
-    })
+/// Text that is not JSON has no members.
+pub(super) fn parse_json(text: Option<&str>) -> JsonValue<'_> {
+    let parsed = text.and_then(|text| JsonValue::parse(text.as_bytes(), true).ok());
+    parsed.unwrap_or(JsonValue::Null)
 }
 
 fn in_json(texts: &ArrayRef, path: Option<&str>) -> Result<Option<ArrayRef>> {
     let texts = arrow_cast::cast(texts, &DataType::Utf8)?;
-    let parsed = texts
-        .as_string::<i32>()
-        .iter()
-        .map(parse_json)
-        .collect::<Result<Vec<_>>>()?;
+    let parsed = texts.as_string::<i32>().iter().map(parse_json).collect::<Vec<_>>();
     let found: Vec<_> = parsed.iter().map(|value| json_member(value, path)).collect();
     if path.is_some() && found.iter().all(Option::is_none) {
         return Ok(None);
@@ -163,6 +153,7 @@ fn typed(values: &[Option<&JsonValue>]) -> ArrayRef {
     };
     let float = |value: &JsonValue| match value {
         JsonValue::Float(number) => Some(*number),
+        JsonValue::BigInt(number) => number.to_string().parse().ok(),
         other => integer(other).map(|number| number as f64),
     };
     let length = |value: &JsonValue| {

@@ -9,6 +9,7 @@ use arrow_array::types::{Float64Type, Int64Type};
 use arrow_array::{Array, ArrayRef};
 use arrow_cast::cast;
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
+use arrow_cast::parse::string_to_timestamp_nanos;
 use arrow_schema::{ArrowError, DataType};
 use jiter::JsonValue;
 use shardfeed_table::{BYTES, KEY, cell, holds_files};
@@ -24,6 +25,7 @@ const ABSENT: u64 = 0;
 const INTEGER: u64 = 1;
 const FLOAT: u64 = 2;
 const LIST: u64 = 3;
+const TIME: u64 = 4;
 const LONGEST_NUMBER: usize = 48;
 
 /// A row with media is hashed by those files alone.
@@ -33,11 +35,8 @@ pub(super) fn of_rows(rows: &Rows) -> Result<Vec<u64>> {
     let mut files = values.clone();
     for (field, array) in rows.batch.schema_ref().fields().iter().zip(rows.batch.columns()) {
         if let Some(texts) = as_written(rows, field.name()) {
-            let each = texts
-                .as_string::<i32>()
-                .iter()
-                .map(|text| parse_json(text).map(|value| of_json(&value)));
-            add_member(&mut values, field.name(), &each.collect::<Result<Vec<_>>>()?);
+            let each = texts.as_string::<i32>().iter().map(|text| of_json(&parse_json(text)));
+            add_member(&mut values, field.name(), &each.collect::<Vec<_>>());
         } else if holds_files(field.data_type()) && (is_archive || field.data_type().is_nested()) {
             for (row, sum) in files.iter_mut().enumerate() {
                 *sum = sum.wrapping_add(cell(array, BYTES, row).map_or(ABSENT, xxh3_64));
@@ -152,6 +151,7 @@ fn of_json(value: &JsonValue) -> u64 {
         JsonValue::Null => ABSENT,
         JsonValue::Bool(truth) => of_text(&truth.to_string()),
         JsonValue::Int(number) => of_integer((*number).into()),
+        JsonValue::BigInt(number) => of_text(&number.to_string()),
         JsonValue::Float(number) => of_float(*number),
         JsonValue::Str(text) => of_text(text),
         JsonValue::Array(items) => of_list(items.iter().map(of_json)),
@@ -185,11 +185,12 @@ fn of_float(number: f64) -> u64 {
     match number {
         _ if number.is_nan() => ABSENT,
         _ if number as i128 as f64 == number => of_integer(number as i128),
-        _ => xxh3_64_with_seed(&number.to_le_bytes(), FLOAT),
+        // A float32 is printed with few digits or with many, and either must hash as it does.
+        _ => xxh3_64_with_seed(&(number as f32).to_le_bytes(), FLOAT),
     }
 }
 
-/// One CSV file may have as text what another has as a number, a boolean or a null.
+/// One CSV file may have as text what another has as a number, a time, a boolean or a null.
 fn of_text(text: &str) -> u64 {
     let cell = text.trim_ascii();
     if cell.len() <= LONGEST_NUMBER {
@@ -205,10 +206,17 @@ fn of_text(text: &str) -> u64 {
             .is_empty()
             .then_some(ABSENT)
             .or(number)
+            .or_else(|| of_time(cell))
             .or(truth.map(|word| xxh3_64(word.as_bytes())))
         {
             return hash;
         }
     }
     xxh3_64(text.as_bytes())
+}
+
+fn of_time(text: &str) -> Option<u64> {
+    let is_dated = matches!(text.as_bytes(), [_, _, _, _, b'-', _, _, b'-', ..]);
+    let nanoseconds = is_dated.then(|| string_to_timestamp_nanos(text).ok())??;
+    Some(xxh3_64_with_seed(&nanoseconds.to_le_bytes(), TIME))
 }

@@ -20,12 +20,14 @@ pub enum Access {
 
 impl Engine {
     pub(super) fn choose(&self, mut request: Request, access: Access) -> Result<Dataset> {
-        if let Some(manifest) = &request.manifest {
+        // A daemon may have narrowed its manifest, and then its own options are the pinned ones.
+        let is_served = self.serving().is_some_and(|served| served.is_named_by(&request));
+        if let Some(manifest) = request.manifest.as_ref().filter(|_| !is_served) {
             choice::check_against(&choice::parse(&request.options)?, manifest)?;
             drop_pinned(&mut request.options, &manifest.recipe, "the manifest")?;
         }
         if let Some(served) = self.serving() {
-            if served.is_named_by(&request) {
+            if is_served {
                 if served.overlay(&mut request)? {
                     return Ok(served.dataset.clone());
                 }
@@ -54,6 +56,7 @@ impl Engine {
         };
         Ok(self.dataset(DatasetSpec {
             manifest: request.manifest,
+            must_repeat_manifest: !is_served,
             tokenizer_files: request.tokenizer_files,
             wanted_columns: request.columns.and_then(|names| sorted(names.into_iter())),
             offline: request.options.switch("offline")? && !self.settings().fetch.offline,

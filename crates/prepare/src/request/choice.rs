@@ -20,7 +20,11 @@ pub(crate) fn parse(options: &Options) -> Result<Choice> {
         .flat_map(|names| names.split(','))
         .map(str::to_owned);
     let choice = Choice {
-        condition: options.text("where").map(|text| text.trim().to_owned()),
+        condition: match options.all("where") {
+            [] => None,
+            [only] => Some(only.trim().to_owned()),
+            several => Some(format!("({})", several.join(") AND ("))),
+        },
         holdout: shares(options.all("holdout"))?,
         holdout_key: sorted(keys).unwrap_or_default(),
     };

@@ -133,7 +133,11 @@ pub const DATASET_OPTIONS: &[OptionInfo] = &[
         "NAME",
         "Decode only these columns; with a tokenizer, keep them beside the ids",
     ),
-    OptionInfo::one("where", "SQL", "Keep only the rows that meet this condition"),
+    OptionInfo::one(
+        "where",
+        "SQL",
+        "Keep only the rows that meet this condition, or all of several",
+    ),
     OptionInfo::many(
         "holdout",
         "SPLIT=SHARE",

@@ -14,6 +14,8 @@ pub struct DatasetSpec {
     pub(crate) selection: Selection,
     /// Stands in for the sources.
     pub(crate) manifest: Option<Manifest>,
+    /// A rank's options may only repeat a manifest's, whereas a command may choose among its rows.
+    pub(crate) must_repeat_manifest: bool,
     /// Sorted.
     pub(crate) columns: Option<Vec<String>>,
     /// What a Loader reads, where that is known. It saves decoding the rest.

@@ -30,7 +30,7 @@ pub(super) fn settle(spec: &DatasetSpec, listing: &mut Listing) -> Result<Choice
         .manifest
         .as_ref()
         .map(|it| &it.recipe.choice)
-        .filter(|pinned| !pinned.is_empty())
+        .filter(|pinned| !pinned.is_empty() || spec.must_repeat_manifest)
     {
         choice::require_same(asked, pinned, "the manifest")?;
         return Ok(pinned.clone());

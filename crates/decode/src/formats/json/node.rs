@@ -266,9 +266,13 @@ impl Node {
                 }
                 self.push_float(value, line);
             }
-            // The parser's own integers end at 18 digits.
-            Err(cause) => {
-                let text = String::from_utf8_lossy(json.known_number_bytes(peek).map_err(|_| cause)?);
+            outcome => {
+                // The parser refuses an integer of some thousand digits.
+                let digits = match outcome {
+                    Ok(_) => json.slice_to_current(start),
+                    Err(cause) => json.known_number_bytes(peek).map_err(|_| cause)?,
+                };
+                let text = String::from_utf8_lossy(digits);
                 let value = text
                     .parse()
                     .ok()
