@@ -9,6 +9,7 @@ __all__ = [
     "LaterSteps",
     "Pass",
     "Session",
+    "absolute_source",
     "end_with",
     "keywords",
     "log_to_stderr",

@@ -88,7 +88,7 @@ def test_status_and_metrics_say_what_each_rank_waited_for(cli, serve, source, or
     assert set(status["ranks"][1]["wait_seconds"]) == {"download", "decode", "disk", "gather", "python"}
     metrics = dict(line.rsplit(" ", 1) for line in daemon.get("/metrics")[1].splitlines() if line[0] != "#")
     assert (metrics["shardfeed_retries_total"], metrics["shardfeed_cache_bytes"]) == ("1", str(status["cache_bytes"]))
-    assert sum(name.startswith('shardfeed_rank_wait_seconds_total{rank="1"') for name in metrics) == 4
+    assert sum(name.startswith('shardfeed_rank_wait_seconds_total{rank="1"') for name in metrics) == 5
     watching = cli.start("status", "--socket", daemon.socket, "--watch")
     wait_until(lambda: watching.output()[0].count("SAMPLES/S") >= 2, "a second table")
 

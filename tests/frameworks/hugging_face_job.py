@@ -14,6 +14,9 @@ import shardfeed
 from shardfeed.integrations.accelerate import prepare
 from shardfeed.integrations.transformers import Trainer
 
+# On several CPU ranks, transformers 4.57 loads its optimizer onto "cpu:0", which torch does not know.
+torch.serialization.register_package(11, lambda _: None, lambda storage, place: storage if place == "cpu:0" else None)
+
 
 def loader(batch_size=4, **options):
     return shardfeed.Loader(batch_size=batch_size, index=True, columns="label", **options)

@@ -188,7 +188,7 @@ def test_seek_passes_over_a_callable_that_hangs(numbered, make):
         if select.select([hanging], [], [], 1)[0]:
             break
     loader.seek(2)
-    assert next(iter(loader))["id"] == [8, 9, 10, 11]
+    assert next(iter(loader))["id"].tolist() == [8, 9, 10, 11]
 
 
 class Formatted(Exception):

@@ -51,6 +51,7 @@ def test_the_public_names_are_those_that_were_meant():
     )
     assert public(shardfeed.Dataset) == "classes close columns fingerprint schema to_datasets"
     assert " ".join(inspect.signature(shardfeed.Loader).parameters) == (
-        "source split columns batch_size shuffle seed drop_last format device resident transforms memory_format "
-        "tokenizer seq_len position_ids index rank world_size group socket num_threads options"
+        "source split columns batch_size shuffle indices seed drop_last format device resident transforms map "
+        "map_on_device num_workers memory_format tokenizer seq_len position_ids index rank world_size group socket "
+        "num_threads options"
     )

@@ -26,6 +26,10 @@ pub(crate) fn chosen_selection(spec: &DatasetSpec) -> Selection {
 /// A manifest that has chosen no rows may be narrowed into a new one.
 pub(super) fn settle(spec: &DatasetSpec, listing: &mut Listing) -> Result<Choice> {
     let asked = &spec.choice;
+    listing
+        .manifest
+        .iter()
+        .try_for_each(|manifest| choice::check_against(asked, manifest))?;
     if let Some(pinned) = listing
         .manifest
         .as_ref()
@@ -41,10 +45,6 @@ pub(super) fn settle(spec: &DatasetSpec, listing: &mut Listing) -> Result<Choice
     if asked.holdout.is_empty() && !asked.holdout_key.is_empty() {
         return Err(Error::usage("holdout_key needs a holdout").with_hint("add one, such as validation=0.05"));
     }
-    listing
-        .manifest
-        .iter()
-        .try_for_each(|manifest| choice::check_against(asked, manifest))?;
     if let Some(columns) = declared_columns(spec, listing) {
         choice::check_columns(asked, &columns, &format!("`{}`", listing.source))?;
     }
