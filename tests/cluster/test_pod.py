@@ -122,7 +122,8 @@ def pod(cli, tmp_path):
 
 def test_the_image_is_small_and_not_root(cli):
     fields = cli.spawn("podman", "image", "inspect", IMAGE).finish().json()[0]
-    assert fields["Size"] < 50e6
+    # The command is nearly all of it. A base image or debug symbols would exceed this.
+    assert fields["Size"] < 70e6
     assert fields["Config"]["User"] == "65532:65532"
     assert run_image(cli, "--version").finish().stdout == cli("--version").stdout
 

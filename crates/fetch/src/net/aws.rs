@@ -105,11 +105,23 @@ impl HttpConnector for Transport {
         HttpConnectorFuture::new(async move {
             let request = request.try_into_http1x().map_err(broken)?;
             let request = request.map(|body| body.bytes().unwrap_or_default().to_vec().into());
-            let (parts, body) = transport.exchange(request).await.map_err(broken)?.into_parts();
-            let body = body.bytes().await.map_err(broken)?;
+            let (mut parts, body) = transport.exchange(request).await.map_err(broken)?.into_parts();
+            let body = without_user(&String::from_utf8(body.bytes().await.map_err(broken)?.into()).map_err(broken)?);
+            parts.headers.remove(http::header::CONTENT_LENGTH);
             HttpResponse::try_from(http::Response::from_parts(parts, body.into())).map_err(broken)
         })
     }
+}
+
+/// MinIO leaves the assumed user's ARN empty, for which the library would refuse the keys. Nothing here needs it.
+fn without_user(reply: &str) -> String {
+    let parts = reply
+        .split_once("<AssumedRoleUser>")
+        .zip(reply.split_once("</AssumedRoleUser>"));
+    parts.map_or_else(
+        || reply.to_owned(),
+        |((before, _), (_, after))| [before, after].concat(),
+    )
 }
 
 fn broken(cause: impl std::error::Error + Send + Sync + 'static) -> ConnectorError {
