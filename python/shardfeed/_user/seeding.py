@@ -132,8 +132,8 @@ def _referents(holder: Any) -> list[Any]:
         return []
     libraries = ("builtins", "torch", "torchvision", "numpy")
     classes = [each for each in type(holder).__mro__ if each.__module__.partition(".")[0] not in libraries]
-    scopes: list[Any] = [getattr(holder, "__dict__", {}), *map(vars, classes)]
-    return [value for scope in scopes for value in scope.values()]
+    namespaces: list[Any] = [getattr(holder, "__dict__", {}), *map(vars, classes)]
+    return [value for namespace in namespaces for value in namespace.values()]
 
 
 def _names(code: CodeType) -> list[str]:
