@@ -10,6 +10,8 @@ const CACHE_LINE: usize = 64;
 const PREFETCHED_BYTES: usize = 2048;
 /// Sources whose pages are looked up at once, so that those slow walks overlap.
 const PAGE_WALKS: usize = 64;
+/// About what a core's own cache holds.
+const WARMED_BYTES: usize = 512 << 10;
 
 /// Calls `convert` on each source and the part of `out` that it fills, while fetching later sources into the cache.
 #[inline(always)]
@@ -39,6 +41,18 @@ fn fill<S: bytemuck::Pod, D>(sources: &[&[u8]], mut out: &mut [D], mut convert: 
         out = rest;
     }
     assert!(out.is_empty(), "a batch must not show an earlier one's bytes");
+}
+
+/// Fetches the starts of all sources into the cache, for a consumer that will read them one by one.
+pub(crate) fn warm(sources: &[&[u8]]) {
+    sources.iter().flat_map(|source| source.first()).for_each(prefetch);
+    for source in sources {
+        source
+            .iter()
+            .take(WARMED_BYTES / sources.len())
+            .step_by(CACHE_LINE)
+            .for_each(prefetch);
+    }
 }
 
 #[inline(always)]

@@ -56,7 +56,10 @@ pub(crate) fn to_list<'py>(py: Python<'py>, array: &dyn Array) -> PyResult<Bound
 pub(crate) fn joined<'py>(py: Python<'py>, pieces: &[ArrayRef]) -> PyResult<Bound<'py, PyList>> {
     let mut values = Vec::with_capacity(pieces.len());
     for piece in pieces {
-        values.extend(to_list(py, piece)?);
+        match piece.as_string_opt::<i32>().filter(|texts| texts.null_count() == 0) {
+            Some(texts) => values.extend(texts.iter().flatten().map(|text| PyString::new(py, text).into_any())),
+            None => values.extend(to_list(py, piece)?),
+        }
     }
     PyList::new(py, values)
 }

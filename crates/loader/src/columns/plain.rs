@@ -12,6 +12,7 @@ use super::convert::Convert;
 use super::op::{ColumnOp, too_large};
 use crate::batch::{Tensor, Values};
 use crate::block::Span;
+use crate::kernels;
 use crate::output::Output;
 use crate::picked::Picked;
 use crate::pool::Pool;
@@ -80,6 +81,13 @@ impl ColumnOp for Arrays {
 
     fn fill(&self, rows: &Picked, _: &[Arc<Pool>], out: &mut Vec<Values>) -> Result<()> {
         if self.leaves_pieces {
+            kernels::warm(
+                &rows
+                    .spans
+                    .iter()
+                    .filter_map(|span| text_of(span, self.input))
+                    .collect::<Vec<_>>(),
+            );
             out.push(Values::Pieces(
                 rows.spans.iter().map(|span| view(span, self.input)).collect(),
             ));
@@ -91,12 +99,18 @@ impl ColumnOp for Arrays {
     }
 }
 
+fn text_of<'a>(span: &Span<'a>, input: usize) -> Option<&'a [u8]> {
+    let texts = span.block.views[input].array.as_string_opt::<i32>()?;
+    let offsets = texts.value_offsets();
+    Some(&texts.value_data()[offsets[span.start] as usize..offsets[span.start + span.len] as usize])
+}
+
 fn view(span: &Span, input: usize) -> ArrayRef {
     span.block.views[input].array.slice(span.start, span.len)
 }
 
 /// One span is returned as a view.
-fn join(spans: &[Span], at: usize, rows: usize) -> Result<ArrayRef, ArrowError> {
+pub(super) fn join(spans: &[Span], at: usize, rows: usize) -> Result<ArrayRef, ArrowError> {
     let slice = |span: &Span| view(span, at);
     if let [only] = spans {
         return Ok(slice(only));
