@@ -15,11 +15,36 @@ from pathlib import Path
 
 from support import RELEASE, REPO
 
-from compare import fashion, fetching, images, inputs, mixing, own_code, packed, preparing, report, resume, scaling
+from compare import (
+    fashion,
+    fetching,
+    images,
+    inputs,
+    mixing,
+    own_code,
+    packed,
+    preparing,
+    report,
+    resume,
+    scaling,
+    tuning,
+)
 from compare.harness import Suite, measure
 
 PAGE, MARK = REPO / "docs/benchmarks.md", "<!-- `make bench` writes all that follows. -->\n"
-PEERS = ["torch", "torchvision", "datasets", "litdata", "webdataset", "ray", "huggingface_hub", "pyarrow", "numpy"]
+PEERS = [
+    "torch",
+    "torchvision",
+    "datasets",
+    "litdata",
+    "webdataset",
+    "ray",
+    "transformers",
+    "trl",
+    "huggingface_hub",
+    "pyarrow",
+    "numpy",
+]
 UNSHARE = ["unshare", "--net", "--map-root-user"]
 SET_INTERFACE_FLAGS, UP = 0x8914, 0x1
 
@@ -32,6 +57,8 @@ def suites(isolated: bool) -> dict[str, Suite]:
         "smollm2": preparing.other_tokens_suite(),
         "packed": packed.suite(),
         "mixture": packed.mixture_suite(),
+        "chats": tuning.chats_suite(),
+        "padded": tuning.padded_suite(),
         "images": images.suite(),
         "randaugment": images.rand_augment_suite(),
         "simclr": images.simclr_suite(),
@@ -108,15 +135,17 @@ def main() -> None:
         os.environ["HF_HOME"] = f"{work}/huggingface"
         given = inputs.Inputs(Path(work), c4_shards(args.c4, Path(work)), args.images and args.images.resolve())
         measured: report.Measured = []
+        sections = []
         for name, suite in suites(args.isolated).items():
             if name in (args.only or [name]):
                 print(suite.title, file=sys.stderr, flush=True)
                 measured.append((suite, measure(suite, given, args.rounds)))
-                print(report.section(*measured[-1]), end="\n\n", flush=True)
+                sections.append(f"{report.section(*measured[-1])}\n\n{suite.findings(given)}".strip())
+                print(sections[-1], end="\n\n", flush=True)
         print(report.summary(measured))
         if not args.only:
             parts = ["## Results", describe(given, args), report.summary(measured)]
-            parts += [report.section(*each) for each in measured]
+            parts += sections
             parts += ["### How well windows mix", mixing.METHOD, report.table(mixing.table(given))]
             PAGE.write_text(PAGE.read_text().partition(MARK)[0] + MARK + "\n" + "\n\n".join(parts) + "\n")
             PAGE.with_suffix(".svg").write_text(report.chart(measured))

@@ -84,6 +84,8 @@ class Suite:
     contenders: list[Contender]
     bars: list[Bar]
     remarks: Callable[[list[Result]], str] = lambda _: ""
+    # What else is found out once the contenders have run.
+    findings: Callable[[Inputs], str] = lambda _: ""
 
 
 def _family(pid: int) -> list[psutil.Process]:

@@ -16,7 +16,7 @@ from support import RELEASE, REPO
 
 FASHION = REPO / "build/fashion-mnist"
 TOKENIZER = REPO / "build/tokenizers/openai-community/gpt2"
-SLOWER_TOKENIZER = REPO / "build/tokenizers/HuggingFaceTB/SmolLM2-135M-Instruct"
+CHAT_TOKENIZER = REPO / "build/tokenizers/HuggingFaceTB/SmolLM2-135M-Instruct"
 # transformers needs the older line, so this one lives apart.
 NEW_TOKENIZERS = REPO / "build/tokenizers-1.0"
 SHARDFEED = RELEASE / "shardfeed"
@@ -59,7 +59,7 @@ class Inputs:
 def download() -> None:
     """All that needs the network."""
     subprocess.run([sys.executable, REPO / "tools/fashion_mnist.py", FASHION], check=True)
-    for folder in (TOKENIZER, SLOWER_TOKENIZER):
+    for folder in (TOKENIZER, CHAT_TOKENIZER):
         if not (folder / "tokenizer.json").exists():
             import huggingface_hub
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from compare.harness import Bar, Contender, Suite, Trial
-from compare.inputs import NEW_TOKENIZERS, SHARDFEED, SLOWER_TOKENIZER, TOKENIZER, Inputs, empty, run
+from compare.inputs import CHAT_TOKENIZER, NEW_TOKENIZERS, SHARDFEED, TOKENIZER, Inputs, empty, run
 
 EOS, THREADS = 50256, len(os.sched_getaffinity(0))
 
@@ -166,11 +166,11 @@ def tokens_suite() -> Suite:
 def other_tokens_suite() -> Suite:
     return Suite(
         "json.gz to tokens, off the fast path",
-        "The same with SmolLM2's tokenizer, whose pipeline runs on the stable `tokenizers` crate.",
+        "The same with SmolLM2's tokenizer, which also splits digits.",
         "tokens",
         [
-            Contender("shardfeed prefetch --tokenizer", "ours", our_tokens, {"tokenizer": SLOWER_TOKENIZER}),
-            Contender("datasets.map, 2 processes", "peer", datasets_map, {"tokenizer": SLOWER_TOKENIZER}),
+            Contender("shardfeed prefetch --tokenizer", "ours", our_tokens, {"tokenizer": CHAT_TOKENIZER}),
+            Contender("datasets.map, 2 processes", "peer", datasets_map, {"tokenizer": CHAT_TOKENIZER}),
         ],
         [Bar("shardfeed", "datasets.map", 1)],
     )

@@ -33,7 +33,7 @@ from shardfeed._image_steps import (
 )
 from shardfeed._loader import Loader
 from shardfeed._native import VERSION as _VERSION
-from shardfeed._order import Mix, Windowed
+from shardfeed._order import ByLength, Mix, Windowed
 from shardfeed._transforms import From, Like, Normalize
 
 if _typing.TYPE_CHECKING:
@@ -45,6 +45,7 @@ _LATE = {"Dataset": "shardfeed._dataset", "rng": "shardfeed._user.seeding"}
 
 __version__ = _VERSION
 __all__ = [
+    "ByLength",
     "CenterCrop",
     "ColorJitter",
     "Dataset",

@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+import json
 import operator
 import os
 from collections.abc import Iterable, Mapping
@@ -25,9 +26,24 @@ _ELSEWHERE = {
     "generator": "use seed=",
     "filter": 'use where="score >= 0.5", or indices=',
     "test_size": 'use holdout={"test": 0.1}',
+    "truncation": "max_length=N cuts each text",
+    "assistant_only_loss": 'task="sft" does so; loss_on="all" does not',
+    "completion_only_loss": 'task="sft" does so; loss_on="all" does not',
+    "group_by_length": "use shuffle=shardfeed.ByLength()",
     "train": 'use split="train" or split="test"',
 }
-_OF_A_LOADER = ("batch_size", "shuffle", "seed", "drop_last", "device", "map", "map_on_device", "num_workers")
+_OF_A_LOADER = (
+    "batch_size",
+    "shuffle",
+    "seed",
+    "drop_last",
+    "device",
+    "map",
+    "map_on_device",
+    "num_workers",
+    "padding_free",
+)
+_TOKENIZER_SETTINGS = ("chat_template", "model_input_names", "padding_side", "truncation_side")
 
 
 def whole(name: str, value: Any, least: int = 0, most: int = 2**64 - 1) -> int:
@@ -83,12 +99,21 @@ def keywords(owner: type, options: Mapping[str, Any]) -> list[tuple[str, str]]:
                 f'where must be SQL, such as "score >= 0.5", not {given!r:.200}\n'
                 "hint: to choose rows in Python, pass their numbers as indices="
             )
-        if isinstance(given, Mapping):
+        if name == "chat_template_kwargs" and isinstance(given, Mapping):
+            values = [_as_json(name, given)]
+        elif isinstance(given, Mapping):
             values = [f"{key}={value}" for key, each in given.items() for value in _spelled(name, each)]
         else:
             values = [] if given is None else _spelled(name, given)
         pairs += [(name, value) for value in values]
     return pairs
+
+
+def _as_json(name: str, given: Mapping[str, Any]) -> str:
+    try:
+        return json.dumps(dict(given), allow_nan=False)
+    except (TypeError, ValueError) as cause:
+        raise UsageError(f"{name} must hold only what JSON can: {cause}") from None
 
 
 def _spelled(name: str, given: Any) -> list[str]:
@@ -117,4 +142,7 @@ def tokenizer(given: Any, options: dict[str, Any]) -> list[tuple[str, bytes]]:
         backend.no_padding()
     if options.get("eos_id") is None:
         options["eos_id"] = getattr(given, "eos_token_id", None)
-    return [("tokenizer.json", backend.to_str().encode())]
+    stated = {name: getattr(given, name) for name in _TOKENIZER_SETTINGS if hasattr(given, name)}
+    stated |= getattr(given, "special_tokens_map", {})
+    config = [("tokenizer_config.json", json.dumps(stated, default=str).encode())] if stated else []
+    return [("tokenizer.json", backend.to_str().encode()), *config]

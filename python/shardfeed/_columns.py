@@ -26,6 +26,8 @@ class Column:
     channels_last: bool
     # What the native threads have left for the device, in order.
     deferred: list[dict[str, Any]]
+    # One value for the whole batch, which stays on the host.
+    is_scalar: bool
     is_internal: bool
 
     @property

@@ -13,10 +13,16 @@ class Mix(TypedDict):
     epoch_size: int | None
 
 
+class Grouping(TypedDict):
+    size: int
+    pool: int
+
+
 class OrderConfig(TypedDict):
     shuffle: bool
     seed: int
     windowed: Windowing | None
+    by_length: Grouping | None
     mix: Mix | None
 
 
@@ -37,11 +43,22 @@ class Columns(TypedDict):
     position_ids: bool
 
 
+class TextConfig(TypedDict):
+    best_fit: str | None
+    pads_tail: bool
+    padding: str | None
+    pad_to_multiple_of: int | None
+    padding_side: str | None
+    pad_id: int | None
+    padding_free: bool
+
+
 class LoaderConfig(Rows, Columns):
     batch_size: int
     order: OrderConfig
     drop_last: bool
     seq_len: int | None
+    text: TextConfig
     form: str
     resident: bool
     random_access: bool

@@ -35,7 +35,8 @@ def group_size(columns: list[Column], rows: int) -> int:
         return 1
     sizes = ((column.row_items, size) for column in tensors for size in (column.item_bytes, column.finished_item_bytes))
     batch_bytes = sum(aligned(max(rows, 1) * items * size) for items, size in sizes)
-    group = min(_GROUP_BYTES // batch_bytes, _MAX_GROUP if tensors == columns else _MAX_GROUP_WITH_LISTS)
+    has_lists = any(column.dtype is None and not column.is_scalar for column in columns)
+    group = min(_GROUP_BYTES // batch_bytes, _MAX_GROUP_WITH_LISTS if has_lists else _MAX_GROUP)
     return group if group >= _MIN_GROUP else 1
 
 
@@ -48,7 +49,12 @@ class Direct:
 
     def __call__(self, batches: list[Batch]) -> Group:
         (batch,) = batches
-        return {column.name: self._device.copy(column.on_host(batch[column.name]))[None] for column in self._columns}
+        return {column.name: self._device.copy(self._staged(column, batch))[None] for column in self._columns}
+
+    def _staged(self, column: Column, batch: Batch) -> torch.Tensor:
+        """A column whose size differs from batch to batch has no staging buffers of its own."""
+        host = column.on_host(batch[column.name])
+        return self._device.staged(host) if column.row_items == 0 else host
 
 
 class Packed:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from shardfeed import _native, _pipelines, _rows
+from shardfeed import _native, _pipelines, _rows, _text
 from shardfeed._arguments import flag, whole
 from shardfeed._config import LoaderConfig
 from shardfeed._described import Described
@@ -55,6 +55,13 @@ class Dataset(Described):
         transforms: _pipelines.Transforms | None = None,
         tokenizer: Any = None,
         seq_len: int | None = None,
+        packing: Literal["concat", "best_fit"] | None = None,
+        tail: Literal["drop", "pad"] | None = None,
+        overlong: Literal["truncate", "split", "drop"] | None = None,
+        padding: Literal["max_length"] | None = None,
+        pad_to_multiple_of: int | None = None,
+        padding_side: Literal["left", "right"] | None = None,
+        pad_id: int | None = None,
         position_ids: bool = False,
         index: bool = False,
         socket: Location | None = None,
@@ -71,7 +78,15 @@ class Dataset(Described):
         pipelines, self._tails = _pipelines.describe(transforms)
         self._format = format
         self._output().check(pipelines)
+        text = _text.config(
+            tokenizer, seq_len, packing, tail, overlong, padding, pad_to_multiple_of, padding_side, pad_id, False
+        )
+        if text["padding"] == "longest":
+            raise UsageError(
+                'a Dataset has no batch to be the longest of\nhint: use padding="max_length", a collator, or a Loader'
+            )
         config: LoaderConfig = {
+            "text": text,
             **_rows.split(split),
             "batch_size": 1,
             "order": order_config(False, 0, None),

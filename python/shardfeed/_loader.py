@@ -4,13 +4,13 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
-from shardfeed import _native, _pipelines, _ranks, _rows, _state, _unpacking
+from shardfeed import _native, _pipelines, _ranks, _rows, _state, _text, _unpacking
 from shardfeed._arguments import flag, whole
 from shardfeed._config import LoaderConfig
 from shardfeed._described import Described
 from shardfeed._errors import UsageError, log
 from shardfeed._opening import Location, Opening
-from shardfeed._order import Mix, Windowed, order_config
+from shardfeed._order import ByLength, Mix, Windowed, order_config
 from shardfeed._output import Output
 from shardfeed._user.code import UserCode
 
@@ -39,7 +39,7 @@ class Loader(Described):
         columns: The columns to read, in order. The default is all.
         batch_size: Rows for this rank.
         shuffle: False is file order; True is a global shuffle, new in each epoch; `Windowed` is for data larger than
-            a node.
+            a node, and `ByLength` for padded text.
         indices: The sample numbers that make an epoch, repeats allowed. The default is all.
         seed: Keys the shuffle. All ranks need the same one.
         drop_last: Leaves out an epoch's last, short step.
@@ -55,7 +55,15 @@ class Loader(Described):
             thread of this process runs them.
         memory_format: With `torch.channels_last`, images are gathered in that layout.
         tokenizer: A Hub name, a path or a live fast tokenizer. The default is the manifest's.
-        seq_len: Packs documents into sequences of this many tokens. Without it `input_ids` is ragged.
+        seq_len: Packs documents into sequences of this many tokens. Without it or `padding`, `input_ids` is ragged.
+        packing: "concat", the default, joins documents and cuts them anywhere; "best_fit" keeps them whole.
+        tail: Under "concat", whether the short end of a shard is dropped, as by default, or padded.
+        overlong: Under "best_fit", what becomes of a document longer than `seq_len`. The default is "truncate".
+        padding: Pads rows to the batch's longest, or to `max_length`, and adds `attention_mask`.
+        pad_to_multiple_of: Rounds the padded length up.
+        padding_side: The default is the tokenizer's.
+        pad_id: The default is the tokenizer's, or else EOS.
+        padding_free: Joins a batch into one row, with the bounds that flash attention takes.
         position_ids: Adds `position_ids`, which restart at each document of a packed sequence.
         index: Adds `index`: the sample's number in the split, or -1 for filler. A `Mix` adds `source` too.
         rank: The data-parallel rank. It is detected unless it is given with `world_size`.
@@ -63,7 +71,7 @@ class Loader(Described):
         group: A torch process group that gives `rank` and `world_size`.
         socket: The daemon's socket. The default is `$SHARDFEED_SOCKET`; with neither, this process prepares the data.
         num_threads: Gathering threads. The default follows the batch's size and this rank's share of the CPUs.
-        **options: The command's dataset and cache options, such as `where`, `holdout`, `mirror` and `cache_dir`.
+        **options: The command's dataset and cache options, such as `where`, `holdout`, `task` and `cache_dir`.
     """
 
     def __init__(
@@ -73,7 +81,7 @@ class Loader(Described):
         columns: str | Sequence[str] | None = None,
         *,
         batch_size: int,
-        shuffle: bool | Windowed = False,
+        shuffle: bool | Windowed | ByLength = False,
         indices: Iterable[int] | None = None,
         seed: int = 0,
         drop_last: bool = False,
@@ -87,6 +95,14 @@ class Loader(Described):
         memory_format: "torch.memory_format | str | None" = None,
         tokenizer: Any = None,
         seq_len: int | None = None,
+        packing: Literal["concat", "best_fit"] | None = None,
+        tail: Literal["drop", "pad"] | None = None,
+        overlong: Literal["truncate", "split", "drop"] | None = None,
+        padding: Literal["longest", "max_length"] | None = None,
+        pad_to_multiple_of: int | None = None,
+        padding_side: Literal["left", "right"] | None = None,
+        pad_id: int | None = None,
+        padding_free: bool = False,
         position_ids: bool = False,
         index: bool = False,
         rank: int | None = None,
@@ -117,7 +133,17 @@ class Loader(Described):
         self._may_be_mistaken_for_tuples = code.keeps_dicts and format != "arrow"
         self._output = Output(format, device, flag("resident", resident), memory_format, code)
         self._output.check(pipelines)
+        text = _text.config(
+            tokenizer, seq_len, packing, tail, overlong, padding, pad_to_multiple_of, padding_side, pad_id, padding_free
+        )
+        if text["padding_free"] and format == "arrow":
+            raise UsageError('padding_free makes columns of several lengths, which format="arrow" cannot hold')
+        if text["padding_free"] and any(tail.column.endswith("input_ids") for tail in tails):
+            raise UsageError("padding_free joins the rows, so no callable can take each one's ids\nhint: use map")
+        if isinstance(shuffle, ByLength) and seq_len is not None:
+            raise UsageError("ByLength sorts rows, and all sequences of seq_len are as long\nhint: use shuffle=True")
         config: LoaderConfig = {
+            "text": text,
             **rows,
             "batch_size": whole("batch_size", batch_size, 1),
             "order": order_config(shuffle, seed, mix),
@@ -136,6 +162,7 @@ class Loader(Described):
             **config["order"],
             "drop_last": config["drop_last"],
             "seq_len": config["seq_len"],
+            "packing": text["best_fit"] or text["pads_tail"],
         }
         sources = None if source is None else list(mix.weights if mix else [source])
         opening = Opening.of(Loader, sources, tokenizer, socket, options, config)

@@ -13,6 +13,7 @@ from shardfeed._errors import UsageError
 
 _MAX_COUNT = 2**32
 _MAX_SOURCES = 4096
+_MAX_SORTED = 2**22
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,24 @@ class Windowed:
     def __post_init__(self) -> None:
         for name in ("shards", "lanes"):
             object.__setattr__(self, name, whole(f"Windowed: {name}", getattr(self, name), 1, _MAX_COUNT))
+
+
+@dataclass(frozen=True)
+class ByLength:
+    """A shuffle in which neighbours are about as long, so that batches need little padding.
+
+    Args:
+        size: The samples in a group. A multiple of the global batch is best.
+        pool: How many groups' samples are sorted together. More pads less, and mixes less.
+    """
+
+    size: int = 256
+    pool: int = 50
+
+    def __post_init__(self) -> None:
+        for name in ("size", "pool"):
+            object.__setattr__(self, name, whole(f"ByLength: {name}", getattr(self, name), 1))
+        whole("ByLength: size × pool", self.size * self.pool, 1, _MAX_SORTED)
 
 
 class Mix:
@@ -56,11 +75,13 @@ class Mix:
         self.epoch_size = None if epoch_size is None else whole("Mix: epoch_size", epoch_size, 1, 2**62)
 
 
-def order_config(shuffle: bool | Windowed, seed: int, mix: Mix | None) -> OrderConfig:
+def order_config(shuffle: bool | Windowed | ByLength, seed: int, mix: Mix | None) -> OrderConfig:
     windowed = shuffle if isinstance(shuffle, Windowed) else None
+    by_length = shuffle if isinstance(shuffle, ByLength) else None
     return {
-        "shuffle": windowed is not None or flag("shuffle", shuffle),
+        "shuffle": bool(windowed or by_length) or flag("shuffle", shuffle),
         "seed": whole("seed", seed, -(2**63)) % 2**64,
         "windowed": {"shards": windowed.shards, "lanes": windowed.lanes} if windowed else None,
+        "by_length": {"size": by_length.size, "pool": by_length.pool} if by_length else None,
         "mix": {"weights": list(mix.weights.values()), "epoch_size": mix.epoch_size} if mix else None,
     }

@@ -39,7 +39,7 @@ def test_the_public_names_are_those_that_were_meant():
 
     assert public(shardfeed) == " ".join(sorted(shardfeed.__all__))
     assert public(shardfeed) == (
-        "CenterCrop ColorJitter Dataset DecodeImage Error From GaussianBlur IntegrityError Like Loader Mix "
+        "ByLength CenterCrop ColorJitter Dataset DecodeImage Error From GaussianBlur IntegrityError Like Loader Mix "
         "NoSpaceError "
         "Normalize OfflineError RandAugment RandomApply RandomCrop RandomErasing RandomGrayscale RandomHorizontalFlip "
         "RandomResizedCrop RandomSolarize RandomVerticalFlip Resize SourceError TrivialAugmentWide UnreadableError "
@@ -52,6 +52,6 @@ def test_the_public_names_are_those_that_were_meant():
     assert public(shardfeed.Dataset) == "classes close columns fingerprint schema to_datasets"
     assert " ".join(inspect.signature(shardfeed.Loader).parameters) == (
         "source split columns batch_size shuffle indices seed drop_last format device resident transforms map "
-        "map_on_device num_workers memory_format tokenizer seq_len position_ids index rank world_size group socket "
-        "num_threads options"
+        "map_on_device num_workers memory_format tokenizer seq_len packing tail overlong padding pad_to_multiple_of "
+        "padding_side pad_id padding_free position_ids index rank world_size group socket num_threads options"
     )

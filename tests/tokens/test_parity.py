@@ -21,6 +21,8 @@ AWKWARD = [
         "  two  spaces  ",
         "tab\tand\r\nline\n\n\n",
         "\x00 nul \x7f \x1b[0m",
+        # SmolLM2 has no token for these bytes.
+        "th\x04e \x1d\x1d \U00040000s",
         "\ufeffmark\u200b\u00a0\u2028",
     ),
     *(

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::ArgMatches;
 use shardfeed_error::{Error, Result};
-use shardfeed_prepare::{DATASET_OPTIONS, Engine, Options, Outputs, Settings};
+use shardfeed_prepare::{DATASET_OPTIONS, Engine, Options, Outputs, Settings, read_chat_template};
 
 use crate::grammar::options_of;
 
@@ -63,13 +63,15 @@ impl Arguments {
     }
 
     /// The sources, which may be none, and all options that go with them.
-    pub(crate) fn dataset(&self) -> (Vec<String>, Options) {
+    pub(crate) fn dataset(&self) -> Result<(Vec<String>, Options)> {
         let mut options = self.options.clone();
-        (options.adopt_sources(self.sources.clone()), options)
+        let sources = options.adopt_sources(self.sources.clone());
+        read_chat_template(&mut options)?;
+        Ok((sources, options))
     }
 
     pub(crate) fn required_dataset(&self) -> Result<(Vec<String>, Options)> {
-        Some(self.dataset())
+        Some(self.dataset()?)
             .filter(|(sources, _)| !sources.is_empty())
             .ok_or_else(no_source)
     }

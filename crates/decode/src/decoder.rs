@@ -93,10 +93,10 @@ impl Decoder {
             unseen: expected.filter(|path| !findings.has_seen(path)).collect(),
             rows: part.rows,
             tokens: self.recipe.tokenizer.as_ref().map(|_| part.tokens),
-            skipped_rows: self
-                .recipe
-                .skips_bad_rows()
+            skipped_rows: (self.recipe.skips_bad_rows() || self.recipe.task().is_some())
                 .then_some(part.skipped + findings.skipped()),
+            truncated: findings.truncated(),
+            packed: shard.recipe.best_fit.map(|fit| (fit, part.excerpts.pack(fit).counts)),
             schema: part.schema,
             rules: match (shard.recipe.by_first_rules, findings.is_revised()) {
                 (true, _) => Rules::First,

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
+use shardfeed_manifest::Truncated;
 
 /// More would bury each other.
 const MOST_GUESSES: usize = 20;
@@ -16,6 +17,8 @@ pub(crate) struct Findings {
     seen: Mutex<BTreeSet<String>>,
     /// Bad rows that a stage has left out.
     skipped: AtomicU64,
+    without_loss: AtomicU64,
+    truncated: Mutex<Truncated>,
     /// Of the rows that were parsed from text.
     table_bytes: AtomicU64,
 }
@@ -56,12 +59,34 @@ impl Findings {
         self.skipped.load(Relaxed)
     }
 
+    pub(crate) fn skip_without_loss(&self, rows: u64) {
+        self.without_loss.fetch_add(rows, Relaxed);
+        self.skip(rows);
+    }
+
+    pub(crate) fn truncate(&self, Truncated { cut, all }: Truncated) {
+        let mut sum = self.truncated.lock();
+        sum.cut.add(cut.texts, cut.tokens);
+        sum.all.add(all.texts, all.tokens);
+    }
+
+    pub(crate) fn truncated(&self) -> Option<Truncated> {
+        Some(*self.truncated.lock()).filter(|sum| sum.cut.texts > 0)
+    }
+
     /// Returns the total so far.
     pub(crate) fn add_table_bytes(&self, bytes: usize) -> u64 {
         self.table_bytes.fetch_add(bytes as u64, Relaxed) + bytes as u64
     }
 
     pub(crate) fn into_guesses(self) -> Vec<String> {
-        self.guesses.into_inner().into_iter().collect()
+        let without_loss = match self.without_loss.into_inner() {
+            0 => None,
+            1 => Some("1 row is left out, because none of its tokens carries loss".to_owned()),
+            rows => Some(format!(
+                "{rows} rows are left out, because none of their tokens carries loss"
+            )),
+        };
+        self.guesses.into_inner().into_iter().chain(without_loss).collect()
     }
 }

@@ -9,14 +9,14 @@ use arrow_schema::ArrowError;
 use shardfeed_condition::Condition;
 use shardfeed_error::{Cancel, Error, Kind, Result, catch_panic};
 use shardfeed_manifest::{Recipe, ShardRecipe};
-use shardfeed_table::{TableWriter, describe};
+use shardfeed_table::{Loss, TableWriter, describe};
 
 use crate::findings::Findings;
 use crate::limits::{BLOCK_BYTES, check_expansion};
 use crate::meter::Meter;
 use crate::pool::Pool;
-use crate::rows::{Part, Rows, size_of_rows, unfit};
-use crate::stages::{StageContext, TableStage, lies_in};
+use crate::rows::{Part, Places, Rows, size_of_rows, unfit};
+use crate::stages::{Need, StageContext, TableStage, lies_in};
 
 /// One thread's decompression cannot keep more chunks than this busy.
 const MAX_IN_FLIGHT: usize = 96;
@@ -58,6 +58,19 @@ impl Job<'_> {
         self.text_column().is_some_and(|text| lies_in(text, column))
     }
 
+    /// How a stage needs the column, besides the one of [`Self::text_column`].
+    pub(crate) fn need(&self, column: &str) -> Option<Need> {
+        self.stages.iter().find_map(|stage| stage.need(column))
+    }
+
+    /// Whether rows must come with their [`Places`].
+    pub(crate) fn names_rows(&self) -> bool {
+        self.recipe
+            .tokenizer
+            .iter()
+            .any(|tokenizer| !tokenizer.tuning.is_empty())
+    }
+
     pub(crate) fn condition(&self) -> Option<&Condition> {
         self.stages.iter().find_map(|stage| stage.condition())
     }
@@ -68,7 +81,7 @@ impl Job<'_> {
 
     /// Whether the column must be read.
     pub(crate) fn wants(&self, column: &str) -> bool {
-        self.recipe.keeps(column) || self.holds_text(column) || self.chooses_by(column)
+        self.recipe.keeps(column) || self.holds_text(column) || self.need(column).is_some() || self.chooses_by(column)
     }
 
     pub(crate) fn error_at(&self, line: u64, cause: impl Display) -> Error {
@@ -177,7 +190,12 @@ impl Job<'_> {
             batch = stage.vet(&self.stage_context(), batch, before)?;
         }
         let skipped = (len - batch.num_rows()) as u64;
+        let has_places = self.names_rows() && skipped == 0;
         self.finish(Rows {
+            places: Places {
+                unit: "row",
+                numbers: (before + 1..).take(if has_places { len } else { 0 }).collect(),
+            },
             schema: describe(&batch),
             skipped,
             tokens: 0,
@@ -213,6 +231,11 @@ impl Job<'_> {
                 .map(|writer| writer.write(&rows.batch, rows.tokens))
                 .transpose()?,
         );
+        if let Some(fit) = self.shard.best_fit {
+            // Only the number of sequences is wanted, in which the block's plays no part.
+            let all = 0..rows.batch.num_rows();
+            part.excerpts.add(&rows.batch, 0, all, fit, Loss::of(self.recipe));
+        }
         part.rows += rows.batch.num_rows() as u64;
         part.tokens += rows.tokens;
         part.schema = rows.schema;

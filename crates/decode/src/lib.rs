@@ -23,4 +23,4 @@ pub use decoder::{Decoded, Decoder, Shard, check, may_be_revised};
 pub use formats::encoding_named;
 pub use input::Input;
 pub use pool::Pool;
-pub use stages::eos_id;
+pub use stages::{TokenizerConfig, eos_id, spell};

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
 use arrow_schema::{ArrowError, Field, Schema};
 use shardfeed_error::Error;
 use shardfeed_manifest::{Column, merge_schemas};
-use shardfeed_table::Block;
+use shardfeed_table::{Block, Excerpts};
 
 /// What a run of rows came to.
 #[derive(Default)]
@@ -16,6 +16,8 @@ pub(crate) struct Part {
     pub tokens: u64,
     pub skipped: u64,
     pub schema: Vec<Column>,
+    /// Where sequences are to be counted.
+    pub excerpts: Excerpts,
 }
 
 impl Part {
@@ -26,6 +28,7 @@ impl Part {
             merge_schemas(&mut self.schema, &next.schema);
         }
         self.blocks.extend(next.blocks);
+        self.excerpts.append(next.excerpts);
         self.rows += next.rows;
         self.tokens += next.tokens;
         self.skipped += next.skipped;
@@ -42,6 +45,29 @@ pub(crate) struct Rows {
     pub tokens: u64,
     /// The JSON text of the columns that a stage reads, and whose values no one type holds.
     pub as_written: Vec<(String, ArrayRef)>,
+    pub places: Places,
+}
+
+/// Where rows stand in their file, for a stage's errors. It is empty unless a stage asks for it.
+#[derive(Default)]
+pub(crate) struct Places {
+    /// "line" or "row".
+    pub unit: &'static str,
+    pub numbers: Vec<u64>,
+}
+
+impl Places {
+    pub(crate) fn lines(numbers: Vec<u64>) -> Self {
+        Self { unit: "line", numbers }
+    }
+
+    pub(crate) fn describe(&self, row: usize) -> String {
+        let number = self.numbers.get(row);
+        number.map_or_else(
+            || "has a bad row".to_owned(),
+            |number| format!("{} {number}", self.unit),
+        )
+    }
 }
 
 impl Rows {
@@ -58,7 +84,19 @@ impl Rows {
             skipped,
             tokens: 0,
             as_written: Vec::new(),
+            places: Places::default(),
         })
+    }
+
+    /// `keep` has no nulls.
+    pub(crate) fn filtered(mut self, keep: &BooleanArray) -> Result<Self, ArrowError> {
+        if keep.true_count() < keep.len() {
+            self.batch = arrow_select::filter::filter_record_batch(&self.batch, keep)?;
+            let mut kept = keep.values().iter();
+            self.places.numbers.retain(|_| kept.next() == Some(true));
+        }
+        self.as_written.clear();
+        Ok(self)
     }
 
     /// In place of the column of that name, or else last.

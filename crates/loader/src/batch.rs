@@ -21,6 +21,7 @@ impl Dtype {
     pub const U8: Self = Self::new("uint8", 1);
     pub const U16: Self = Self::new("uint16", 2);
     pub const U32: Self = Self::new("uint32", 4);
+    pub const I32: Self = Self::new("int32", 4);
     pub const I64: Self = Self::new("int64", 8);
     pub const F32: Self = Self::new("float32", 4);
     pub const F64: Self = Self::new("float64", 8);
@@ -31,7 +32,7 @@ impl Dtype {
     const OTHERS: [Self; 4] = [
         Self::new("int8", 1),
         Self::new("int16", 2),
-        Self::new("int32", 4),
+        Self::I32,
         Self::new("uint64", 8),
     ];
 
@@ -111,6 +112,14 @@ pub enum Values {
     Array(ArrayRef),
     /// Views of the tables that are yet to be joined, for a consumer that copies each value anyway.
     Pieces(Vec<ArrayRef>),
+    /// One for the whole batch.
+    Scalar(Scalar),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Scalar {
+    Flag(bool),
+    Number(usize),
 }
 
 #[derive(Debug)]

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch};
-use arrow_buffer::Buffer;
+use arrow_buffer::{Buffer, ScalarBuffer};
 use arrow_schema::DataType;
 use shardfeed_error::{Error, Result};
-use shardfeed_table::{EOS_APPENDED, KEY, conform};
+use shardfeed_table::{EOS_APPENDED, KEY, TOKENS, conform, marks};
 
 use crate::batch::list_items;
 
@@ -26,6 +26,8 @@ pub(crate) struct View {
     pub array: ArrayRef,
     /// The scalars of all rows, if the input has a stride.
     pub memory: Buffer,
+    /// A byte for each token, where the table has them.
+    pub marks: Option<ScalarBuffer<u8>>,
 }
 
 #[derive(Debug)]
@@ -61,12 +63,21 @@ impl Block {
                 return Ok(View {
                     array,
                     memory: Buffer::default(),
+                    marks: None,
                 });
             };
             let (memory, nulls) = scalars(&array);
+            let marks = input.tokens.then(|| marks(stored, name).cloned()).flatten();
+            // A block's count is of both sides of a preference together.
+            let units = match input.tokens {
+                true if name == TOKENS => tokens,
+                true => memory.len() / stride,
+                false => rows,
+            };
+            let fits = memory.len() == stride * units && marks.iter().all(|marks| marks.len() == units);
             match (input.tokens, nulls) {
                 (false, true) => Err(has_nulls(name)),
-                _ if memory.len() == stride * if input.tokens { tokens } else { rows } => Ok(View { array, memory }),
+                _ if fits => Ok(View { array, memory, marks }),
                 _ => Err(misfit(&"its rows have another length")),
             }
         };

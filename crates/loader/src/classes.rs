@@ -10,7 +10,9 @@ use shardfeed_condition::Condition;
 use shardfeed_error::{Error, Result};
 use shardfeed_manifest::{Column, Manifest, some_of};
 
-const LABEL: &str = "label";
+use crate::output::Output;
+
+pub(crate) const LABEL: &str = "label";
 
 /// The classes of all sources, where those of some differ.
 pub(crate) struct SharedClasses(Vec<String>);
@@ -22,7 +24,7 @@ pub(crate) struct Renumbering(Vec<i64>);
 /// By the name of each label column among those that are read.
 pub(crate) type Classes = Vec<(String, Vec<String>)>;
 
-pub(crate) fn of_columns(schema: &[Column], sources: &[Arc<Manifest>]) -> Classes {
+pub(crate) fn of_columns(schema: &[Column], sources: &[Arc<Manifest>], outputs: &[Output]) -> Classes {
     let of_first_folder = || {
         sources
             .iter()
@@ -39,9 +41,14 @@ pub(crate) fn of_columns(schema: &[Column], sources: &[Arc<Manifest>]) -> Classe
             .unwrap_or(&column.classes)
             .clone()
     };
+    let has = |name: &str| outputs.iter().any(|output| output.name() == name);
+    let renamed = schema
+        .iter()
+        .filter(|column| column.name == LABEL && !has(LABEL) && has("labels"));
     schema
         .iter()
         .map(|column| (column.name.clone(), names(column)))
+        .chain(renamed.map(|column| ("labels".to_owned(), names(column))))
         .filter(|(_, names)| !names.is_empty())
         .collect()
 }

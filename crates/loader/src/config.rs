@@ -3,10 +3,13 @@
 use serde::{Deserialize, Serialize};
 use shardfeed_feed::Scope;
 use shardfeed_image::{Decode, Erasing, ImageStep};
+use shardfeed_manifest::Recipe;
 use shardfeed_order::OrderConfig;
+use shardfeed_table::{is_made, token_columns};
 
 use crate::batch::Dtype;
 use crate::slice::RowSlice;
+use crate::text_config::TextConfig;
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -24,6 +27,7 @@ pub struct LoaderConfig {
     /// Images have the channels of each pixel side by side.
     pub channels_last: bool,
     pub seq_len: Option<u64>,
+    pub text: TextConfig,
     pub position_ids: bool,
     pub index: bool,
     /// The consumer keeps every sample, so a batch holds only the samples' numbers.
@@ -50,6 +54,21 @@ impl LoaderConfig {
         } else {
             self.order.scope()
         }
+    }
+
+    /// Whether a batch is for a language model as it is, and so has ids and what goes with them, listed or not.
+    pub(crate) fn collates_tokens(&self, recipe: &Recipe) -> bool {
+        recipe.task().is_some() || self.text.pads_or_flattens()
+    }
+
+    /// Lists the columns of ids in place of all that is made of them.
+    pub(crate) fn with_tokens_of(mut self, recipe: &Recipe) -> Self {
+        let collates = self.collates_tokens(recipe);
+        if let Some(listed) = self.columns.as_mut().filter(|_| collates) {
+            listed.retain(|name| !is_made(recipe, name) && !self.text.makes(name));
+            listed.splice(..0, token_columns(recipe));
+        }
+        self
     }
 
     pub(crate) fn transform(&self, name: &str) -> Option<&Transform> {
@@ -87,7 +106,8 @@ impl LoaderConfig {
             .as_ref()?
             .iter()
             .chain(self.made_columns())
-            .map(|name| self.input_of(name));
+            .map(|name| self.input_of(name))
+            .filter(|name| !self.text.makes(name));
         Some(inputs.filter(|name| seen.insert(*name)).map(str::to_owned).collect())
     }
 }

@@ -97,7 +97,10 @@ impl Gatherer {
                     }
                 }
             }
+            let measured = runs().zip(&tables).take_while(|_| self.layout.measures_sequences);
+            let tokens = measured.flat_map(|(run, table)| run.iter().map(|pick| table.index.units_in(pick.row)));
             let columns = self.columns(&Picked {
+                tokens: tokens.collect(),
                 picks,
                 spans,
                 occasion,

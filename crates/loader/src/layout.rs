@@ -24,6 +24,8 @@ pub(crate) struct BatchLayout {
     /// Where each of the ops' outputs goes in that order.
     places: Vec<usize>,
     pub form: Form,
+    /// Whether the ops must be told how many tokens each packed sequence has.
+    pub measures_sequences: bool,
     /// What the ops have to tell the user.
     pub notices: Notices,
 }
@@ -54,7 +56,11 @@ impl BatchLayout {
     /// `names` come first, each followed by its flag of broken images.
     fn of(chosen: Chosen, names: &[&str], form: Form) -> Self {
         let Chosen {
-            inputs, ops, notices, ..
+            inputs,
+            ops,
+            notices,
+            measures_sequences,
+            ..
         } = chosen;
         let flags = names.iter().zip(0..).map(|(name, at)| (broken_flag(name), 2 * at + 1));
         let ranks: HashMap<String, usize> = flags
@@ -73,6 +79,7 @@ impl BatchLayout {
             outputs,
             places,
             form,
+            measures_sequences,
             notices,
         }
     }
@@ -85,6 +92,11 @@ impl BatchLayout {
         let is_unfit = |output: &&Output| output.tensor.is_none() || output.varies;
         if let Some(output) = self.outputs.iter().find(is_unfit).filter(|_| config.resident) {
             let name = output.name();
+            if output.is_scalar {
+                return Err(Error::usage(
+                    "resident=True goes with neither best_fit nor padding_free",
+                ));
+            }
             let message =
                 format!("resident=True needs fixed-width columns with no random steps, and `{name}` is not one");
             return Err(Error::usage(message).with_hint("leave it out with columns=[…], or set resident=False"));

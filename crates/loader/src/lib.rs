@@ -17,6 +17,7 @@ mod crew;
 mod gather;
 mod kernels;
 mod layout;
+mod lengths;
 mod loader;
 mod output;
 mod packing;
@@ -32,8 +33,9 @@ mod staffing;
 mod stats;
 mod supply;
 mod sync;
+mod text_config;
 
-pub use batch::{Batch, Dtype, Tensor, Values};
+pub use batch::{Batch, Dtype, Scalar, Tensor, Values};
 pub use columns::LaterSteps;
 pub use config::{Float, Form, LoaderConfig, Normalize, Transform};
 pub use loader::{Loader, PassId};

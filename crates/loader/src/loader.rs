@@ -18,6 +18,7 @@ use crate::config::LoaderConfig;
 use crate::crew::Crew;
 use crate::gather::Gatherer;
 use crate::layout::BatchLayout;
+use crate::lengths::{require_counts_for_windows, sorted_by_length};
 use crate::output::Output;
 use crate::packing;
 use crate::pool::Memory;
@@ -92,6 +93,7 @@ impl Loader {
             .first()
             .ok_or_else(|| Error::usage("a Mix needs a source"))?
             .recipe;
+        let config = config.with_tokens_of(recipe);
         let packing = packing::choose(recipe, &config)?;
         let schema = common_schema(sources, &config, &*packing)?;
         let layout = Arc::new(BatchLayout::new(&schema, recipe, &config, &*packing)?);
@@ -106,16 +108,12 @@ impl Loader {
                 .iter()
                 .try_for_each(|classes| classes.refuse_conditions_on_labels(source))?;
             let renumbering = classes.as_ref().and_then(|classes| classes.renumbering(source));
-            let mut split = MappedSplit::new(
-                source.split(&config.split)?,
-                &source.recipe,
-                layout.clone(),
-                packing.clone(),
-                renumbering,
-            );
+            let mut split = MappedSplit::new(source, &config.split, layout.clone(), packing.clone(), renumbering)?;
+            require_counts_for_windows(&split, &config)?;
             if let Some(rows) = sliced_rows(source, &config)? {
                 split.narrow(rows, &*feed, at)?;
             }
+            split.count(&*feed, at)?;
             let named = |error: Error| {
                 if sources.len() > 1 {
                     error.within(name_of(source))
@@ -127,7 +125,7 @@ impl Loader {
             splits.push(split);
         }
         let sizes: Vec<_> = splits.iter().enumerate().map(|(at, split)| split.sizes(at)).collect();
-        let order = config.order.choose(sizes.clone())?;
+        let order = sorted_by_length(config.order.choose(sizes.clone())?, &config, &splits, &layout, &*feed)?;
         let indices = hash_of_indices(&config);
         check_batch(config.batch_size.min(order.samples()), &layout)?;
         let mut stream = Stream {
@@ -137,6 +135,7 @@ impl Loader {
             shuffle: config.order.shuffle,
             seed: config.order.seed,
             seq_len: packing.sequence_length().unwrap_or(0) as u64,
+            packing: packing.describe(),
             ..Stream::default()
         };
         order.describe(&mut stream);
@@ -157,7 +156,7 @@ impl Loader {
             layout.clone()
         };
         let supply = Arc::new(Supply::new(feed, splits, config.scope()));
-        let classes = classes::of_columns(&schema, sources);
+        let classes = classes::of_columns(&schema, sources, &layout.outputs);
         Ok(Self {
             config,
             supply,

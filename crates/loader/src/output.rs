@@ -65,6 +65,8 @@ pub struct Output {
     pub is_internal: bool,
     /// Each value is the text of a JSON value, and is to be parsed.
     pub is_json: bool,
+    /// A batch has one value, and not one for each row.
+    pub is_scalar: bool,
     /// A sample's value is not the same in every batch that holds it.
     pub(crate) varies: bool,
 }
@@ -77,6 +79,7 @@ impl Output {
             deferred: Vec::new(),
             is_internal: false,
             is_json: false,
+            is_scalar: false,
             varies: false,
         }
     }

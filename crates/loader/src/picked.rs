@@ -27,6 +27,8 @@ impl Occasion<'_> {
 pub(crate) struct Picked<'a> {
     pub picks: &'a [Pick],
     pub spans: Vec<Span<'a>>,
+    /// Of each sample, where some op has to know where a sequence ends.
+    pub tokens: Vec<usize>,
     pub occasion: Occasion<'a>,
     pub crew: &'a Crew,
     pub names: &'a dyn Names,

@@ -35,9 +35,19 @@ fn tokenizer(source: &Manifest) -> String {
         .file("tokenizer.json")
         .map(|file| file.sha256.to_string())
         .unwrap_or_default();
+    let task = tokenizer
+        .tuning
+        .task
+        .map(|task| format!(" and the task {task:?}").to_lowercase());
+    let most = tokenizer
+        .tuning
+        .max_length
+        .map(|most| format!(" and max_length={most}"));
     format!(
-        "the tokenizer sha256:{digest} with EOS {}",
-        tokenizer.eos_id.map_or("none".into(), |id| id.to_string())
+        "the tokenizer sha256:{digest} with EOS {}{}{}",
+        tokenizer.eos_id.map_or("none".into(), |id| id.to_string()),
+        task.unwrap_or_default(),
+        most.unwrap_or_default()
     )
 }
 

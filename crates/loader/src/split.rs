@@ -7,14 +7,14 @@ use std::sync::{Arc, Mutex, OnceLock};
 use arrow_array::cast::AsArray;
 use shardfeed_error::{Error, Kind, Result};
 use shardfeed_feed::{Feed, Lease, TableId};
-use shardfeed_manifest::{Recipe, Split};
+use shardfeed_manifest::{Fitted, Manifest};
 use shardfeed_order::ShardSizes;
-use shardfeed_table::Table;
+use shardfeed_table::{Documents, Table};
 
 use crate::block::{Block, Span};
 use crate::classes::Renumbering;
 use crate::layout::BatchLayout;
-use crate::packing::{Packing, SampleIndex, ShardCounts};
+use crate::packing::{Packing, Piece, SampleIndex, ShardCounts};
 use crate::sync::lock;
 
 const MAX_REPAIRS: usize = 2;
@@ -70,17 +70,20 @@ pub(crate) fn counted<T>(threads: &AtomicUsize, work: impl FnOnce() -> T) -> T {
 impl MappedSplit {
     /// The split must be counted.
     pub(crate) fn new(
-        split: &Split,
-        recipe: &Recipe,
+        source: &Manifest,
+        split: &str,
         layout: Arc<BatchLayout>,
         packing: Arc<dyn Packing>,
         renumbering: Option<Renumbering>,
-    ) -> Self {
+    ) -> Result<Self> {
+        let split = source.split(split)?;
+        let is_pinned = source.best_fit.is_some() && source.best_fit == packing.best_fit();
         let files = split.shards().into_iter().map(|shard| &split.files[shard.data]);
         let shards = files.map(|file| {
             let counts = ShardCounts {
                 rows: file.rows.unwrap_or(0),
                 tokens: file.tokens,
+                packed: file.packed.filter(|_| is_pinned),
             };
             let skipped = ShardCounts::default();
             Shard {
@@ -92,15 +95,15 @@ impl MappedSplit {
                 leasing: Mutex::default(),
             }
         });
-        let is_filtered = !recipe.choice.is_empty() || split.skipped_rows > Some(0);
-        Self {
+        let is_filtered = !source.recipe.choice.is_empty() || split.skipped_rows > Some(0);
+        Ok(Self {
             layout,
             packing,
             renumbering,
             is_filtered,
             shards: shards.collect(),
             checking: 0.into(),
-        }
+        })
     }
 
     /// Keeps only these rows. Under packing it waits for the tables in which they start and end.
@@ -113,11 +116,11 @@ impl MappedSplit {
             let skipped = up_to(rows.start)?;
             let end = up_to(rows.end)?;
             let tokens = end.tokens.zip(skipped.tokens).map(|(end, skipped)| end - skipped);
-            self.unmap(shard);
             self.shards[shard].skipped = skipped;
             self.shards[shard].kept = ShardCounts {
                 rows: end.rows - skipped.rows,
                 tokens,
+                packed: end.packed.filter(|_| skipped.rows == 0),
             };
             before += len;
         }
@@ -126,25 +129,73 @@ impl MappedSplit {
 
     fn counts_before(&self, feed: &dyn Feed, id: TableId, rows: u64) -> Result<ShardCounts> {
         let all = self.shards[id.shard].counts;
-        if rows == 0 || rows == all.rows || self.packing.sequence_length().is_none() {
-            return Ok(if rows == all.rows {
-                all
-            } else {
-                ShardCounts { rows, tokens: Some(0) }
-            });
+        if rows == all.rows {
+            return Ok(all);
         }
+        let joins_rows = self.packing.sequence_length().is_some() && self.packing.best_fit().is_none();
+        let tokens = match rows {
+            1.. if joins_rows => self.read(feed, id, |open| open.table.tokens_before(rows))?,
+            _ => 0,
+        };
+        Ok(ShardCounts {
+            rows,
+            tokens: Some(tokens),
+            packed: None,
+        })
+    }
+
+    /// Maps a table only for `read`, whose errors mean damage.
+    fn read<T>(&self, feed: &dyn Feed, id: TableId, read: impl Fn(&OpenTable) -> Result<T>) -> Result<T> {
         let mut open = self.open(feed, id, None)?;
         loop {
-            match open.table.tokens_before(rows) {
+            match read(&open) {
                 Err(damage) => open = self.open(feed, id, Some((&open, damage)))?,
-                Ok(tokens) => {
-                    return Ok(ShardCounts {
-                        rows,
-                        tokens: Some(tokens),
-                    });
+                outcome => {
+                    self.unmap(id.shard);
+                    return outcome;
                 }
             }
         }
+    }
+
+    pub(crate) fn is_counted(&self) -> bool {
+        self.shards.iter().all(|shard| self.packing.count(shard.kept).is_some())
+    }
+
+    /// Waits for each table whose samples only it can tell.
+    pub(crate) fn count(&mut self, feed: &dyn Feed, source: usize) -> Result<()> {
+        for shard in 0..self.shards.len() {
+            if self.packing.count(self.shards[shard].kept).is_none() {
+                let packed = self.read(feed, TableId { source, shard }, |open| Ok(open.index.packed()))?;
+                self.shards[shard].kept.packed = packed;
+            }
+        }
+        Ok(())
+    }
+
+    /// The tokens in each row's longest text. It waits for all tables.
+    pub(crate) fn lengths(&self, feed: &dyn Feed, source: usize) -> Result<Vec<u32>> {
+        let columns = || self.layout.inputs.iter().filter(|input| input.tokens);
+        let of_table = |open: &OpenTable| {
+            let mut lengths = Vec::new();
+            for at in 0..open.blocks.len() {
+                let block = open.table.block(at)?;
+                let first = lengths.len();
+                lengths.resize(first + block.num_rows(), 0);
+                for documents in columns().filter_map(|input| Documents::of(&block, &input.name)) {
+                    let each = lengths[first..].iter_mut().zip(documents.lengths());
+                    each.for_each(|(longest, len)| *longest = (len as u32).max(*longest));
+                }
+            }
+            Ok(lengths)
+        };
+        let mut lengths = Vec::new();
+        for shard in self.filled_shards() {
+            let Shard { skipped, kept, .. } = &self.shards[shard];
+            let all = self.read(feed, TableId { source, shard }, of_table)?;
+            lengths.extend(&all[skipped.rows as usize..][..kept.rows as usize]);
+        }
+        Ok(lengths)
     }
 
     pub(crate) fn shards(&self) -> usize {
@@ -156,12 +207,17 @@ impl MappedSplit {
     }
 
     pub(crate) fn sizes(&self, source: usize) -> ShardSizes {
-        ShardSizes::new(source, self.shards.iter().map(|shard| self.packing.count(shard.kept)))
+        ShardSizes::new(
+            source,
+            self.shards
+                .iter()
+                .map(|shard| self.packing.count(shard.kept).unwrap_or(0)),
+        )
     }
 
     /// Those that have samples.
     pub(crate) fn filled_shards(&self) -> impl Iterator<Item = usize> {
-        (0..self.shards.len()).filter(|at| self.packing.count(self.shards[*at].kept) > 0)
+        (0..self.shards.len()).filter(|at| self.packing.count(self.shards[*at].kept) > Some(0))
     }
 
     pub(crate) fn is_checking(&self) -> bool {
@@ -187,7 +243,7 @@ impl MappedSplit {
         }
         let mut repairs = damaged.as_ref().map_or(0, |(bad, _)| bad.repairs);
         let mut damage = damaged.map(|(_, how)| how);
-        let table = loop {
+        let (table, index) = loop {
             if let Some(damage) = &damage {
                 if repairs == MAX_REPAIRS {
                     let context = format!("the table of `{}` is damaged again after {repairs} repairs", shard.name);
@@ -199,23 +255,32 @@ impl MappedSplit {
                 repairs += 1;
             }
             let Lease { file, key } = feed.lease(id, damage.as_ref())?;
-            match Table::map(&file, key) {
+            let indexed = Table::map(&file, key).and_then(|table| {
+                let index = self.packing.index(&table, shard.skipped, shard.kept)?;
+                Ok((table, index))
+            });
+            match indexed {
                 Err(error) if error.kind == Kind::Integrity => damage = Some(error),
                 mapped => break mapped?,
             }
         };
-        let table = Arc::new(self.index(shard, table, repairs)?);
+        let table = Arc::new(Self::checked(shard, table, index, repairs)?);
         *lock(&shard.table) = Some(table.clone());
         Ok(table)
     }
 
-    fn index(&self, shard: &Shard, table: Table, repairs: usize) -> Result<OpenTable> {
+    fn checked(shard: &Shard, table: Table, index: SampleIndex, repairs: usize) -> Result<OpenTable> {
         let (rows, tokens): (Vec<u64>, Vec<u64>) = table.block_sizes().unzip();
-        for (unit, sizes, stated) in [
-            ("rows", &rows, Some(shard.counts.rows)),
-            ("tokens", &tokens, shard.counts.tokens),
+        let sequences = |packed: Option<Fitted>| packed.map(|packed| packed.sequences);
+        for (unit, found, stated) in [
+            ("rows", rows.iter().sum(), Some(shard.counts.rows)),
+            ("tokens", tokens.iter().sum(), shard.counts.tokens),
+            (
+                "sequences",
+                sequences(index.packed()).unwrap_or(0),
+                sequences(shard.kept.packed),
+            ),
         ] {
-            let found: u64 = sizes.iter().sum();
             if let Some(stated) = stated.filter(|stated| *stated != found) {
                 let message = format!("`{}` has {found} {unit}, but the manifest says {stated}", shard.name);
                 return Err(
@@ -223,7 +288,6 @@ impl MappedSplit {
                 );
             }
         }
-        let index = self.packing.index(&table, shard.skipped);
         Ok(OpenTable {
             table,
             index,
@@ -236,7 +300,7 @@ impl MappedSplit {
     /// Appends where a sample of `table` lies. Rows that follow the last span join it.
     #[inline]
     pub(crate) fn push_spans<'a>(&self, table: &'a OpenTable, row: u64, spans: &mut Vec<Span<'a>>) -> Result<(), Miss> {
-        for piece in table.index.pieces(row) {
+        table.index.try_each_piece(row, |piece: Piece| {
             let block = self.block(table, piece.block)?;
             match spans.last_mut() {
                 Some(last) if std::ptr::eq(last.block, block) && last.start + last.len == piece.start => {
@@ -248,13 +312,13 @@ impl MappedSplit {
                     len: piece.len,
                 }),
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     /// The block in which a sample of `table` starts, if nothing has read it yet.
     pub(crate) fn unread_block(&self, table: &OpenTable, row: u64) -> Option<usize> {
-        let at = table.index.pieces(row).next()?.block;
+        let at = table.index.first_piece(row)?.block;
         table.blocks[at].get().is_none().then_some(at)
     }
 
@@ -298,7 +362,7 @@ impl MappedSplit {
     /// What a row is called, if the format says and its table is still mapped.
     fn key(&self, shard: usize, row: u64) -> Option<String> {
         let table = self.held(shard)?;
-        let piece = table.index.pieces(row).next()?;
+        let piece = table.index.first_piece(row)?;
         let keys = self
             .block(&table, piece.block)
             .ok()?

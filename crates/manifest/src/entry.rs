@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
+use crate::tuning::Fitted;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileEntry {
@@ -15,6 +16,9 @@ pub struct FileEntry {
     pub tokens: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub skipped_rows: Option<u64>,
+    /// By the manifest's `best_fit`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub packed: Option<Fitted>,
     /// A URL or absolute path, where the source and the name do not already say it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
@@ -32,6 +36,7 @@ impl FileEntry {
             rows: None,
             tokens: None,
             skipped_rows: None,
+            packed: None,
             url: None,
             revised: false,
         }

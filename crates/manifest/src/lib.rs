@@ -11,6 +11,7 @@ mod pack;
 mod reading;
 mod recipe;
 mod schema;
+mod tuning;
 mod widening;
 
 pub use choice::Choice;
@@ -24,3 +25,4 @@ pub use pack::{IMAGE_PACK_EXTENSION, IMAGE_PACK_MAGIC, PackedImage};
 pub use reading::{Decision, Quoting, Reading, Rules, SampleBy, some_of};
 pub use recipe::{BadRows, ImageSizes, Recipe, ShardRecipe, TokenizerRecipe};
 pub use schema::{Clash, Column, Evidence, Place, Sighting};
+pub use tuning::{Amount, BestFit, Fitted, LossOn, Overlong, Padding, Side, Task, Truncated, Tuning};

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use shardfeed_error::{Error, Result};
 
 use crate::entry::FileEntry;
-use crate::{Column, Digest, Recipe, Rules, ShardFiles, check_name, group_shards, partitions};
+use crate::{
+    BestFit, Column, Digest, Fitted, Recipe, Rules, ShardFiles, Truncated, check_name, group_shards, partitions,
+};
 
 const KIND: &str = "shardfeed-manifest";
 const NEWEST_VERSION: u64 = 2;
@@ -28,6 +30,9 @@ pub struct Manifest {
     /// An image folder's, in the order of their labels.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub classes: Vec<String>,
+    /// The packing whose sequences the files count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub best_fit: Option<BestFit>,
     pub splits: BTreeMap<String, Split>,
 }
 
@@ -59,6 +64,11 @@ pub struct Counts {
     /// The columns that `where` or `holdout_key` names, and that the file does not have.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unseen: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub truncated: Option<Truncated>,
+    /// By the packing that was last asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub packed: Option<(BestFit, Fitted)>,
 }
 
 impl Split {
@@ -93,7 +103,10 @@ impl Split {
                 return Err(Error::unreadable(format!("`{}` is listed twice", file.name)));
             }
         }
-        let largest = |file: &FileEntry| u128::from(file.rows.max(file.tokens).unwrap_or(0).max(file.size));
+        let largest = |file: &FileEntry| {
+            let sequences = file.packed.map(|packed| packed.sequences);
+            u128::from(file.rows.max(file.tokens).max(sequences).unwrap_or(0).max(file.size))
+        };
         if self.files.iter().map(largest).sum::<u128>() > 1 << 62 {
             return Err(Error::unreadable("its counts add up to more than 2^62"));
         }
@@ -116,6 +129,7 @@ impl Manifest {
         let is_first = recipe.image_size.is_empty()
             && recipe.reading.is_empty()
             && recipe.choice.is_empty()
+            && recipe.tokenizer.iter().all(|tokenizer| tokenizer.tuning.is_empty())
             && !splits.values().any(is_new);
         let version = if is_first { 1 } else { 2 };
         Self {
@@ -126,6 +140,7 @@ impl Manifest {
             config: None,
             recipe,
             classes: Vec::new(),
+            best_fit: None,
             splits,
         }
     }

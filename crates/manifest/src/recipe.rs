@@ -6,7 +6,7 @@ use std::num::NonZeroU16;
 use serde::{Deserialize, Serialize};
 
 use crate::formats::FileFormat;
-use crate::{Choice, Digest, FileEntry, Reading};
+use crate::{BestFit, Choice, Digest, FileEntry, Padding, Reading, Task, Tuning};
 
 /// Raise this when the same blob would decode to another table; older tables are then rebuilt.
 const DECODER_VERSION: u32 = 1;
@@ -29,6 +29,11 @@ pub struct TokenizerRecipe {
     pub text_column: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub eos_id: Option<u32>,
+    /// Release 1 did not record it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub padding: Option<Padding>,
+    #[serde(flatten)]
+    pub tuning: Tuning,
 }
 
 impl TokenizerRecipe {
@@ -71,11 +76,17 @@ pub struct ShardRecipe {
     pub mixed_columns: Vec<String>,
     /// Its split, if holdout shares the file out among several.
     pub side: Option<String>,
+    /// Its sequences are to be counted too. That changes no table.
+    pub best_fit: Option<BestFit>,
 }
 
 impl Recipe {
     pub fn skips_bad_rows(&self) -> bool {
         self.on_bad_row == Some(BadRows::Skip)
+    }
+
+    pub fn task(&self) -> Option<Task> {
+        self.tokenizer.as_ref()?.tuning.task
     }
 
     /// What decides the rows and their values. Loader state depends on it, so it never changes for an existing recipe.
@@ -93,6 +104,8 @@ impl Recipe {
             );
             parts.push(format!("text={}", tokenizer.text_column));
             parts.extend(tokenizer.eos_id.map(|id| format!("eos={id}")));
+            let tuning = tokenizer.tuning.entries().into_iter();
+            parts.extend(tuning.map(|(name, value)| format!("{name}={value}")));
         }
         parts.extend(
             self.image_size

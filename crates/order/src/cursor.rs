@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use shardfeed_error::{Error, Result};
 
-const ORDER_VERSION: u32 = 1;
+const NEWEST_VERSION: u32 = 2;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
@@ -32,6 +32,11 @@ pub struct Stream {
     /// A hash of the samples that the user listed.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub indices: String,
+    /// How sequences are packed, unless documents are joined and tails left out.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub packing: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub by_length: String,
 }
 
 fn is_zero(value: &u64) -> bool {
@@ -49,6 +54,15 @@ pub struct State {
 }
 
 impl Stream {
+    /// A reader of version 1 would pass over the newer keys, and resume in another order.
+    fn version(&self) -> u32 {
+        if self.packing.is_empty() && self.by_length.is_empty() {
+            1
+        } else {
+            2
+        }
+    }
+
     fn differences(&self, saved: &Self) -> Vec<String> {
         let fields = |stream: &Self| {
             [
@@ -60,6 +74,8 @@ impl Stream {
                 ("window_shards", stream.window_shards.to_string()),
                 ("lanes", stream.lanes.to_string()),
                 ("indices", format!("[{}]", stream.indices)),
+                ("packing", format!("[{}]", stream.packing)),
+                ("ByLength", format!("[{}]", stream.by_length)),
                 ("weights", format!("[{}]", stream.weights)),
             ]
         };
@@ -169,21 +185,25 @@ impl Cursor {
             _ => self.position,
         };
         State {
-            version: ORDER_VERSION,
+            version: self.stream.version(),
             stream: self.stream.clone(),
             position,
         }
     }
 
     pub fn restore(&mut self, state: &State) -> Result<()> {
-        if state.version != ORDER_VERSION {
+        if !(1..=NEWEST_VERSION).contains(&state.version) {
             let message = format!(
-                "the state has version {}, and this shardfeed reads {ORDER_VERSION}",
+                "the state has version {}, and this shardfeed reads up to {NEWEST_VERSION}",
                 state.version
             );
             return Err(Error::usage(message).with_hint("upgrade shardfeed"));
         }
-        let differences = self.stream.differences(&state.stream);
+        let mut differences = self.stream.differences(&state.stream);
+        // A distributed checkpoint loads only the keys that the new Loader has, and then the version alone tells.
+        if differences.is_empty() && state.version != self.stream.version() {
+            differences.push("only one of them has ByLength, best-fit packing or a padded tail".to_owned());
+        }
         if !differences.is_empty() {
             return Err(
                 Error::usage(format!("the state is from another stream: {}", differences.join("; "))).with_hint(

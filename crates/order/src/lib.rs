@@ -13,7 +13,7 @@ mod windows;
 
 pub use cursor::{Cursor, Position, State, Stream};
 pub use mixture::Mixture;
-pub use orders::{Mix, Order, OrderConfig, Pick, ShardSizes, Step, tables_of};
+pub use orders::{ByLength, Grouping, Mix, Order, OrderConfig, Pick, ShardSizes, Step, tables_of};
 pub use permutation::Permutation;
 pub use rng::SampleRng;
 pub use step::{Share, Steps};

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 
 use arrow_array::{ArrayRef, StructArray};
 use arrow_schema::{Fields, Schema};
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString};
+use pyo3::{IntoPyObjectExt, intern};
 use shardfeed_error::Error;
-use shardfeed_loader::{Batch, Output, Values};
+use shardfeed_loader::{Batch, Output, Scalar, Values};
 
 use crate::arrow::Importer;
 use crate::errors::OrRaise;
@@ -73,6 +73,8 @@ impl Exporter {
                             };
                             PyList::new(py, rows.into_iter().map(row).collect::<PyResult<Vec<_>>>()?)?.into_any()
                         }
+                        (_, Values::Scalar(Scalar::Flag(flag))) => flag.into_bound_py_any(py)?,
+                        (_, Values::Scalar(Scalar::Number(number))) => number.into_bound_py_any(py)?,
                         (_, Values::Pieces(pieces)) => joined(py, &pieces)?.into_any(),
                         (Column::ListByPyarrow(importer), values) => importer
                             .import(py, &into_array(values))?
@@ -97,6 +99,6 @@ impl Exporter {
 fn into_array(values: Values) -> ArrayRef {
     match values {
         Values::Array(array) => array,
-        Values::Tensor(_) | Values::Apart(_) | Values::Pieces(_) => unreachable!("the plan has an array here"),
+        _ => unreachable!("the plan has an array here"),
     }
 }

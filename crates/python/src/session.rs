@@ -387,6 +387,7 @@ fn describe(outputs: &[Output]) -> String {
             "shape": output.tensor.as_ref().map(|row| &row.shape),
             "channels_last": output.tensor.as_ref().is_some_and(|row| row.channels_last),
             "deferred": output.deferred,
+            "is_scalar": output.is_scalar,
             "is_internal": output.is_internal,
         })
     });

@@ -9,9 +9,11 @@
 //!
 //! Each block carries its own schema, so a decoder never goes back when a later row widens a type.
 
+mod best_fit;
 mod cells;
 mod conform;
 mod describe;
+mod documents;
 mod format;
 mod memory;
 mod names;
@@ -20,11 +22,13 @@ mod read;
 mod types;
 mod write;
 
+pub use best_fit::{Excerpt, Excerpts, Loss, Sequences};
 pub use cells::{BYTES, cell, holds_files};
 pub use conform::conform;
 pub use describe::{describe, measure};
+pub use documents::{Documents, marks};
 pub use memory::{Mapping, memory_file, seal};
-pub use names::{EOS_APPENDED, KEY, TOKENS};
+pub use names::{EOS_APPENDED, KEY, MADE_OF_TOKENS, TOKENS, is_made, marks_of, token_columns};
 pub use numa::Placement;
 pub use read::{Footer, Table};
 pub use types::{arrow_field, arrow_schema, column_of, tensor_metadata};

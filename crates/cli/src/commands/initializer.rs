@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use shardfeed_error::{Error, Result};
-use shardfeed_prepare::{DATASET_OPTIONS, DatasetSpec, Engine, Goal, Outputs, Settings};
+use shardfeed_prepare::{DATASET_OPTIONS, DatasetSpec, Engine, Goal, Outputs, Settings, read_chat_template};
 
 use super::prefetch;
 use crate::arguments::Arguments;
@@ -24,6 +24,7 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
     })?;
     let mut options = arguments.options.clone();
     options.fill_from_environment(DATASET_OPTIONS);
+    read_chat_template(&mut options)?;
     for pattern in std::env::var("IGNORE_PATTERNS").unwrap_or_default().split(',') {
         options.push("ignore", pattern.trim().to_owned());
     }

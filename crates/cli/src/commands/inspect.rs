@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 use shardfeed_error::Result;
 use shardfeed_prepare::{DatasetSpec, Inspection, Preview};
 
+use super::inspect_tokens::{self, Limits};
 use super::prefetch::describe_counts;
 use crate::arguments::Arguments;
 use crate::console::{Console, counted};
@@ -33,6 +34,12 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
         .as_ref()
         .map(|revision| format!(" at {revision}"))
         .unwrap_or_default();
+    let limits = Limits {
+        max_length: manifest.recipe.tokenizer.as_ref().and_then(|it| it.tuning.max_length),
+        seq_len: options
+            .number("seq_len", 1)?
+            .or(manifest.best_fit.map(|fit| fit.seq_len)),
+    };
     let mut splits = Map::new();
     let mut text = format!("{}{revision}\n", manifest.source);
     for preview in &previews {
@@ -40,7 +47,7 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
         let seen = &preview.seen;
         text += &describe(preview, &rows);
         let whole = |count: Option<u64>| count.filter(|_| seen.shards().len() == preview.shards);
-        let value = json!({
+        let mut value = json!({
             "rows": whole(seen.rows),
             "tokens": whole(seen.tokens),
             "shards": preview.shards,
@@ -48,6 +55,12 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
             "schema": seen.schema,
             "first_rows": rows,
         });
+        if let Some(tokens) = &preview.tokens {
+            let scope = if preview.shards > 1 { ", in the first shard" } else { "" };
+            let (details, lines) = inspect_tokens::describe(tokens, &limits, scope);
+            value["tokenised"] = details;
+            text += &lines;
+        }
         splits.insert(preview.name.clone(), value);
     }
     let decisions: Vec<String> = decisions.into_iter().map(|decision| decision.text).collect();

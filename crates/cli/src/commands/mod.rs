@@ -4,6 +4,7 @@ mod cache;
 mod completions;
 mod initializer;
 mod inspect;
+mod inspect_tokens;
 mod prefetch;
 mod run;
 mod serve;

@@ -76,14 +76,17 @@ pub(super) fn prepare(dataset: &Dataset, goal: Goal, outputs: &Outputs) -> Resul
             tracing::warn!("{clash}; a Loader can read the other columns");
         }
         if let Some(skipped) = split.skipped_rows.filter(|skipped| *skipped > 0) {
-            tracing::warn!("skipped {} in the split `{name}`", counted(skipped, "bad row"));
+            let kind = manifest.recipe.task().map_or("bad row", |_| "row");
+            tracing::warn!("skipped {} in the split `{name}`", counted(skipped, kind));
         }
     }
     dataset.write_outputs(outputs, &manifest).map(|()| manifest)
 }
 
 pub(super) fn describe_counts(split: &Split) -> Vec<String> {
-    [(split.rows, "row"), (split.tokens, "token")]
+    let packed = split.files.iter().filter_map(|file| file.packed);
+    let sequences = packed.map(|packed| packed.sequences).reduce(u64::saturating_add);
+    [(split.rows, "row"), (split.tokens, "token"), (sequences, "sequence")]
         .into_iter()
         .filter_map(|(count, noun)| Some(counted(count?, noun)))
         .collect()

@@ -25,7 +25,7 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
     }
     check_peers(&arguments.given, &arguments.options)?;
     let signals = Signals::catch(&[])?;
-    let (sources, options) = arguments.dataset();
+    let (sources, options) = arguments.dataset()?;
     raise_descriptor_limit();
     let service = Service::start(&sources, &options, &arguments.socket()?)?;
     if let Ok(outcome) = service.prepare(&signals, console, arguments.outputs()) {

@@ -2,7 +2,7 @@
 
 use arrow_array::{Array, BooleanArray};
 use arrow_buffer::BooleanBuffer;
-use arrow_select::filter::{filter_record_batch, prep_null_mask_filter};
+use arrow_select::filter::prep_null_mask_filter;
 use shardfeed_condition::{Condition, Values};
 use shardfeed_error::{Error, Result};
 use shardfeed_manifest::{Choice, ShardRecipe};
@@ -16,16 +16,17 @@ use crate::rows::Rows;
 pub(super) struct Choose {
     condition: Option<Condition>,
     holdout_key: Vec<String>,
-    text_column: Option<String>,
+    /// The paths that later stages tokenise.
+    tokenised: Vec<String>,
 }
 
 impl Choose {
-    pub(super) fn new(choice: &Choice, text_column: Option<String>) -> Result<Self> {
+    pub(super) fn new(choice: &Choice, tokenised: Vec<String>) -> Result<Self> {
         let condition = choice.condition.as_deref().map(Condition::parse).transpose()?;
         Ok(Self {
             condition,
             holdout_key: choice.holdout_key.clone(),
-            text_column,
+            tokenised,
         })
     }
 
@@ -107,19 +108,21 @@ impl TableStage for Choose {
 
     fn apply(&self, cx: &StageContext, mut rows: Rows, onward: Onward) -> Result<()> {
         let masks = [self.meets_condition(cx, &rows)?, self.is_on_side(cx, &rows)?];
-        let holds_text = |name: &str| self.text_column.as_ref().is_some_and(|text| lies_in(text, name));
+        let holds_text = |name: &str| {
+            self.tokenised
+                .iter()
+                .any(|text| lies_in(text, name) || text.eq_ignore_ascii_case(name))
+        };
         let is_needed = |name: &str| cx.recipe.keeps(name) || holds_text(name) || name == KEY;
         let fields = rows.batch.schema_ref().fields();
         let needed: Vec<usize> = (0..fields.len()).filter(|at| is_needed(fields[*at].name())).collect();
-        let mut batch = rows.batch.project(&needed).map_err(|cause| cx.unfit(cause))?;
+        rows.batch = rows.batch.project(&needed).map_err(|cause| cx.unfit(cause))?;
         rows.schema.retain(|column| is_needed(&column.name));
         if let Some(mask) = masks.into_iter().flatten().reduce(|ours, theirs| &ours & &theirs) {
-            batch = filter_record_batch(&batch, &BooleanArray::new(mask, None)).map_err(|cause| cx.unfit(cause))?;
+            rows = rows
+                .filtered(&BooleanArray::new(mask, None))
+                .map_err(|cause| cx.unfit(cause))?;
         }
-        onward(Rows {
-            batch,
-            as_written: Vec::new(),
-            ..rows
-        })
+        onward(rows)
     }
 }

@@ -13,7 +13,7 @@ use shardfeed_table::{BYTES, cell, holds_files};
 
 use super::stage::{Onward, StageContext, TableStage};
 use crate::limits::BLOCK_BYTES;
-use crate::rows::Rows;
+use crate::rows::{Places, Rows};
 
 pub(crate) struct Pixels {
     sizes: ImageSizes,
@@ -60,6 +60,10 @@ impl TableStage for Pixels {
                     batch,
                     schema: rows.schema.clone(),
                     as_written: Vec::new(),
+                    places: Places {
+                        numbers: rows.places.numbers.get(first..=row).unwrap_or_default().to_vec(),
+                        ..rows.places
+                    },
                     ..rows
                 })?;
                 first = row + 1;

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::sync::atomic::AtomicU64;
 
-use shardfeed_decode::{Input, check, eos_id};
+use shardfeed_decode::{Input, TokenizerConfig, check, eos_id};
 use shardfeed_error::{Cancel, Error, Kind, Result};
 use shardfeed_manifest::Recipe;
 
@@ -166,8 +166,12 @@ fn eos_comes_from_the_first_file_that_says() {
             files
                 .iter()
                 .find(|(known, _)| *known == name)
-                .map(|(_, text)| text.as_bytes().to_vec())
+                .map(|(_, text)| text.as_bytes())
         };
-        assert_eq!(eos_id(&file).unwrap(), expected, "{config} {specials} {model}");
+        assert_eq!(
+            eos_id(&TokenizerConfig::read(&file).unwrap()),
+            expected,
+            "{config} {specials} {model}"
+        );
     }
 }

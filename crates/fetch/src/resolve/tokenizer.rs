@@ -15,9 +15,11 @@ use crate::resolve::pattern::Depth;
 use crate::{Fetcher, Selection, SourceFile};
 
 const MAIN_FILE: &str = "tokenizer.json";
+const TEMPLATES_FOLDER: &str = "additional_chat_templates";
 /// All that `AutoTokenizer` may read, in order.
-pub const TOKENIZER_FILES: [&str; 14] = [
+pub const TOKENIZER_FILES: [&str; 15] = [
     "added_tokens.json",
+    "additional_chat_templates/tool_use.jinja",
     "chat_template.jinja",
     "chat_template.json",
     "config.json",
@@ -57,7 +59,10 @@ impl Fetcher {
             let selection = Selection::default();
             let resolver = ListContext::new(self, &selection, revalidate, cancel);
             let repo = resolver.at_commit(&Repo::new(RepoKind::Model, id, revision)?, Fresh::Briefly)?;
-            let top = resolver.tree(&repo, "", Depth::Flat)?;
+            let mut top = resolver.tree(&repo, "", Depth::Flat)?;
+            if top.iter().any(|entry| entry.path == TEMPLATES_FOLDER) {
+                top.extend(resolver.tree(&repo, TEMPLATES_FOLDER, Depth::Flat)?);
+            }
             let listed = |name: &&str| top.iter().find(|entry| entry.is_file() && entry.path == *name);
             let files = TOKENIZER_FILES
                 .iter()

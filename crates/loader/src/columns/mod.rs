@@ -1,7 +1,9 @@
 //! Spans to batch columns. This file chooses the op that makes each. No op waits for a table.
 
+mod collated;
 mod convert;
 mod image;
+mod label;
 mod numbers;
 mod op;
 mod plain;
@@ -12,17 +14,20 @@ use std::collections::HashMap;
 use arrow_schema::{DataType, Field};
 use shardfeed_error::{Error, Result};
 use shardfeed_manifest::{Column, Recipe};
-use shardfeed_table::{TOKENS, arrow_field};
+use shardfeed_table::{TOKENS, arrow_field, token_columns};
 
+use self::collated::Collated;
 use self::convert::Convert;
 pub use self::image::LaterSteps;
 pub(crate) use self::image::broken_flag;
+use self::label::Label;
 use self::numbers::{Number, Numbers};
 pub(crate) use self::op::{ColumnOp, too_large};
 use self::plain::{Arrays, Tensors};
 use self::tokens::{Documents, Positions};
 use crate::batch::{Dtype, Tensor};
 use crate::block::{Input, has_nulls};
+use crate::classes::LABEL;
 use crate::config::{Form, LoaderConfig};
 use crate::output::{Output, TensorType};
 use crate::packing::Packing;
@@ -38,6 +43,7 @@ pub(crate) struct Chosen {
     pub ops: Vec<Box<dyn ColumnOp>>,
     /// What the ops have to tell the user.
     pub notices: Notices,
+    pub measures_sequences: bool,
     sequence_length: Option<usize>,
     form: Form,
 }
@@ -51,7 +57,13 @@ impl Chosen {
         config: &LoaderConfig,
         packing: &dyn Packing,
     ) -> Result<Self> {
+        let collates = config.collates_tokens(recipe);
+        if collates && recipe.tokenizer.is_none() {
+            return Err(Error::usage("padding is for tokens, and this dataset has no tokenizer")
+                .with_hint("pass tokenizer=NAME, or prefetch it with --tokenizer"));
+        }
         let mut chosen = Self {
+            measures_sequences: collates && packing.sequence_length().is_some(),
             sequence_length: packing.sequence_length(),
             form: config.form,
             ..Self::default()
@@ -67,12 +79,16 @@ impl Chosen {
             let at = *inputs
                 .get(stored)
                 .ok_or_else(|| no_such_column(stored, schema).within("transforms"))?;
+            if *name == LABEL && Label::applies(names, recipe, config) {
+                chosen.ops.push(Label::op(at, &schema[at], config.form)?);
+                continue;
+            }
             images.extend(chosen.add_column(name, at, &schema[at], recipe, config)?);
         }
         for op in image::ops(&images, config, &chosen.notices)? {
             chosen.add(op);
         }
-        if config.position_ids {
+        if config.position_ids && !collates {
             chosen.add_positions(inputs.get(TOKENS).copied())?;
         }
         if config.index {
@@ -115,7 +131,7 @@ impl Chosen {
                     column.name
                 )));
             }
-            return self.add_tokens(input, column).map(|()| None);
+            return self.add_tokens(input, column, recipe, config).map(|()| None);
         }
         if self.sequence_length.is_some() {
             return Err(
@@ -175,12 +191,14 @@ impl Chosen {
         Ok(None)
     }
 
-    fn add_tokens(&mut self, input: usize, column: &Column) -> Result<()> {
+    fn add_tokens(&mut self, input: usize, column: &Column, recipe: &Recipe, config: &LoaderConfig) -> Result<()> {
         let ids = Dtype::named(&column.leaf().kind)
             .filter(|ids| column.kind == "list" && [Dtype::U16, Dtype::U32].contains(ids));
         let ids = ids.ok_or_else(|| Error::unreadable(format!("`{TOKENS}` does not hold token ids")))?;
         self.inputs[input].stride = Some(ids.bytes);
-        if let Some(seq_len) = self.sequence_length {
+        if let Some(tokenizer) = recipe.tokenizer.as_ref().filter(|_| config.collates_tokens(recipe)) {
+            self.add(Collated::new(input, &column.name, ids, tokenizer, config)?);
+        } else if let Some(seq_len) = self.sequence_length {
             let (output, convert) = Convert::Widen.plan(TOKENS, TensorType::new(ids, vec![seq_len]), self.form);
             self.add(Tensors {
                 input,
@@ -214,7 +232,7 @@ fn input(column: &Column, recipe: &Recipe) -> Result<Input> {
     if let Some(clash) = column.describe_clash() {
         return Err(Error::unreadable(clash).with_hint("correct the files, or leave it out with columns=[…]"));
     }
-    let tokens = recipe.tokenizer.is_some() && column.name == TOKENS;
+    let tokens = token_columns(recipe).any(|name| name == column.name);
     Ok(Input {
         name: column.name.clone(),
         data_type: arrow_field(column)?.data_type().clone(),

@@ -1,47 +1,39 @@
-//! A shard's documents are joined, and cut into sequences of `seq_len` tokens. Its tail is left out.
+//! A shard's documents are joined, and cut into sequences of `seq_len` tokens. Its tail is left out, or padded.
 
 use shardfeed_error::{Error, Result};
-use shardfeed_manifest::Recipe;
 use shardfeed_table::Table;
 
-use super::scheme::{Packing, SampleIndex, ShardCounts};
+use super::index::SampleIndex;
+use super::scheme::{Packing, ShardCounts};
 use crate::stats::Notice;
 
 pub(super) struct Concatenated {
-    seq_len: u64,
-}
-
-impl Concatenated {
-    pub(super) fn new(seq_len: u64, recipe: &Recipe) -> Result<Self> {
-        if !(1..=i32::MAX as u64).contains(&seq_len) {
-            return Err(Error::usage(format!(
-                "seq_len must be from 1 to {}, not {seq_len}",
-                i32::MAX
-            )));
-        }
-        match &recipe.tokenizer {
-            None => Err(Error::usage("seq_len packs tokens, and this dataset has no tokenizer")
-                .with_hint("pass tokenizer=NAME, or prefetch it with --tokenizer")),
-            Some(tokenizer) if tokenizer.eos_id.is_none() => Err(Error::usage(
-                "packing ends each document with EOS, and the tokenizer's config names none",
-            )
-            .with_hint("pass eos_id=N, or prefetch it with --eos-id")),
-            Some(_) => Ok(Self { seq_len }),
-        }
-    }
+    pub seq_len: u64,
+    pub pads_tail: bool,
 }
 
 impl Packing for Concatenated {
-    fn count(&self, shard: ShardCounts) -> u64 {
-        shard.tokens.unwrap_or(0) / self.seq_len
+    fn count(&self, shard: ShardCounts) -> Option<u64> {
+        let tokens = shard.tokens.unwrap_or(0);
+        Some(if self.pads_tail {
+            tokens.div_ceil(self.seq_len)
+        } else {
+            tokens / self.seq_len
+        })
     }
 
-    fn index(&self, table: &Table, skipped: ShardCounts) -> SampleIndex {
-        SampleIndex::evenly(
-            table.block_sizes().map(|(_, tokens)| tokens),
-            skipped.tokens.unwrap_or(0),
+    fn index(&self, table: &Table, skipped: ShardCounts, kept: ShardCounts) -> Result<SampleIndex> {
+        let first = skipped.tokens.unwrap_or(0);
+        let blocks = table.block_sizes().map(|(_, tokens)| tokens);
+        Ok(SampleIndex::evenly(
+            blocks,
+            first..first + kept.tokens.unwrap_or(0),
             self.seq_len as usize,
-        )
+        ))
+    }
+
+    fn describe(&self) -> String {
+        if self.pads_tail { "tail=pad" } else { "" }.to_owned()
     }
 
     fn sequence_length(&self) -> Option<usize> {
@@ -49,6 +41,9 @@ impl Packing for Concatenated {
     }
 
     fn check(&self, shards: &[ShardCounts]) -> Result<Option<Notice>> {
+        if self.pads_tail {
+            return Ok(None);
+        }
         let seq_len = self.seq_len;
         let each = || shards.iter().filter_map(|shard| shard.tokens);
         let tokens: u64 = each().sum();

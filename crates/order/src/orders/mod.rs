@@ -1,5 +1,6 @@
 //! From a position to samples and tables. An order sees only the sizes of shards.
 
+mod by_length;
 mod file;
 mod global;
 mod listed;
@@ -13,6 +14,7 @@ use serde::Deserialize;
 use shardfeed_error::{Error, Result};
 use shardfeed_feed::Scope;
 
+pub use self::by_length::{ByLength, Grouping};
 use self::file::InFileOrder;
 use self::global::Global;
 use self::listed::Listed;
@@ -30,8 +32,10 @@ pub struct OrderConfig {
     pub seed: u64,
     /// Narrows the shuffle.
     pub windowed: Option<Windowing>,
+    /// Regroups the shuffle, once the lengths are known.
+    pub by_length: Option<Grouping>,
     pub mix: Option<Mix>,
-    /// The samples of an epoch, if they are not all. It goes with neither of the two above.
+    /// The samples of an epoch, if they are not all. It goes with neither windows nor a mix.
     #[serde(skip)]
     pub indices: Option<Arc<[u64]>>,
 }

@@ -210,7 +210,11 @@ impl DatasetState {
 
 fn holds_a_model(snapshot: &Path) -> bool {
     let mut entries = std::fs::read_dir(snapshot).into_iter().flatten().flatten();
-    entries.any(|entry| TOKENIZER_FILES.iter().all(|name| entry.file_name() != *name))
+    entries.any(|entry| {
+        TOKENIZER_FILES
+            .iter()
+            .all(|name| !Path::new(name).starts_with(entry.file_name()))
+    })
 }
 
 fn unpack(blob: &Blob, path: &Path) -> Result<()> {

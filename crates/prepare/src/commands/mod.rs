@@ -5,10 +5,12 @@ mod export;
 mod peers;
 mod prefetch;
 mod preview;
+mod token_preview;
 mod verify;
 
 pub use catalog::{Catalog, Item};
 pub use export::Outputs;
 pub use prefetch::Part;
 pub use preview::{Inspection, Preview};
+pub use token_preview::{Passage, TokenPreview};
 pub use verify::{Finding, Verdict};

@@ -5,6 +5,7 @@ use shardfeed_manifest::{Decision, Manifest, Split};
 use shardfeed_store::Verify;
 use shardfeed_table::Table;
 
+use super::token_preview::TokenPreview;
 use crate::engine::{Dataset, DatasetState};
 use crate::shard::{Goal, RoomWait, Shard, ShardTask};
 
@@ -21,6 +22,8 @@ pub struct Preview {
     pub seen: Split,
     /// The first table that has rows.
     pub table: Option<Table>,
+    /// What that table's tokens are like.
+    pub tokens: Option<TokenPreview>,
 }
 
 pub struct Inspection {
@@ -68,6 +71,7 @@ impl Dataset {
                 shards: shards.len(),
                 bytes: sizes.into_iter().sum(),
                 seen,
+                tokens: table.as_ref().map_or(Ok(None), |table| state.preview_tokens(table))?,
                 table,
             })
         });

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use shardfeed_error::{Error, Result};
-use shardfeed_manifest::{Choice, Column, ImageSizes, Manifest};
+use shardfeed_manifest::{Choice, Column, ImageSizes, Manifest, Tuning};
+use shardfeed_table::is_made;
 
 use super::dataset::DatasetState;
 use super::unseen::{FIRST_FILES, Missing};
@@ -21,7 +22,8 @@ impl DatasetState {
         let filled = || manifest.splits.iter().filter(|(_, split)| split.rows > Some(0));
         let columns = filled().flat_map(|(_, split)| split.schema.iter().flatten());
         let present: HashSet<&String> = columns.map(|column| &column.name).collect();
-        let absent: Vec<_> = wanted.into_iter().filter(|name| !present.contains(name)).collect();
+        let is_absent = |name: &&String| !present.contains(name) && !is_made(&manifest.recipe, name);
+        let absent: Vec<_> = wanted.into_iter().filter(is_absent).collect();
         let Some((split, _)) = filled().next().filter(|_| !absent.is_empty()) else {
             return Ok(());
         };
@@ -69,6 +71,8 @@ impl DatasetState {
             tokenizer_files: TokenizerFiles::default(),
             text_column: None,
             eos_id: None,
+            tuning: Tuning::default(),
+            best_fit: None,
             ..self.spec().clone()
         };
         let (_, schema) = self.first_file(split, untokenised)?;

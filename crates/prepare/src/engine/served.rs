@@ -7,7 +7,7 @@ use shardfeed_store::Eviction;
 
 use super::dataset::Dataset;
 use crate::request::{
-    DATASET_OPTIONS, DatasetSpec, Options, Request, TOKENIZER_JSON, TokenizerFiles, choice, image_size, reading,
+    DATASET_OPTIONS, DatasetSpec, Options, Request, TOKENIZER_JSON, TokenizerFiles, choice, image_size, reading, tuning,
 };
 use crate::shard::holds;
 
@@ -113,6 +113,9 @@ impl Served {
 pub(super) fn drop_pinned(options: &mut Options, pinned: &Recipe, holder: &str) -> Result<()> {
     image_size::drop_restated(options, &pinned.image_size, holder)?;
     choice::drop_restated(options, &pinned.choice, holder)?;
+    if let Some(tokenizer) = &pinned.tokenizer {
+        tuning::drop_restated(options, &tokenizer.tuning, holder)?;
+    }
     reading::drop_restated(options, &pinned.reading, holder)
 }
 
@@ -130,7 +133,7 @@ fn drop_restated(request: &mut Request, served: &TokenizerRecipe, same_path: boo
         if request.options.text("eos_id") == served.eos_id.map(|id| id.to_string()).as_deref() {
             request.options.remove("eos_id");
         }
-        if request.options.text("text_column") == Some(&served.text_column) {
+        if request.options.all("text_column").first() == Some(&served.text_column) {
             request.options.remove("text_column");
         }
     }

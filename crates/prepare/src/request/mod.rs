@@ -8,6 +8,7 @@ pub(crate) mod reading;
 mod settings;
 mod spec;
 mod tokenizer_files;
+pub(crate) mod tuning;
 
 pub use opening::Request;
 pub(crate) use options::sorted;
@@ -17,3 +18,4 @@ pub(crate) use settings::TableDir;
 pub use spec::DatasetSpec;
 pub use tokenizer_files::TokenizerFiles;
 pub(crate) use tokenizer_files::{TOKENIZER_JSON, no_tokenizer_json};
+pub use tuning::read_chat_template;

@@ -11,6 +11,7 @@ use super::options::{CACHE_OPTIONS, Options, RANK_OPTIONS};
 use super::settings::Settings;
 use super::spec::DatasetSpec;
 use super::tokenizer_files::TokenizerFiles;
+use super::tuning::read_chat_template;
 
 #[derive(Clone, Default)]
 pub struct Request {
@@ -37,6 +38,7 @@ impl Request {
         self.options.fill_from_environment(CACHE_OPTIONS);
         self.options.fill_from_environment(RANK_OPTIONS);
         self.options.make_paths_absolute();
+        read_chat_template(&mut self.options)?;
         DatasetSpec::parse(Vec::new(), &self.options)?;
         Ok(self)
     }

@@ -154,8 +154,44 @@ pub const DATASET_OPTIONS: &[OptionInfo] = &[
         "What to do with a row that cannot be parsed [default: error]",
     ),
     OptionInfo::one("tokenizer", "NAME|PATH", "Store token ids instead of text"),
-    OptionInfo::one("text_column", "NAME", "The column to tokenise [default: text]"),
+    OptionInfo::many(
+        "text_column",
+        "NAME",
+        "The column to tokenise; two are a pair [default: text]",
+    ),
     OptionInfo::one("eos_id", "ID", "The id that ends a document [default: the tokenizer's]"),
+    OptionInfo::one("max_length", "N", "Cut each text to this many tokens"),
+    OptionInfo::one(
+        "task",
+        "sft|preference",
+        "The rows are chats or completions, and only some tokens carry loss",
+    ),
+    OptionInfo::one(
+        "loss_on",
+        "assistant|last|all",
+        "The turns that carry loss [default: assistant]",
+    ),
+    OptionInfo::one(
+        "chat_template",
+        "FILE|TEXT",
+        "A Jinja template to use instead of the tokenizer's",
+    ),
+    OptionInfo::one(
+        "chat_template_kwargs",
+        "JSON",
+        "The template's variables, such as {\"enable_thinking\": false}",
+    ),
+    OptionInfo::one("seq_len", "N", "The length of the sequences that a Loader will pack"),
+    OptionInfo::one(
+        "packing",
+        "concat|best_fit",
+        "With best_fit, count each file's sequences too",
+    ),
+    OptionInfo::one(
+        "overlong",
+        "truncate|split|drop",
+        "What best_fit does with a longer document [default: truncate]",
+    ),
     OptionInfo::many(
         "image_size",
         "COLUMN=N",

@@ -2,11 +2,11 @@
 
 use shardfeed_error::Result;
 use shardfeed_fetch::Selection;
-use shardfeed_manifest::{BadRows, Choice, FileFormat, ImageSizes, Manifest, Reading};
+use shardfeed_manifest::{BadRows, BestFit, Choice, FileFormat, ImageSizes, Manifest, Reading, Tuning};
 
 use super::options::{Options, sorted};
 use super::tokenizer_files::TokenizerFiles;
-use super::{choice, image_size, reading};
+use super::{choice, image_size, reading, tuning};
 
 /// One dataset with one recipe. Those who ask for equal specs share all the work.
 #[derive(Clone, Default, PartialEq)]
@@ -26,6 +26,9 @@ pub struct DatasetSpec {
     pub(crate) tokenizer_files: TokenizerFiles,
     pub(crate) text_column: Option<String>,
     pub(crate) eos_id: Option<u32>,
+    pub(crate) tuning: Tuning,
+    /// Its sequences are counted too.
+    pub(crate) best_fit: Option<BestFit>,
     pub(crate) image_size: ImageSizes,
     pub(crate) reading: Reading,
     pub(crate) choice: Choice,
@@ -64,7 +67,9 @@ impl DatasetSpec {
             columns: sorted(columns),
             on_bad_row: options.read("on_bad_row", "error or skip", bad_rows)?,
             tokenizer: text("tokenizer"),
-            text_column: text("text_column"),
+            text_column: options.all("text_column").first().cloned(),
+            tuning: tuning::parse(options)?,
+            best_fit: tuning::best_fit(options)?,
             eos_id: options.number("eos_id", 0)?,
             image_size: image_size::parse(options)?,
             reading: reading::parse(options)?,

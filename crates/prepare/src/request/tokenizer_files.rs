@@ -3,16 +3,19 @@
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+use shardfeed_decode::{TokenizerConfig, eos_id};
 use shardfeed_error::{Error, IoContext, Result};
-use shardfeed_manifest::{Digest, FileEntry, TokenizerRecipe};
+use shardfeed_manifest::{Digest, FileEntry, TokenizerRecipe, Tuning};
 
 pub(crate) const TOKENIZER_JSON: &str = "tokenizer.json";
-/// All that tokenising and finding the EOS read.
-const NEEDED_FILES: [&str; 4] = [
+/// All that tokenising, padding and rendering chats read.
+const NEEDED_FILES: [&str; 6] = [
     TOKENIZER_JSON,
     "tokenizer_config.json",
     "special_tokens_map.json",
     "config.json",
+    "chat_template.jinja",
+    "additional_chat_templates/tool_use.jinja",
 ];
 
 /// The sources of a mixture share one copy, which is hashed once.
@@ -81,13 +84,25 @@ impl TokenizerFiles {
         self.content(TOKENIZER_JSON).ok_or_else(no_tokenizer_json)?;
         let entry =
             |(name, bytes): &(String, Vec<u8>)| FileEntry::new(name.clone(), bytes.len() as u64, Digest::of(bytes));
+        let files = |name: &str| self.content(name);
+        let config = TokenizerConfig::read(&files)?;
         Ok(TokenizerRecipe {
             name: None,
             revision: None,
             files: self.files().iter().map(entry).collect(),
             text_column: "text".into(),
-            eos_id: shardfeed_decode::eos_id(&|name| self.content(name).map(<[u8]>::to_vec))?,
+            eos_id: eos_id(&config),
+            padding: Some(config.padding()),
+            tuning: Tuning::default(),
         })
+    }
+
+    /// Fills in what the options leave to the tokenizer.
+    pub(crate) fn complete(&self, asked: &Tuning, eos_id: Option<u32>) -> Result<Tuning> {
+        if asked.is_empty() {
+            return Ok(Tuning::default());
+        }
+        TokenizerConfig::read(&|name| self.content(name))?.complete(asked.clone(), eos_id)
     }
 }
 

@@ -8,6 +8,7 @@ mod info;
 mod note;
 mod preparer;
 mod resolved;
+mod sequences;
 mod space;
 mod tables;
 mod task;

@@ -6,10 +6,10 @@ use std::sync::OnceLock;
 use shardfeed_error::{Cancel, Error, Result};
 use shardfeed_fetch::{Listing, SourceFile, find_split};
 use shardfeed_manifest::{
-    BadRows, Column, Digest, FileEntry, FileFormat, Manifest, Recipe, Rules, ShardFiles, ShardRecipe, Split,
+    BadRows, BestFit, Column, Digest, FileEntry, FileFormat, Manifest, Recipe, Rules, ShardFiles, ShardRecipe, Split,
     group_shards, merge_schemas, partitions,
 };
-use shardfeed_table::TOKENS;
+use shardfeed_table::is_made;
 
 use super::chosen;
 use super::context::Context;
@@ -21,6 +21,8 @@ pub(crate) struct ResolvedDataset {
     pub listing: Listing,
     pub recipe: Recipe,
     pub tokenizer: Option<Tokenizer>,
+    /// The packing whose sequences must be counted.
+    pub best_fit: Option<BestFit>,
     shards: BTreeMap<String, Vec<ShardFiles>>,
     /// For each split, once that is known: the columns whose values no one type holds.
     mixed_columns: BTreeMap<String, OnceLock<Vec<String>>>,
@@ -96,7 +98,14 @@ impl ResolvedDataset {
             recipe.columns = Some(wanted.clone());
         }
         if recipe.tokenizer.is_some() {
-            recipe.columns = sorted(recipe.columns.into_iter().flatten().filter(|name| name != TOKENS));
+            recipe.columns = sorted(
+                recipe
+                    .columns
+                    .iter()
+                    .flatten()
+                    .filter(|name| !is_made(&recipe, name))
+                    .cloned(),
+            );
         }
         let grouped = |files: &[SourceFile]| group_shards(files.iter().map(|file| file.name.as_str()));
         let shards = listing
@@ -113,6 +122,7 @@ impl ResolvedDataset {
             listing,
             recipe,
             tokenizer,
+            best_fit: spec.best_fit,
             shards,
             mixed_columns,
         };
@@ -238,7 +248,15 @@ impl ResolvedDataset {
             .as_ref()
             .map_or(pinned.columns.is_none(), |wanted| holds(pinned, wanted));
         self.project(known.schema.as_mut()?);
-        covered.then_some(known)
+        let is_packed = self.best_fit.is_none() || self.best_fit == self.pinned_fit();
+        (covered && is_packed).then_some(known)
+    }
+
+    fn pinned_fit(&self) -> Option<BestFit> {
+        let manifest = self.listing.manifest.as_ref()?;
+        manifest
+            .best_fit
+            .filter(|_| manifest.recipe.identity() == self.recipe.identity())
     }
 
     pub(crate) fn shard_recipe(&self, shard: Shard) -> ShardRecipe {
@@ -253,6 +271,7 @@ impl ResolvedDataset {
                 .collect(),
             mixed_columns: shard.mixed_columns.to_vec(),
             side: self.recipe.choice.side_of(shard.split).map(|_| shard.split.to_owned()),
+            best_fit: self.best_fit,
         }
     }
 
@@ -342,6 +361,10 @@ impl ResolvedDataset {
                     if position == at.data {
                         entry.tokens = counts.tokens;
                         entry.skipped_rows = counts.skipped_rows;
+                        entry.packed = match self.best_fit {
+                            Some(_) => counts.packed.map(|(_, packed)| packed),
+                            None => self.promised(split).and_then(|known| known.files.get(position)?.packed),
+                        };
                     }
                 }
                 entries.insert(position, entry);
@@ -381,6 +404,7 @@ impl ResolvedDataset {
         );
         manifest.revision.clone_from(&self.listing.revision);
         manifest.config.clone_from(&self.listing.config);
+        manifest.best_fit = self.best_fit.or(self.pinned_fit());
         manifest.classes.clone_from(&self.listing.classes);
         manifest
     }
@@ -390,7 +414,7 @@ impl ResolvedDataset {
 pub(crate) fn holds(recipe: &Recipe, wanted: &[String]) -> bool {
     let kept: Option<HashSet<&String>> = recipe.columns.as_ref().map(|columns| columns.iter().collect());
     let is_kept = |name: &String| match &kept {
-        _ if recipe.tokenizer.is_some() && name == TOKENS => true,
+        _ if is_made(recipe, name) => true,
         Some(columns) => columns.contains(name),
         None => recipe.tokenizer.is_none(),
     };

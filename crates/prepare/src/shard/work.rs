@@ -143,7 +143,8 @@ impl Work<'_> {
         let keys = self.resolved.table_keys(self.shard, &blobs);
         for key in keys.iter().copied() {
             if let Some(found) = self.context.tables.find(key, verify)?
-                && let counts @ Some(_) = self.vetted(key, &blobs, found.counts.clone())?
+                && let Some(counts) = self.vetted(key, &blobs, found.counts.clone())?
+                && let counts @ Some(_) = self.with_sequences(counts, Some(&found))
             {
                 let info = ShardInfo {
                     blobs,
@@ -161,7 +162,8 @@ impl Work<'_> {
                 ..
             }) = Note::read(&self.context.store, key)
                 && (table_bytes.is_some() || !self.task.goal.needs_size())
-                && let counts @ Some(_) = self.vetted(key, &blobs, noted)?
+                && let Some(counts) = self.vetted(key, &blobs, noted)?
+                && let counts @ Some(_) = self.with_sequences(counts, None)
             {
                 return self
                     .outcome(

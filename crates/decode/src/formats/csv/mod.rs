@@ -17,7 +17,7 @@ use crate::cells::{Builder, Seen};
 use crate::formats::charset::Charset;
 use crate::formats::chunks::{Chunk, Chunker, after_lines, count_lines};
 use crate::job::Job;
-use crate::rows::{Part, Rows};
+use crate::rows::{Part, Places, Rows};
 use crate::shard_file::Seekable;
 use crate::shard_file::ShardFile;
 
@@ -114,7 +114,7 @@ impl Table<'_> {
 
     /// What each column of the header holds. Unwanted ones count too, so that a type does not depend on the request.
     fn survey(&self, chunks: &mut Chunker) -> Result<Vec<Seen>> {
-        let is_text = |name: &String| self.job.text_column() == Some(name);
+        let is_text = |name: &String| self.job.text_column() == Some(name) || self.job.need(name).is_some();
         let start = |name| {
             if is_text(name) {
                 Seen::text(self.dialect.first_line)
@@ -146,16 +146,22 @@ impl Table<'_> {
         let mut builders: Vec<Option<Builder>> =
             columns.iter().map(|column| column.as_ref().map(Builder::new)).collect();
         let mut len = 0;
-        let skipped = self.each_row(chunk, charset, |_, _, texts| {
+        let mut lines = Vec::new();
+        let names_rows = self.job.names_rows();
+        let skipped = self.each_row(chunk, charset, |line, _, texts| {
             len += 1;
+            lines.extend(names_rows.then_some(line));
             builders
                 .iter_mut()
                 .zip(texts)
                 .for_each(|(builder, text)| builder.iter_mut().for_each(|builder| builder.push(text)));
         })?;
         let arrays = builders.into_iter().flatten().map(Builder::finish);
-        Rows::new(columns.iter().flatten().cloned().zip(arrays).collect(), len, skipped)
-            .map_err(|cause| self.job.unfit(cause))
+        let rows = Rows::new(columns.iter().flatten().cloned().zip(arrays).collect(), len, skipped);
+        Ok(Rows {
+            places: Places::lines(lines),
+            ..rows.map_err(|cause| self.job.unfit(cause))?
+        })
     }
 
     /// Gives `each` a good row's line, all its cells, and the text of the wanted ones. Returns how many were skipped.

@@ -11,7 +11,8 @@ use super::node::{Context, Members, Wish};
 use crate::formats::chunks::count_lines;
 use crate::job::Job;
 use crate::limits::{MAX_DEPTH, MAX_KEYS, MAX_ROW_ITEMS};
-use crate::rows::Rows;
+use crate::rows::{Places, Rows};
+use crate::stages::Need;
 
 const NOT_UTF8: &str = "the row is not valid UTF-8, as JSON must be unless --encoding says otherwise";
 
@@ -175,9 +176,10 @@ fn wish(job: &Job, column: &str) -> Wish {
         .iter()
         .flatten()
         .chain(&job.shard.mixed_columns);
+    let is_named = as_written.any(|name| name == column) && job.text_column() != Some(column);
     if !job.wants(column) {
         Wish::Unwanted
-    } else if as_written.any(|name| name == column) && job.text_column() != Some(column) {
+    } else if is_named || job.need(column) == Some(Need::AsWritten) {
         Wish::AsWritten
     } else {
         Wish::Typed
@@ -191,6 +193,8 @@ pub(super) struct RowBuilder<'a> {
     as_written: &'a [String],
     columns: Members,
     len: usize,
+    /// Each row's, if a stage names rows.
+    lines: Option<Vec<u64>>,
     context: Context,
     /// The parser's scratch space.
     tape: Vec<u8>,
@@ -205,6 +209,7 @@ impl<'a> RowBuilder<'a> {
             as_written: &[],
             columns: Members::default(),
             len: 0,
+            lines: job.names_rows().then(Vec::new),
             context,
             tape: Vec::new(),
         }
@@ -239,6 +244,7 @@ impl<'a> RowBuilder<'a> {
                 }
             }
             self.len += 1;
+            self.lines.iter_mut().for_each(|lines| lines.push(line));
             if self.columns.is_too_sparse(self.len) {
                 return Err(Fault::TooManyKeys);
             }
@@ -267,8 +273,10 @@ impl<'a> RowBuilder<'a> {
             ));
         }
         let columns = self.columns.finish(self.len);
-        columns
-            .and_then(|columns| Rows::new(columns, self.len, skipped))
-            .map_err(|cause| self.job.unfit(cause))
+        let rows = columns.and_then(|columns| Rows::new(columns, self.len, skipped));
+        Ok(Rows {
+            places: Places::lines(self.lines.unwrap_or_default()),
+            ..rows.map_err(|cause| self.job.unfit(cause))?
+        })
     }
 }

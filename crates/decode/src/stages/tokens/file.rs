@@ -3,11 +3,14 @@
 //! The vocabulary and the merges are nearly all of the file. They go round the crate's upgrade pass, whose tree of
 //! values would take as long to build as the tokenizer itself.
 
+use std::collections::BTreeSet;
+
 use jiter::{Jiter, JiterError, Peek};
 use serde_json::Value;
 use tokenizers::models::unigram::Unigram;
 use tokenizers::normalizers::metaspace::MetaspaceNormalizer;
 use tokenizers::pipeline::PipelineModel;
+use tokenizers_stable::pre_tokenizers::byte_level::ByteLevel;
 
 use super::metaspace;
 use super::tokenizer::Cause;
@@ -21,6 +24,8 @@ pub(super) struct TokenizerFile<'a> {
     merges: Option<&'a [u8]>,
     /// Each token's text and id, added tokens first.
     pub vocabulary: Vec<(String, u32)>,
+    /// Members to add to the vocabulary, each with a comma after it.
+    stand_ins: String,
     /// A Unigram model's tokens and scores.
     scored: Vec<(String, f64)>,
 }
@@ -109,6 +114,19 @@ impl<'a> TokenizerFile<'a> {
         Ok(())
     }
 
+    pub(super) fn tokens_that_strip_before(&self) -> Vec<String> {
+        let added = self.outline["added_tokens"].as_array().into_iter().flatten();
+        let stripping = added.filter(|token| token["lstrip"] == true);
+        stripping
+            .filter_map(|token| Some(token["content"].as_str()?.to_owned()))
+            .collect()
+    }
+
+    /// A member of the file's `padding` or `truncation`.
+    pub(super) fn setting(&self, group: &str, name: &str) -> &Value {
+        &self.outline[group][name]
+    }
+
     pub(super) fn id_of(&self, token: &str) -> Option<u32> {
         self.vocabulary
             .iter()
@@ -132,6 +150,27 @@ impl<'a> TokenizerFile<'a> {
         )?)))
     }
 
+    /// The crate refuses a byte-level vocabulary that lacks a byte, as SmolLM2's does. Such bytes get ids from `first`
+    /// on. Returns whether there are any.
+    pub(super) fn stand_in_for_missing_bytes(&mut self, first: u32) -> bool {
+        let is_byte_level = self.outline["pre_tokenizer"].to_string().contains("\"ByteLevel\"");
+        let added = self.outline["added_tokens"].as_array().map_or(0, Vec::len);
+        let (added, own) = self.vocabulary.split_at(added.min(self.vocabulary.len()));
+        let mut missing: BTreeSet<char> = ByteLevel::alphabet().into_iter().collect();
+        // UTF-8 never has these.
+        missing.retain(|byte| !matches!(byte, '\u{c0}' | '\u{c1}' | '\u{f5}'..='\u{ff}'));
+        for byte in own.iter().filter_map(|(text, _)| text.parse().ok()) {
+            missing.remove(&byte);
+        }
+        // An added token outside the model's vocabulary is numbered by its size.
+        if !is_byte_level || missing.is_empty() || !added.iter().all(|token| own.contains(token)) {
+            return false;
+        }
+        let member = |(byte, id): (char, u32)| format!("{}:{id},", Value::from(byte.to_string()));
+        self.stand_ins = missing.into_iter().zip(first..).map(member).collect();
+        true
+    }
+
     /// Upgrades all but the vocabulary and the merges, and takes out the step that the crate would run too early.
     pub(super) fn upgrade(&mut self) -> Result<Option<MetaspaceNormalizer>, Cause> {
         tokenizers::canonicalize_value(&mut self.outline)?;
@@ -144,7 +183,11 @@ impl<'a> TokenizerFile<'a> {
         };
         // Dropout would give other ids on each node.
         model.retain(|name, _| !matches!(name.as_str(), "vocab" | "merges" | "dropout"));
-        let mut json = [b"{\"model\":{\"vocab\":", self.vocab.unwrap_or_default()].concat();
+        let (open, members) = self
+            .vocab
+            .and_then(|vocab| vocab.split_at_checked(1))
+            .unwrap_or_default();
+        let mut json = [b"{\"model\":{\"vocab\":", open, self.stand_ins.as_bytes(), members].concat();
         if let Some(merges @ [b'[', ..]) = self.merges {
             json.extend(b",\"merges\":");
             write_pairs(merges, &mut json)?;

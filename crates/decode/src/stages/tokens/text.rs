@@ -37,6 +37,9 @@ impl TableStage for HasText {
         }
         let batch = rows_with_text(cx, &self.column, rows.batch, None)?;
         cx.findings.skip((len - batch.num_rows()) as u64);
+        if batch.num_rows() < len {
+            rows.places.numbers.clear();
+        }
         onward(Rows { batch, ..rows })
     }
 }
@@ -57,6 +60,18 @@ pub(super) fn no_text(cx: &StageContext, path: &str) -> Error {
         .with_hint("name the column with --text-column; `shardfeed inspect SOURCE` lists them")
 }
 
+pub(super) fn require_text(cx: &StageContext, name: &str, texts: &ArrayRef) -> Result<()> {
+    let kind = match texts.data_type() {
+        DataType::Dictionary(_, values) => values,
+        kind => kind,
+    };
+    if kind.is_string() || kind.is_null() {
+        return Ok(());
+    }
+    let message = format!("column `{name}` of `{}` holds {kind}, not text to tokenise", cx.name);
+    Err(Error::unreadable(message).with_hint("name the column with --text-column"))
+}
+
 /// `before` rows of the file precede them, unless some were left out.
 pub(super) fn rows_with_text(
     cx: &StageContext,
@@ -65,20 +80,7 @@ pub(super) fn rows_with_text(
     before: Option<u64>,
 ) -> Result<RecordBatch> {
     let texts = text_of(&batch, name).ok_or_else(|| no_text(cx, name))?;
-    let kind = match texts.data_type() {
-        DataType::Dictionary(_, values) => values,
-        kind => kind,
-    };
-    if !matches!(
-        kind,
-        DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View | DataType::Null
-    ) {
-        return Err(Error::unreadable(format!(
-            "column `{name}` of `{}` holds {kind}, not text to tokenise",
-            cx.name
-        ))
-        .with_hint("name the column with --text-column"));
-    }
+    require_text(cx, name, &texts)?;
     let Some(valid) = texts.logical_nulls().filter(|nulls| nulls.null_count() > 0) else {
         return Ok(batch);
     };

@@ -202,6 +202,7 @@ fn in_another_split(entry: &FileEntry, manifest: &Manifest) -> FileEntry {
         rows: None,
         tokens: None,
         skipped_rows: None,
+        packed: None,
         ..entry.clone()
     }
 }
