@@ -165,7 +165,7 @@ def tokens_suite() -> Suite:
 
 def other_tokens_suite() -> Suite:
     return Suite(
-        "json.gz to tokens, off the fast path",
+        "json.gz to SmolLM2's tokens",
         "The same with SmolLM2's tokenizer, which also splits digits.",
         "tokens",
         [

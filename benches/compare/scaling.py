@@ -13,7 +13,7 @@ import numpy as np
 from support import data
 
 from compare.harness import Bar, Contender, Result, Suite, Trial
-from compare.inputs import SHARDFEED, Inputs, daemon, run
+from compare.inputs import SHARDFEED, TOKENIZER, Inputs, daemon, run
 from compare.preparing import prefetch
 
 IMAGES, TENTH_OF_A_SHARD = 510_000, 35_600
@@ -52,7 +52,7 @@ def rows(inputs: Inputs, tenths: int) -> Iterator[Trial]:
     path, lines = inputs.scratch() / "shard.json.gz", inputs.lines()
     with gzip.open(path, "wb", compresslevel=1) as shard:
         shard.writelines(itertools.islice(lines, tenths * TENTH_OF_A_SHARD))
-    work, reset = prefetch(inputs, [path], "tokens")
+    work, reset = prefetch(inputs, [path], TOKENIZER)
     yield Trial(lambda check: (work(check)[0], None), reset)
 
 
