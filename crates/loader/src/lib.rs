@@ -14,6 +14,7 @@ mod classes;
 mod columns;
 mod config;
 mod crew;
+mod fingerprint;
 mod gather;
 mod kernels;
 mod layout;

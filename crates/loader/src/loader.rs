@@ -16,6 +16,7 @@ use crate::batch::Batch;
 use crate::classes::{self, Classes, SharedClasses};
 use crate::config::LoaderConfig;
 use crate::crew::Crew;
+use crate::fingerprint::{fingerprint, hash_of_indices, sliced_rows};
 use crate::gather::Gatherer;
 use crate::layout::BatchLayout;
 use crate::lengths::{require_counts_for_windows, sorted_by_length};
@@ -24,7 +25,7 @@ use crate::packing;
 use crate::pool::Memory;
 use crate::ring::Ring;
 use crate::sampler::Sampler;
-use crate::sources::{common_schema, fingerprint, hash_of_indices, name_of, sliced_rows};
+use crate::sources::{common_recipe, common_schema, name_of};
 use crate::split::MappedSplit;
 use crate::staffing::{RankInfo, Staffing};
 use crate::stats::{Meter, Notice};
@@ -89,10 +90,7 @@ impl Progress {
 impl Loader {
     /// `sources` are the feed's manifests. It may wait for the tables at the ends of a slice.
     pub fn new(feed: Arc<dyn Feed>, sources: &[Arc<Manifest>], config: LoaderConfig) -> Result<Self> {
-        let recipe = &sources
-            .first()
-            .ok_or_else(|| Error::usage("a Mix needs a source"))?
-            .recipe;
+        let recipe = common_recipe(sources)?;
         let config = config.with_tokens_of(recipe);
         let packing = packing::choose(recipe, &config)?;
         let schema = common_schema(sources, &config, &*packing)?;

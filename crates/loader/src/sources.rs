@@ -1,13 +1,11 @@
-//! What a Loader's sources have in common: one schema, one tokenizer and one fingerprint.
+//! What a Loader's sources have in common: one schema and one tokenizer.
 
 use std::collections::HashMap;
-use std::ops::Range;
 use std::sync::Arc;
 
 use shardfeed_error::{Error, Result};
-use shardfeed_manifest::{Column, Digest, Manifest, merge_schemas};
+use shardfeed_manifest::{Column, Manifest, Recipe, Split, merge_schemas};
 
-use crate::classes::SharedClasses;
 use crate::config::LoaderConfig;
 use crate::packing::Packing;
 use crate::selection::select;
@@ -16,11 +14,24 @@ pub(crate) fn name_of(source: &Manifest) -> String {
     format!("`{}`", source.source.lines().next().unwrap_or_default())
 }
 
+/// A feed's manifest holds just the split that is read.
+pub(crate) fn split_of(source: &Manifest) -> Result<(&str, &Split)> {
+    let only = source.splits.first_key_value();
+    let (name, split) = only.ok_or_else(|| Error::other(format!("{} has no split", name_of(source))))?;
+    Ok((name, split))
+}
+
+/// The recipe that says how batches are packed and padded.
+pub(crate) fn common_recipe(sources: &[Arc<Manifest>]) -> Result<&Recipe> {
+    let first = sources.first().ok_or_else(|| Error::usage("a Mix needs a source"))?;
+    Ok(&first.recipe)
+}
+
 /// The columns that the options ask for.
 fn columns(source: &Manifest, config: &LoaderConfig, packing: &dyn Packing) -> Result<Vec<Column>> {
-    let split = source.split(&config.split)?;
-    let schema = split.schema.as_deref().filter(|_| split.is_counted(&source.recipe));
-    let schema = schema.ok_or_else(|| Error::other(format!("split `{}` has not been counted", config.split)))?;
+    let (name, split) = split_of(source)?;
+    let schema = split.schema.as_deref();
+    let schema = schema.ok_or_else(|| Error::other(format!("split `{name}` has not been counted")))?;
     if config.order.mix.is_some() && split.rows == Some(0) {
         return Err(Error::usage("a source of a Mix must have samples"));
     }
@@ -108,52 +119,4 @@ pub(crate) fn common_schema(
         merge_schemas(&mut schema, &theirs);
     }
     Ok(schema)
-}
-
-/// The rows of a source that the slice keeps, unless that is all.
-pub(crate) fn sliced_rows(source: &Manifest, config: &LoaderConfig) -> Result<Option<Range<u64>>> {
-    let split = source.split(&config.split)?;
-    let rows = split
-        .shards()
-        .iter()
-        .filter_map(|shard| split.files[shard.data].rows)
-        .sum();
-    Ok(config
-        .slice
-        .map(|slice| slice.of(rows))
-        .filter(|kept| *kept != (0..rows)))
-}
-
-pub(crate) fn hash_of_indices(config: &LoaderConfig) -> Option<String> {
-    config
-        .order
-        .indices
-        .as_ref()
-        .map(|samples| Digest::of(bytemuck::cast_slice(samples)).to_string())
-}
-
-/// The indices are part of it, for a checkpoint may load only those keys of a state that the new Loader has.
-pub(crate) fn fingerprint(sources: &[Arc<Manifest>], config: &LoaderConfig, indices: Option<&str>) -> Result<String> {
-    let of_source = |source: &Arc<Manifest>| {
-        let rows = sliced_rows(source, config)?.map(|rows| format!("rows={}:{}", rows.start, rows.end));
-        let narrowings = rows.into_iter().chain(indices.map(|hash| format!("indices={hash}")));
-        let narrowed = |wider: Digest, part| Digest::of_parts([wider.to_string(), part]);
-        Ok(narrowings
-            .fold(source.fingerprint(&config.split)?, narrowed)
-            .to_string())
-    };
-    let mut each = sources.iter().map(of_source).collect::<Result<Vec<_>>>()?;
-    let changes_labels = |classes: &SharedClasses| sources.iter().any(|source| classes.renumbering(source).is_some());
-    each.extend(
-        SharedClasses::of(sources)
-            .filter(changes_labels)
-            .iter()
-            .flat_map(SharedClasses::names)
-            .cloned(),
-    );
-    Ok(if config.order.mix.is_some() {
-        Digest::of_parts(each).to_string()
-    } else {
-        each.swap_remove(0)
-    })
 }
