@@ -92,6 +92,8 @@ impl Decoder {
         let counts = Counts {
             unseen: expected.filter(|path| !findings.has_seen(path)).collect(),
             rows: part.rows,
+            source_rows: Some(part.source_rows),
+            largest_id: None,
             tokens: self.recipe.tokenizer.as_ref().map(|_| part.tokens),
             skipped_rows: (self.recipe.skips_bad_rows() || self.recipe.task().is_some())
                 .then_some(part.skipped + findings.skipped()),

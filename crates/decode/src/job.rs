@@ -6,6 +6,7 @@ use std::sync::mpsc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::ArrowError;
+use arrow_select::filter::filter_record_batch;
 use shardfeed_condition::Condition;
 use shardfeed_error::{Cancel, Error, Kind, Result, catch_panic};
 use shardfeed_manifest::{Recipe, ShardRecipe};
@@ -15,7 +16,7 @@ use crate::findings::Findings;
 use crate::limits::{BLOCK_BYTES, check_expansion};
 use crate::meter::Meter;
 use crate::pool::Pool;
-use crate::rows::{Part, Places, Rows, size_of_rows, unfit};
+use crate::rows::{Part, Places, Rows, retain, size_of_rows, unfit};
 use crate::stages::{Need, StageContext, TableStage, lies_in};
 
 /// One thread's decompression cannot keep more chunks than this busy.
@@ -88,18 +89,17 @@ impl Job<'_> {
         Error::unreadable(format!("`{}` line {line}: {cause}", self.name))
     }
 
-    /// Counts a bad row, or fails on it. `place` says where it is.
-    pub(crate) fn bad_row(&self, place: impl Display, cause: impl Display, skipped: &mut u64) -> Result<()> {
-        if !self.recipe.skips_bad_rows() {
-            return Err(Error::unreadable(format!("`{}` {place}: {cause}", self.name))
-                .with_hint("fix the row, or leave such rows out with --on-bad-row skip"));
+    /// Fails on a bad row, unless such are left out. `place` says where it is.
+    pub(crate) fn bad_row(&self, place: impl Display, cause: impl Display) -> Result<()> {
+        if self.recipe.skips_bad_rows() {
+            return Ok(());
         }
-        *skipped += 1;
-        Ok(())
+        Err(Error::unreadable(format!("`{}` {place}: {cause}", self.name))
+            .with_hint("fix the row, or leave such rows out with --on-bad-row skip"))
     }
 
-    pub(crate) fn bad_line(&self, line: u64, cause: impl Display, skipped: &mut u64) -> Result<()> {
-        self.bad_row(format_args!("line {line}"), cause, skipped)
+    pub(crate) fn bad_line(&self, line: u64, cause: impl Display) -> Result<()> {
+        self.bad_row(format_args!("line {line}"), cause)
     }
 
     pub(crate) fn unfit(&self, cause: ArrowError) -> Error {
@@ -186,8 +186,12 @@ impl Job<'_> {
         let wanted: Vec<usize> = (0..fields.len()).filter(|at| self.wants(fields[*at].name())).collect();
         let mut batch = batch.project(&wanted).map_err(|cause| self.unfit(cause))?;
         let len = batch.num_rows();
+        let mut origins = (0..len as u32).collect();
         for stage in self.stages.iter().filter(|_| self.required_text().is_some()) {
-            batch = stage.vet(&self.stage_context(), batch, before)?;
+            if let Some(keep) = stage.vet(&self.stage_context(), &batch, before)? {
+                batch = filter_record_batch(&batch, &keep).map_err(|cause| self.unfit(cause))?;
+                retain(&mut origins, &keep);
+            }
         }
         let skipped = (len - batch.num_rows()) as u64;
         let has_places = self.names_rows() && skipped == 0;
@@ -198,6 +202,7 @@ impl Job<'_> {
             },
             schema: describe(&batch),
             skipped,
+            origins,
             tokens: 0,
             batch,
             as_written: Vec::new(),
@@ -215,6 +220,7 @@ impl Job<'_> {
     fn finish(&self, rows: Rows) -> Result<Part> {
         let mut part = Part {
             skipped: rows.skipped,
+            source_rows: rows.batch.num_rows() as u64 + rows.skipped,
             ..Part::default()
         };
         self.pass(rows, self.stages, &mut part)?;
@@ -228,7 +234,7 @@ impl Job<'_> {
         let writer = self.writer.filter(|_| rows.batch.num_rows() > 0);
         part.blocks.extend(
             writer
-                .map(|writer| writer.write(&rows.batch, rows.tokens))
+                .map(|writer| writer.write_numbered(&rows.batch, rows.tokens, &rows.origins))
                 .transpose()?,
         );
         if let Some(fit) = self.shard.best_fit {

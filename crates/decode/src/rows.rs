@@ -15,13 +15,24 @@ pub(crate) struct Part {
     pub rows: u64,
     pub tokens: u64,
     pub skipped: u64,
+    /// With those that were left out.
+    pub source_rows: u64,
     pub schema: Vec<Column>,
     /// Where sequences are to be counted.
     pub excerpts: Excerpts,
 }
 
 impl Part {
+    /// Says that so many more rows of the file lie before these.
+    pub(crate) fn after(mut self, rows: u64) -> Self {
+        self.blocks.iter_mut().for_each(|block| block.follow(rows));
+        self.source_rows += rows;
+        self
+    }
+
     pub(crate) fn extend(&mut self, next: Self) {
+        let next = next.after(self.source_rows);
+        self.source_rows = next.source_rows;
         if self.rows == 0 {
             self.schema = next.schema;
         } else if next.rows > 0 {
@@ -41,11 +52,28 @@ pub(crate) struct Rows {
     pub schema: Vec<Column>,
     /// Bad rows that were left out.
     pub skipped: u64,
+    /// Each row's place in the run that its format handed on, with those that were left out.
+    pub origins: Vec<u32>,
     /// Once they are tokenised.
     pub tokens: u64,
     /// The JSON text of the columns that a stage reads, and whose values no one type holds.
     pub as_written: Vec<(String, ArrayRef)>,
     pub places: Places,
+}
+
+/// The bad rows of a run, each as the number of good ones before it.
+#[derive(Default)]
+pub(crate) struct Skipped(Vec<usize>);
+
+impl Skipped {
+    pub(crate) fn add(&mut self, good_before: usize) {
+        self.0.push(good_before);
+    }
+
+    fn origins(&self, len: usize) -> Vec<u32> {
+        let origin = |row: usize| (row + self.0.partition_point(|good_before| *good_before <= row)) as u32;
+        (0..len).map(origin).collect()
+    }
 }
 
 /// Where rows stand in their file, for a stage's errors. It is empty unless a stage asks for it.
@@ -72,7 +100,7 @@ impl Places {
 
 impl Rows {
     /// For formats whose types are inferred, and so always allow nulls.
-    pub(crate) fn new(columns: Vec<(Column, ArrayRef)>, len: usize, skipped: u64) -> Result<Self, ArrowError> {
+    pub(crate) fn new(columns: Vec<(Column, ArrayRef)>, len: usize, skipped: &Skipped) -> Result<Self, ArrowError> {
         let (schema, arrays): (Vec<Column>, Vec<ArrayRef>) = columns.into_iter().unzip();
         let fields = schema
             .iter()
@@ -81,7 +109,8 @@ impl Rows {
         Ok(Self {
             batch: batch_of(fields.collect(), arrays, len)?,
             schema,
-            skipped,
+            skipped: skipped.0.len() as u64,
+            origins: skipped.origins(len),
             tokens: 0,
             as_written: Vec::new(),
             places: Places::default(),
@@ -92,8 +121,8 @@ impl Rows {
     pub(crate) fn filtered(mut self, keep: &BooleanArray) -> Result<Self, ArrowError> {
         if keep.true_count() < keep.len() {
             self.batch = arrow_select::filter::filter_record_batch(&self.batch, keep)?;
-            let mut kept = keep.values().iter();
-            self.places.numbers.retain(|_| kept.next() == Some(true));
+            retain(&mut self.places.numbers, keep);
+            retain(&mut self.origins, keep);
         }
         self.as_written.clear();
         Ok(self)
@@ -122,6 +151,11 @@ impl Rows {
             ..self
         })
     }
+}
+
+pub(crate) fn retain<T>(values: &mut Vec<T>, keep: &BooleanArray) {
+    let mut kept = keep.values().iter();
+    values.retain(|_| kept.next() == Some(true));
 }
 
 pub(crate) fn batch_of(fields: Vec<Field>, arrays: Vec<ArrayRef>, len: usize) -> Result<RecordBatch, ArrowError> {

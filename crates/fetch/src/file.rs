@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use shardfeed_manifest::{Checksum, Digest, FileEntry};
+use shardfeed_manifest::{Checksum, Digest, FileEntry, Piece};
 
 use crate::pack::Pack;
 use crate::place::Place;
@@ -27,6 +27,8 @@ pub struct SourceFile {
     pub checksum: Option<Checksum>,
     /// Release 1 gave other rows for it, as far as a listing or a manifest knows.
     pub revised: bool,
+    /// Where it is a shard of a token file or of MDS. The size and the checksum are then the piece's own.
+    pub piece: Option<Piece>,
     pub(crate) naming: Naming,
     /// The place of its path in a card's list, which comes before its name in the order of files.
     pub(crate) rank: usize,
@@ -52,6 +54,7 @@ impl SourceFile {
             size: None,
             checksum: None,
             revised: false,
+            piece: None,
             naming: Naming::Exact,
             rank: 0,
             needs_url: !matches!(origin, Some(Place::Hub(..))),
@@ -71,6 +74,7 @@ impl SourceFile {
             checksum: Some(Checksum::Sha256(entry.sha256)),
             from_manifest: true,
             revised: entry.revised,
+            piece: entry.piece.clone(),
             needs_url: entry.url.is_some(),
             ..Self::new(&entry.name, origin)
         }

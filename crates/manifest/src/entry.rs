@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
+use crate::piece::Piece;
 use crate::tuning::Fitted;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +26,12 @@ pub struct FileEntry {
     /// Release 1 would give other rows for this file.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub revised: bool,
+    /// Of the ids, where the source was tokenised already.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub largest_id: Option<u32>,
+    /// Where it is a shard of a token file or of MDS. The size and the digest are then the piece's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub piece: Option<Piece>,
 }
 
 impl FileEntry {
@@ -39,6 +46,8 @@ impl FileEntry {
             packed: None,
             url: None,
             revised: false,
+            largest_id: None,
+            piece: None,
         }
     }
 }

@@ -55,6 +55,12 @@ pub struct Counts {
     pub rows: u64,
     pub tokens: Option<u64>,
     pub skipped_rows: Option<u64>,
+    /// The shard's rows before any was left out. Release 1 did not record it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source_rows: Option<u64>,
+    /// Of the ids, where the source was tokenised already.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub largest_id: Option<u32>,
     pub schema: Vec<Column>,
     #[serde(default)]
     pub rules: Rules,
@@ -78,7 +84,7 @@ impl Split {
 
     /// Whether a Loader can lay out an epoch without decoding anything.
     pub fn is_counted(&self, recipe: &Recipe) -> bool {
-        let counted = |file: &FileEntry| file.rows.is_some() && (recipe.tokenizer.is_none() || file.tokens.is_some());
+        let counted = |file: &FileEntry| file.rows.is_some() && (!recipe.has_tokens() || file.tokens.is_some());
         self.schema.is_some() && self.files.iter().all(counted)
     }
 

@@ -49,6 +49,9 @@ pub struct Reading {
     /// Sorted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub json_columns: Option<Vec<String>>,
+    /// The source is tokenised already. For a file of ids it is set whether or not it was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token_column: Option<String>,
 }
 
 impl Reading {

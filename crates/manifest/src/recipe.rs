@@ -85,6 +85,16 @@ impl Recipe {
         self.on_bad_row == Some(BadRows::Skip)
     }
 
+    /// Whether the tables hold token ids, made here or before.
+    pub fn has_tokens(&self) -> bool {
+        self.tokenizer.is_some() || self.is_pretokenised()
+    }
+
+    /// Whether the source holds the ids. A tokenizer then only tells the vocabulary and the padding.
+    pub fn is_pretokenised(&self) -> bool {
+        self.reading.token_column.is_some()
+    }
+
     pub fn task(&self) -> Option<Task> {
         self.tokenizer.as_ref()?.tuning.task
     }

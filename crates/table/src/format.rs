@@ -21,6 +21,18 @@ pub(crate) struct BlockEntry {
 pub(crate) struct Summary {
     pub key: Digest,
     pub counts: Counts,
+    /// For each block, if any row was left out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub origins: Vec<Origin>,
+}
+
+/// Which rows of the shard a block holds.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    pub first: u64,
+    /// Then its last column says how far each row lies beyond the first.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_gaps: bool,
 }
 
 pub(crate) fn put_words(out: &mut Vec<u8>, words: &[u64]) {

@@ -3,7 +3,7 @@
 //! ```text
 //! block …   a whole Arrow IPC stream with one record batch; it and its buffers are 64-byte aligned
 //! index     offset, length, rows, tokens and XXH3 of each block in row order, as little-endian u64
-//! summary   JSON: the table's key and its counts
+//! summary   JSON: the table's key, its counts, and where its blocks lay in the shard
 //! trailer   length of the index, length of the summary, XXH3 of both, magic
 //! ```
 //!

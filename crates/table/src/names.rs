@@ -8,6 +8,8 @@ pub const TOKENS: &str = "input_ids";
 pub const EOS_APPENDED: &str = "__eos_appended__";
 /// What a row is called. It is stored even if it was not asked for, so that an error can name the row.
 pub const KEY: &str = "__key__";
+/// The last column of a block among whose rows some were left out.
+pub(crate) const SOURCE_ROW: &str = "__source_row__";
 
 /// The column beside one of token ids that has a byte for each token: under a task whether it carries loss, and
 /// otherwise its type id.

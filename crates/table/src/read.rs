@@ -1,17 +1,18 @@
-//! Maps a table and checks each block as it is read. Every error here means damage, and has the kind `Integrity`.
+//! Maps a table and checks each block as it is read. An error of the kind `Integrity` means damage.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
+use arrow_array::types::UInt32Type;
 use arrow_buffer::Buffer;
 use arrow_ipc::reader::StreamDecoder;
 use shardfeed_error::{Error, Result};
-use shardfeed_manifest::{Counts, Digest};
+use shardfeed_manifest::{Counts, Digest, Rules};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::format::{BlockEntry, ENTRY_BYTES, MAGIC, Summary, TRAILER_BYTES, words};
+use crate::format::{BlockEntry, ENTRY_BYTES, MAGIC, Origin, Summary, TRAILER_BYTES, words};
 use crate::memory::Mapping;
 use crate::names::TOKENS;
 
@@ -20,6 +21,7 @@ use crate::names::TOKENS;
 pub struct Footer {
     pub counts: Counts,
     blocks: Vec<BlockEntry>,
+    origins: Vec<Origin>,
 }
 
 impl Footer {
@@ -52,6 +54,7 @@ impl Footer {
             .all(|block| block.offset.saturating_add(block.len) <= index_at);
         (inside && summary.key == key).then_some(Self {
             counts: summary.counts,
+            origins: summary.origins,
             blocks,
         })
     }
@@ -99,6 +102,45 @@ impl Table {
     /// The rows and tokens of each block.
     pub fn block_sizes(&self) -> impl ExactSizeIterator<Item = (u64, u64)> {
         self.footer.blocks.iter().map(|block| (block.rows, block.tokens))
+    }
+
+    /// The shard's rows, with those that were left out.
+    pub fn source_rows(&self) -> u64 {
+        let counts = self.counts();
+        counts
+            .source_rows
+            .unwrap_or(counts.rows + counts.skipped_rows.unwrap_or(0))
+    }
+
+    /// The number that a block's row has in its file or piece, from 0, with those that were left out.
+    pub fn source_row(&self, block: usize, row: usize) -> Result<u64> {
+        let Footer {
+            counts,
+            blocks,
+            origins,
+        } = &self.footer;
+        if blocks.get(block).is_none_or(|entry| row as u64 >= entry.rows) {
+            return Err(Error::usage(format!("the table has no row {row} in block {block}")));
+        }
+        // Under release 1's rules only bad rows were left out.
+        if counts.source_rows.is_none() && (counts.skipped_rows > Some(0) || counts.rules != Rules::First) {
+            return Err(
+                Error::usage("an earlier release built this table, and did not record which rows it left out")
+                    .with_hint("remove it from the cache, so that it is built again"),
+            );
+        }
+        let Some(origin) = origins.get(block) else {
+            return Ok(blocks[..block].iter().map(|entry| entry.rows).sum::<u64>() + row as u64);
+        };
+        if !origin.has_gaps {
+            return Ok(origin.first + row as u64);
+        }
+        let rows = self.block(block)?;
+        let distances = rows
+            .columns()
+            .last()
+            .and_then(|last| last.as_primitive_opt::<UInt32Type>());
+        Ok(origin.first + u64::from(distances.ok_or_else(|| bad_block(block))?.value(row)))
     }
 
     /// In so many of the first rows of a tokenised table.

@@ -4,6 +4,7 @@ use shardfeed_error::{Error, Result};
 
 use crate::job::Job;
 use crate::limits::{BLOCK_BYTES, MAX_ROW_BYTES};
+use crate::rows::Part;
 use crate::stream::Stream;
 
 pub(crate) struct Chunk {
@@ -11,6 +12,8 @@ pub(crate) struct Chunk {
     /// The number of its first line, from 1.
     pub line: u64,
     pub is_last: bool,
+    /// Lines past the limit that were left out just before it.
+    pub skipped_before: u64,
 }
 
 impl Chunk {
@@ -49,7 +52,9 @@ pub(crate) struct Chunker<'a> {
     ended: bool,
     skips_long_lines: bool,
     /// Lines past the limit that were left out.
-    pub skipped: u64,
+    skipped: u64,
+    /// Those of them that no chunk has followed yet.
+    skipped_last: u64,
 }
 
 impl<'a> Chunker<'a> {
@@ -61,6 +66,7 @@ impl<'a> Chunker<'a> {
             ended: false,
             skips_long_lines: false,
             skipped: 0,
+            skipped_last: 0,
         }
     }
 
@@ -82,7 +88,14 @@ impl<'a> Chunker<'a> {
         bytes.drain(..after_lines(bytes, 1));
         self.line += 1;
         self.skipped += 1;
+        self.skipped_last += 1;
         Ok(())
+    }
+
+    /// Adds the lines that were left out to what all the chunks came to.
+    pub(crate) fn count_skipped(&self, part: &mut Part) {
+        part.skipped += self.skipped;
+        part.source_rows += self.skipped_last;
     }
 
     pub(crate) fn next_lines(&mut self) -> Result<Option<Chunk>> {
@@ -122,10 +135,11 @@ impl<'a> Chunker<'a> {
         }
         let line = self.line;
         self.line += count_lines(&bytes);
-        Ok((!bytes.is_empty()).then_some(Chunk {
+        Ok((!bytes.is_empty()).then(|| Chunk {
             bytes,
             line,
             is_last: self.ended,
+            skipped_before: std::mem::take(&mut self.skipped_last),
         }))
     }
 }

@@ -11,7 +11,7 @@ use super::format::Format;
 use crate::damage::damaged;
 use crate::job::Job;
 use crate::limits::BLOCK_BYTES;
-use crate::rows::{Part, Rows};
+use crate::rows::{Part, Rows, Skipped};
 use crate::shard_file::ShardFile;
 use crate::stream::Stream;
 
@@ -81,7 +81,7 @@ fn rows(job: &Job, images: &[Image]) -> Result<Rows> {
     }
     let names = StringArray::from_iter_values(images.iter().map(|image| &image.name));
     columns.push((Column::new(KEY, "string"), Arc::new(names)));
-    let mut rows = Rows::new(columns, images.len(), 0).map_err(|cause| job.unfit(cause))?;
+    let mut rows = Rows::new(columns, images.len(), &Skipped::default()).map_err(|cause| job.unfit(cause))?;
     // The names are stored for messages, and are no column of the dataset.
     rows.schema.pop();
     Ok(rows)

@@ -103,6 +103,7 @@ fn read(job: &Job, file: &Seekable) -> Result<Part> {
         .collect();
     let mut part = Part {
         rows,
+        source_rows: rows,
         ..Part::default()
     };
     if !only_counts || !read.is_empty() {
@@ -166,7 +167,7 @@ fn read_groups(
             reader = Some(builder.build().map_err(|cause| failed(job, cause))?);
         }
     };
-    let part = store_batches(job, FORMAT, || file.len(), next)?;
+    let mut part = store_batches(job, FORMAT, || file.len(), next)?;
     let promised: i64 = chosen().map(|at| groups[at].num_rows()).sum();
     if found != promised {
         return Err(failed(
@@ -176,9 +177,29 @@ fn read_groups(
     }
     // The stages still check the columns, and tell them.
     if found == 0 && job.condition().is_some() {
-        return job.store_typed(&RecordBatch::new_empty(footer.schema().clone()), 0);
+        part = job.store_typed(&RecordBatch::new_empty(footer.schema().clone()), 0)?;
     }
+    count_unread(&mut part, groups, &may_match);
     Ok(part)
+}
+
+/// Numbers the rows as if the groups that were passed over had been read.
+fn count_unread(part: &mut Part, groups: &[RowGroupMetaData], was_read: &[bool]) {
+    let mut blocks = part.blocks.iter_mut().peekable();
+    let mut read = 0;
+    let mut unread = 0;
+    for (group, was_read) in groups.iter().zip(was_read) {
+        let rows = group.num_rows().max(0) as u64;
+        if !was_read {
+            unread += rows;
+            continue;
+        }
+        read += rows;
+        while let Some(block) = blocks.next_if(|block| block.first_row() < read) {
+            block.follow(unread);
+        }
+    }
+    part.source_rows += unread;
 }
 
 fn failed(job: &Job, cause: impl std::fmt::Display) -> Error {

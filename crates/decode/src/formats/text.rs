@@ -13,7 +13,7 @@ use super::charset::Charset;
 use super::chunks::{Chunk, Chunker};
 use super::format::Format;
 use crate::job::Job;
-use crate::rows::{Part, Rows};
+use crate::rows::{Part, Rows, Skipped};
 use crate::shard_file::ShardFile;
 use crate::stream::Stream;
 
@@ -53,8 +53,11 @@ fn read(job: &Job, stream: Stream) -> Result<Part> {
             ((chunk, charset), size)
         }))
     };
-    let mut part = job.run(next, |(chunk, charset)| job.store(parse(job, &chunk, charset, by)?))?;
-    part.skipped += chunks.skipped;
+    let mut part = job.run(next, |(chunk, charset)| {
+        let part = job.store(parse(job, &chunk, charset, by)?)?;
+        Ok(part.after(chunk.skipped_before))
+    })?;
+    chunks.count_skipped(&mut part);
     Ok(part)
 }
 
@@ -77,12 +80,13 @@ fn parse(job: &Job, chunk: &Chunk, charset: Charset, by: SampleBy) -> Result<Row
         .flatten();
     let mut rows = StringBuilder::with_capacity(1024, chunk.bytes.len());
     let mut joined = String::new();
-    let mut skipped = 0;
+    let mut skipped = Skipped::default();
     for (number, line) in chunk.lines().filter(|(number, _)| Some(*number) > reading.skip_lines) {
         let mut line = match charset.decode(line) {
             Ok(line) => line,
             Err(cause) if by == SampleBy::Line => {
-                job.bad_line(number, cause, &mut skipped)?;
+                job.bad_line(number, cause)?;
+                skipped.add(rows.len());
                 continue;
             }
             Err(cause) => return Err(job.error_at(number, cause).with_hint("fix the line")),
@@ -105,5 +109,5 @@ fn parse(job: &Job, chunk: &Chunk, charset: Charset, by: SampleBy) -> Result<Row
     let len = rows.len();
     column.evidence.first = Place::line(chunk.line);
     let columns = job.wants(COLUMN).then(|| (column, Arc::new(rows.finish()) as ArrayRef));
-    Rows::new(columns.into_iter().collect(), len, skipped).map_err(|cause| job.unfit(cause))
+    Rows::new(columns.into_iter().collect(), len, &skipped).map_err(|cause| job.unfit(cause))
 }

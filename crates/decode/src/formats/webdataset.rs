@@ -15,7 +15,7 @@ use super::format::Format;
 use super::tar::{self, Archive, Member};
 use crate::job::Job;
 use crate::limits::{BLOCK_BYTES, MAX_ROW_BYTES};
-use crate::rows::{Part, Rows};
+use crate::rows::{Part, Rows, Skipped};
 use crate::shard_file::ShardFile;
 
 /// In one block.
@@ -199,7 +199,7 @@ impl Samples {
 
     fn into_rows(self, job: &Job) -> Result<Rows> {
         let mut keys = Vec::new();
-        let mut skipped = 0;
+        let mut skipped = Skipped::default();
         let mut cells = Vec::<(&str, Vec<Option<&[u8]>>)>::new();
         let mut positions = HashMap::new();
         for sample in &self.samples {
@@ -212,8 +212,8 @@ impl Samples {
                 job.bad_row(
                     format_args!("sample `{:.200}`", sample.key.escape_debug().to_string()),
                     flaw,
-                    &mut skipped,
                 )?;
+                skipped.add(keys.len());
                 continue;
             }
             for (extension, bytes) in &sample.members {
@@ -244,7 +244,7 @@ impl Samples {
             cells.resize(len, None);
             column(extension, cells)
         });
-        Rows::new(keys.into_iter().chain(columns).collect(), len, skipped).map_err(|cause| job.unfit(cause))
+        Rows::new(keys.into_iter().chain(columns).collect(), len, &skipped).map_err(|cause| job.unfit(cause))
     }
 }
 

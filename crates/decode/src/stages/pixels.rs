@@ -60,6 +60,7 @@ impl TableStage for Pixels {
                     batch,
                     schema: rows.schema.clone(),
                     as_written: Vec::new(),
+                    origins: rows.origins[first..=row].to_vec(),
                     places: Places {
                         numbers: rows.places.numbers.get(first..=row).unwrap_or_default().to_vec(),
                         ..rows.places

@@ -1,6 +1,6 @@
 //! What every stage does.
 
-use arrow_array::RecordBatch;
+use arrow_array::{BooleanArray, RecordBatch};
 use arrow_schema::ArrowError;
 use shardfeed_condition::Condition;
 use shardfeed_error::{Cancel, Error, Result};
@@ -80,8 +80,10 @@ pub(crate) trait TableStage: Send + Sync {
     }
 
     /// Checks what it needs in rows whose format declares their types. `before` rows of the file precede them.
-    fn vet(&self, _cx: &StageContext, batch: RecordBatch, _before: u64) -> Result<RecordBatch> {
-        Ok(batch)
+    ///
+    /// Says which to keep, unless that is all.
+    fn vet(&self, _cx: &StageContext, _batch: &RecordBatch, _before: u64) -> Result<Option<BooleanArray>> {
+        Ok(None)
     }
 
     fn apply(&self, cx: &StageContext, rows: Rows, onward: Onward) -> Result<()>;

@@ -4,6 +4,7 @@
 mod contract;
 mod fuzz;
 mod samples;
+mod source_rows;
 
 use std::fs::File;
 use std::io::{Cursor, Read, Write};

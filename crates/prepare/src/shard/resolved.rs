@@ -352,6 +352,7 @@ impl ResolvedDataset {
                 let file = &files[position];
                 let mut entry = FileEntry {
                     url: file.manifest_url(),
+                    piece: file.piece.clone(),
                     ..FileEntry::new(file.name.clone(), *size, *digest)
                 };
                 entry.revised = file.revised;

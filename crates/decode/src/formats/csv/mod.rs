@@ -17,7 +17,7 @@ use crate::cells::{Builder, Seen};
 use crate::formats::charset::Charset;
 use crate::formats::chunks::{Chunk, Chunker, after_lines, count_lines};
 use crate::job::Job;
-use crate::rows::{Part, Places, Rows};
+use crate::rows::{Part, Places, Rows, Skipped};
 use crate::shard_file::Seekable;
 use crate::shard_file::ShardFile;
 
@@ -65,9 +65,12 @@ fn read(job: &Job, file: &Seekable, usual: u8) -> Result<Part> {
         .map(|at| is_real(at).then(|| seen[*at].column(&name(*at), decimal_commas)));
     let columns: Vec<Option<Column>> = columns.collect();
     let mut chunks = chunks()?;
-    let store = |(chunk, charset)| job.store(table.parse(&chunk, charset, &columns)?);
+    let store = |(chunk, charset)| {
+        let part = job.store(table.parse(&chunk, charset, &columns)?)?;
+        Ok(part.after(chunk.skipped_before))
+    };
     let mut part = job.run(table.records_of(&mut chunks), store)?;
-    part.skipped += chunks.skipped;
+    chunks.count_skipped(&mut part);
     Ok(part)
 }
 
@@ -157,20 +160,20 @@ impl Table<'_> {
                 .for_each(|(builder, text)| builder.iter_mut().for_each(|builder| builder.push(text)));
         })?;
         let arrays = builders.into_iter().flatten().map(Builder::finish);
-        let rows = Rows::new(columns.iter().flatten().cloned().zip(arrays).collect(), len, skipped);
+        let rows = Rows::new(columns.iter().flatten().cloned().zip(arrays).collect(), len, &skipped);
         Ok(Rows {
             places: Places::lines(lines),
             ..rows.map_err(|cause| self.job.unfit(cause))?
         })
     }
 
-    /// Gives `each` a good row's line, all its cells, and the text of the wanted ones. Returns how many were skipped.
+    /// Gives `each` a good row's line, all its cells, and the text of the wanted ones.
     fn each_row(
         &self,
         chunk: &Chunk,
         charset: Charset,
         mut each: impl FnMut(u64, &[records::Cell], &[Cow<str>]),
-    ) -> Result<u64> {
+    ) -> Result<Skipped> {
         let width = self.dialect.names.len();
         let named = self
             .dialect
@@ -180,7 +183,8 @@ impl Table<'_> {
             .map_or(0, |at| at + 1);
         let mut rest = &chunk.bytes[self.rows_start(&chunk.bytes, chunk.line)..];
         let mut next_line = chunk.line.max(self.dialect.first_line);
-        let mut skipped = 0;
+        let mut skipped = Skipped::default();
+        let mut good = 0;
         let mut cells = Vec::new();
         let mut texts = Vec::new();
         while !rest.is_empty() {
@@ -224,7 +228,7 @@ impl Table<'_> {
                         "fix the row or fetch the file again; if quotes are plain text, give --quoting none",
                     ));
                 }
-                (Some(flaw), _) => self.job.bad_line(line, flaw.cause(), &mut skipped)?,
+                (Some(flaw), _) => self.job.bad_line(line, flaw.cause())?,
                 _ if count < named || has_extra => {
                     let cut = if record.is_closed || has_extra {
                         ""
@@ -232,11 +236,16 @@ impl Table<'_> {
                         ", so the file seems cut short"
                     };
                     let cause = format_args!("the row has {count} cells and the header has {width}{cut}");
-                    self.job.bad_line(line, cause, &mut skipped)?;
+                    self.job.bad_line(line, cause)?;
                 }
-                (None, Err(cause)) => self.job.bad_line(line, cause, &mut skipped)?,
-                (None, Ok(())) => each(line, &cells, &texts),
+                (None, Err(cause)) => self.job.bad_line(line, cause)?,
+                (None, Ok(())) => {
+                    each(line, &cells, &texts);
+                    good += 1;
+                    continue;
+                }
             }
+            skipped.add(good);
         }
         Ok(skipped)
     }

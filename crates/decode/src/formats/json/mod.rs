@@ -15,7 +15,7 @@ use self::rows::{RowBuilder, Shape, try_row};
 use super::format::Format;
 use crate::formats::chunks::{Chunk, Chunker};
 use crate::job::Job;
-use crate::rows::{Part, Rows};
+use crate::rows::{Part, Rows, Skipped};
 use crate::shard_file::ShardFile;
 use crate::stream::BOM;
 use crate::stream::Stream;
@@ -79,7 +79,7 @@ fn read(job: &Job, stream: Stream) -> Result<Part> {
         }
         None => store(job, shape, &chunk, || lines(&chunk)),
     })?;
-    part.skipped += chunks.skipped;
+    chunks.count_skipped(&mut part);
     let is_table = |column: &&Column| column.kind == "list" && column.fields[0].kind == "struct";
     let table = part
         .schema
@@ -138,7 +138,7 @@ where
     let builder = || RowBuilder::new(job, shape, chunk.bytes.len());
     let mut all = builder();
     let mut rows = if texts().all(|(line, text)| all.push(line, text).is_ok()) {
-        all.finish(0)?
+        all.finish(&Skipped::default())?
     } else {
         // A bad row leaves its values and types behind, so start afresh.
         drop(all);
@@ -154,7 +154,7 @@ where
         let beside = |name: &String| Some((name.clone(), written.column_by_name(name)?.clone()));
         rows.as_written = clashing.iter().filter_map(beside).collect();
     }
-    job.store(rows)
+    Ok(job.store(rows)?.after(chunk.skipped_before))
 }
 
 /// Tries each row apart first.
@@ -164,20 +164,21 @@ fn good_rows<'a>(
     mut rows: RowBuilder,
     texts: impl Iterator<Item = (u64, &'a [u8])>,
 ) -> Result<Rows> {
-    let mut skipped = 0;
+    let mut skipped = Skipped::default();
     for (line, text) in texts {
         job.cancel.check()?;
         match try_row(job, shape, line, text) {
             Ok(text) => rows
                 .push(line, &text)
                 .map_err(|fault| fault.into_error(job, line, &text))?,
-            Err(Fault::NoText(_)) if job.recipe.skips_bad_rows() => skipped += 1,
+            Err(Fault::NoText(_)) if job.recipe.skips_bad_rows() => skipped.add(rows.len()),
             Err(fault @ Fault::NoText(_)) => return Err(fault.into_error(job, line, text)),
             Err(fault) => {
                 let (line, cause) = fault.explain(line, text);
-                job.bad_line(line, cause, &mut skipped)?;
+                job.bad_line(line, cause)?;
+                skipped.add(rows.len());
             }
         }
     }
-    rows.finish(skipped)
+    rows.finish(&skipped)
 }

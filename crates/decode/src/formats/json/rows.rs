@@ -11,7 +11,7 @@ use super::node::{Context, Members, Wish};
 use crate::formats::chunks::count_lines;
 use crate::job::Job;
 use crate::limits::{MAX_DEPTH, MAX_KEYS, MAX_ROW_ITEMS};
-use crate::rows::{Places, Rows};
+use crate::rows::{Places, Rows, Skipped};
 use crate::stages::Need;
 
 const NOT_UTF8: &str = "the row is not valid UTF-8, as JSON must be unless --encoding says otherwise";
@@ -261,7 +261,11 @@ impl<'a> RowBuilder<'a> {
         Ok(())
     }
 
-    pub(super) fn finish(self, skipped: u64) -> Result<Rows> {
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(super) fn finish(self, skipped: &Skipped) -> Result<Rows> {
         for name in self
             .columns
             .with_uneven_objects()

@@ -101,7 +101,7 @@ impl TableStage for Tokens {
         lies_in(second, column).then_some(Need::Text)
     }
 
-    fn vet(&self, cx: &StageContext, batch: RecordBatch, before: u64) -> Result<RecordBatch> {
+    fn vet(&self, cx: &StageContext, batch: &RecordBatch, before: u64) -> Result<Option<BooleanArray>> {
         rows_with_text(cx, &self.recipe.text_column, batch, Some(before))
     }
 

@@ -35,12 +35,11 @@ impl TableStage for HasText {
                 .with_column(Column::new(&self.column, "null"), nulls)
                 .map_err(|cause| cx.unfit(cause))?;
         }
-        let batch = rows_with_text(cx, &self.column, rows.batch, None)?;
-        cx.findings.skip((len - batch.num_rows()) as u64);
-        if batch.num_rows() < len {
-            rows.places.numbers.clear();
+        if let Some(keep) = rows_with_text(cx, &self.column, &rows.batch, None)? {
+            cx.findings.skip(keep.false_count() as u64);
+            rows = rows.filtered(&keep).map_err(|cause| cx.unfit(cause))?;
         }
-        onward(Rows { batch, ..rows })
+        onward(rows)
     }
 }
 
@@ -72,17 +71,17 @@ pub(super) fn require_text(cx: &StageContext, name: &str, texts: &ArrayRef) -> R
     Err(Error::unreadable(message).with_hint("name the column with --text-column"))
 }
 
-/// `before` rows of the file precede them, unless some were left out.
+/// `None` for all. `before` rows of the file precede them, unless some were left out.
 pub(super) fn rows_with_text(
     cx: &StageContext,
     name: &str,
-    batch: RecordBatch,
+    batch: &RecordBatch,
     before: Option<u64>,
-) -> Result<RecordBatch> {
-    let texts = text_of(&batch, name).ok_or_else(|| no_text(cx, name))?;
+) -> Result<Option<BooleanArray>> {
+    let texts = text_of(batch, name).ok_or_else(|| no_text(cx, name))?;
     require_text(cx, name, &texts)?;
     let Some(valid) = texts.logical_nulls().filter(|nulls| nulls.null_count() > 0) else {
-        return Ok(batch);
+        return Ok(None);
     };
     if !cx.recipe.skips_bad_rows() {
         let Some(before) = before else {
@@ -101,6 +100,5 @@ pub(super) fn rows_with_text(
         ))
         .with_hint("leave such rows out with --on-bad-row skip"));
     }
-    let keep = BooleanArray::new(valid.into_inner(), None);
-    arrow_select::filter::filter_record_batch(&batch, &keep).map_err(|cause| cx.unfit(cause))
+    Ok(Some(BooleanArray::new(valid.into_inner(), None)))
 }
