@@ -32,8 +32,10 @@ from shardfeed._image_steps import (
     Resize,
 )
 from shardfeed._loader import Loader
+from shardfeed._mix import Mix
 from shardfeed._native import VERSION as _VERSION
-from shardfeed._order import ByLength, Mix, Windowed
+from shardfeed._order import ByLength, Streamed, Windowed
+from shardfeed._source import Source
 from shardfeed._transforms import From, Like, Normalize
 
 if _typing.TYPE_CHECKING:
@@ -70,7 +72,9 @@ __all__ = [
     "RandomSolarize",
     "RandomVerticalFlip",
     "Resize",
+    "Source",
     "SourceError",
+    "Streamed",
     "TrivialAugmentWide",
     "UnreadableError",
     "UsageError",

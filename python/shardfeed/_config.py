@@ -8,9 +8,17 @@ class Windowing(TypedDict):
     lanes: int
 
 
-class Mix(TypedDict):
+class Phase(TypedDict):
+    weights: list[float]
+    at: dict[str, int]
+    ramp: dict[str, int]
+
+
+class MixPlan(TypedDict):
     weights: list[float]
     epoch_size: int | None
+    phases: list[Phase]
+    max_passes: list[int | None]
 
 
 class Grouping(TypedDict):
@@ -22,19 +30,9 @@ class OrderConfig(TypedDict):
     shuffle: bool
     seed: int
     windowed: Windowing | None
+    streamed: Windowing | None
     by_length: Grouping | None
-    mix: Mix | None
-
-
-class RowSlice(TypedDict):
-    start: int | None
-    stop: int | None
-    in_percent: bool
-
-
-class Rows(TypedDict):
-    split: str
-    slice: RowSlice | None
+    mix: MixPlan | None
 
 
 class Columns(TypedDict):
@@ -53,7 +51,9 @@ class TextConfig(TypedDict):
     padding_free: bool
 
 
-class LoaderConfig(Rows, Columns):
+class LoaderConfig(Columns):
+    split: str
+    own_splits: list[str | None]
     batch_size: int
     order: OrderConfig
     drop_last: bool

@@ -15,9 +15,11 @@ from shardfeed._arguments import flag, whole
 from shardfeed._config import LoaderConfig
 from shardfeed._described import Described
 from shardfeed._errors import IntegrityError, UsageError, need
-from shardfeed._opening import Location, Opening
-from shardfeed._order import Mix, order_config
+from shardfeed._mix import Mix
+from shardfeed._opening import Opening
+from shardfeed._order import order_config
 from shardfeed._output import Output
+from shardfeed._source import Location, Source
 from shardfeed._user import arrays, exceptions
 from shardfeed._user.code import UserCode
 from shardfeed._user.progress import Progress
@@ -46,7 +48,7 @@ class Dataset(Described):
 
     def __init__(
         self,
-        source: Location | Sequence[Location] | None = None,
+        source: Location | Sequence[Location] | Source | None = None,
         split: str = "train",
         columns: str | Sequence[str] | None = None,
         *,
@@ -87,7 +89,8 @@ class Dataset(Described):
             )
         config: LoaderConfig = {
             "text": text,
-            **_rows.split(split),
+            "split": _rows.split(split),
+            "own_splits": [],
             "batch_size": 1,
             "order": order_config(False, 0, None),
             "drop_last": False,

@@ -1,5 +1,6 @@
 """The Loader: its arguments, its ranks and its life cycle. Batches come straight from native code."""
 
+import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
@@ -9,9 +10,11 @@ from shardfeed._arguments import flag, whole
 from shardfeed._config import LoaderConfig
 from shardfeed._described import Described
 from shardfeed._errors import UsageError, log
-from shardfeed._opening import Location, Opening
-from shardfeed._order import ByLength, Mix, Windowed, order_config
+from shardfeed._mix import Mix
+from shardfeed._opening import Opening
+from shardfeed._order import ByLength, Shuffle, Streamed, order_config
 from shardfeed._output import Output
+from shardfeed._source import Location, Source
 from shardfeed._user.code import UserCode
 
 if TYPE_CHECKING:
@@ -26,20 +29,24 @@ _NOT_A_DATASET = (
 )
 
 
+class _NoLengthError(UsageError, TypeError):
+    """`list` and the frameworks take a TypeError to mean that there is no length."""
+
+
 class Loader(Described):
     """Gives this rank its batches of a dataset. Each `for` over it is one epoch.
 
     The constructor waits until the split's samples are counted: no time with a manifest or a warm cache, and
-    otherwise until the split is downloaded and decoded.
+    otherwise until the split is downloaded and decoded. Under `Streamed` it waits only for the listing.
 
     Args:
-        source: A preset, URL, file, folder, glob or manifest, a list of URLs or files, or a `Mix`. The default is
-            `$SHARDFEED_SOURCE`, or whatever the daemon serves.
+        source: A preset, URL, file, folder, glob or manifest, a list of URLs or files, a `Source`, a `Mix` or a mix
+            file. The default is `$SHARDFEED_SOURCE`, or whatever the daemon serves.
         split: The split to read, or a slice of its rows, such as "train[:5000]" or "train[90%:]".
         columns: The columns to read, in order. The default is all.
         batch_size: Rows for this rank.
         shuffle: False is file order; True is a global shuffle, new in each epoch; `Windowed` is for data larger than
-            a node, and `ByLength` for padded text.
+            a node, `Streamed` for such data with nothing counted, and `ByLength` for padded text.
         indices: The sample numbers that make an epoch, repeats allowed. The default is all.
         seed: Keys the shuffle. All ranks need the same one.
         drop_last: Leaves out an epoch's last, short step.
@@ -76,12 +83,12 @@ class Loader(Described):
 
     def __init__(
         self,
-        source: Location | Sequence[Location] | Mix | None = None,
+        source: Location | Sequence[Location] | Source | Mix | None = None,
         split: str = "train",
         columns: str | Sequence[str] | None = None,
         *,
         batch_size: int,
-        shuffle: bool | Windowed | ByLength = False,
+        shuffle: Shuffle = False,
         indices: Iterable[int] | None = None,
         seed: int = 0,
         drop_last: bool = False,
@@ -115,19 +122,12 @@ class Loader(Described):
         data = sys.modules.get("torch.utils.data")
         if data is not None and data.get_worker_info() is not None:
             raise UsageError(_NOT_A_DATASET)
-        rows = _rows.split(split)
         self._given_ranks = _given_ranks(rank, world_size, group)
         self._group = group
         self._ranks: _ranks.Ranks | None = None
         self._threads = None if num_threads is None else whole("num_threads", num_threads, 1, _MAX_THREADS)
         mix = source if isinstance(source, Mix) else None
-        if mix and (isinstance(shuffle, Windowed) or resident):
-            raise UsageError("a Mix goes with shuffle=True or False, and not with Windowed or resident=True")
-        if indices is not None and (mix or isinstance(shuffle, Windowed)):
-            raise UsageError(
-                "indices are sample numbers in one source, all of which a node must hold, so they go with neither a "
-                "Mix nor Windowed\nhint: choose the rows with where= or a slice"
-            )
+        self._is_streamed = isinstance(shuffle, Streamed)
         pipelines, tails = _pipelines.describe(transforms)
         code = UserCode(tails, map, map_on_device, num_workers)
         self._may_be_mistaken_for_tuples = code.keeps_dicts and format != "arrow"
@@ -144,7 +144,8 @@ class Loader(Described):
             raise UsageError("ByLength sorts rows, and all sequences of seq_len are as long\nhint: use shuffle=True")
         config: LoaderConfig = {
             "text": text,
-            **rows,
+            "split": _rows.split(split),
+            "own_splits": [],
             "batch_size": whole("batch_size", batch_size, 1),
             "order": order_config(shuffle, seed, mix),
             "drop_last": flag("drop_last", drop_last),
@@ -164,12 +165,30 @@ class Loader(Described):
             "seq_len": config["seq_len"],
             "packing": text["best_fit"] or text["pads_tail"],
         }
-        sources = None if source is None else list(mix.weights if mix else [source])
+        sources = None if source is None else mix.sources if mix else [source]
         opening = Opening.of(Loader, sources, tokenizer, socket, options, config)
         self._config = config
-        self._meeting_point = "" if world_size == 1 else _ranks.meeting_point(rows["split"])
+        self._meeting_point = "" if world_size == 1 else _ranks.meeting_point(split.partition("[")[0])
         self._session = opening.open(self._output, _rows.indices(indices))
-        self._describe(self._session, tails)
+        self._tails = tails
+        if self._session.knows_columns():
+            self._describe(self._session, tails)
+        # A mix file's weights are among no arguments, and a Mix's may be too long to show.
+        self._order["mix"] = self._session.schedule_digest() if self._session.stats().get("sources") else None
+
+    def _ranks_now(self) -> tuple[int, int]:
+        """The rank and the world size, which this does not fix."""
+        ranks = self._ranks or self._given_ranks or _ranks.detect()
+        return ranks.rank, ranks.world_size
+
+    def _learn_columns(self) -> None:
+        if not hasattr(self, "_schema"):
+            self._session.learn_columns(*self._ranks_now())
+            self._describe(self._session, self._tails)
+
+    def _require_length(self) -> None:
+        if self._is_streamed:
+            raise _NoLengthError("a Streamed Loader has no epochs, and so no length\nhint: stop after so many steps")
 
     def _start(self) -> None:
         """Fixes the rank at the first call, and notices later if it has changed."""
@@ -188,6 +207,7 @@ class Loader(Described):
         ):
             self._meeting_point = ""
         if self._ranks is None:
+            self._learn_columns()
             rank_info = (ranks.rank, ranks.world_size, _ranks.neighbours(), _ranks.sharing_cpus())
             self._output.start(self._session, self._config, rank_info, self._threads)
             self._ranks = ranks
@@ -203,7 +223,8 @@ class Loader(Described):
         return _native.Pass(self._session)
 
     def __len__(self) -> int:
-        """The steps in a whole epoch, which are the same on every rank."""
+        """All steps of the running epoch, or else of the next. They are the same on every rank."""
+        self._require_length()
         self._start()
         return self._session.steps()
 
@@ -218,16 +239,42 @@ class Loader(Described):
     def seek(self, step: int) -> None:
         """Makes the next pass start at `step` of the current epoch, reading nothing before it. A running pass ends."""
         step = whole("step", step)
-        self._start()
-        self._session.seek(step)
+        # To start would read the first window.
+        if not self._is_streamed:
+            self._start()
+        self._session.seek(step, self._ranks_now()[1])
+
+    def trace(self, step: int, epoch: int | None = None) -> list[dict[str, Any]]:
+        """What all ranks' rows hold at a step of an epoch, by default the current one. The position does not move.
+
+        Each row has its `rank`, `source`, `index` and `documents`. Each of those has its `file`, its `row` there before
+        any filter, and the `start` and `end` of its tokens that the row holds, which are None without tokens.
+        """
+        epoch = None if epoch is None else whole("epoch", epoch)
+        return self._session.trace(whole("step", step), epoch, self._ranks_now()[1])
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch delivered: small, plain JSON, and the same on every rank."""
-        return _state.to_dict(self._session.state())
+        return dict(json.loads(self._session.state()))
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Makes the next pass go on where the state was saved, at any batch size and world size."""
+    def lane_state(self) -> dict[str, Any]:
+        """Under `Streamed`: where this rank's lanes stand, and the digests of the shards that they are reading."""
+        return dict(json.loads(self._session.lane_state(*self._ranks_now())))
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], lanes: Iterable[Mapping[str, Any]] | None = None) -> None:
+        """Makes the next pass go on where the state was saved, at any batch size and world size.
+
+        Under `Streamed`, `lanes` takes the `lane_state()` of any ranks, which spares reading finished shards again.
+        """
+        hints = _state.lanes_to_texts(lanes)
         self._session.restore(_state.to_text(state_dict))
+        if hints:
+            self._session.take_hints(hints)
+
+    @property
+    def position(self) -> int:
+        """The samples that all ranks have been given, counted over all epochs, as `Mix.then` counts them."""
+        return self._session.position()
 
     @property
     def sampler(self) -> "_Sampler":
@@ -247,6 +294,7 @@ class Loader(Described):
     @property
     def num_samples(self) -> int:
         """The samples in an epoch, over all ranks."""
+        self._require_length()
         return self._session.samples()
 
     @property
@@ -260,7 +308,10 @@ class Loader(Described):
         return self._session.valid_rows()
 
     def stats(self) -> dict[str, Any]:
-        """This rank's rate, and how long it has waited for what. The ranks are None until they are detected."""
+        """This rank's rate, and how long it has waited for what. The ranks are None until they are detected.
+
+        With a `Mix` or `Streamed`, `sources` has this rank's samples and tokens of each source, and the job's passes.
+        """
         ranks = self._ranks or self._given_ranks
         rank, world_size = ranks[:2] if ranks else (None, None)
         return {**self._session.stats(), "rank": rank, "world_size": world_size, "epoch": self.epoch}

@@ -6,15 +6,14 @@ import os
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardfeed import _arguments, _native
 from shardfeed._arguments import texts
 from shardfeed._config import LoaderConfig
-from shardfeed._errors import UsageError, log
+from shardfeed._errors import log
 from shardfeed._output import Output
-
-Location = str | os.PathLike[str]
+from shardfeed._source import Location, Source, as_source
 
 _QUIET_SECONDS = 30
 _PATHS = ("cache_dir", "table_dir", "tokenizer", "mirror", "checksums")
@@ -36,13 +35,19 @@ os.register_at_fork(after_in_child=_release_all_after_fork)
 atexit.register(_close_all)
 
 
+class _Asked(NamedTuple):
+    names: list[str]
+    keywords: list[tuple[str, str]]
+    tokenizer: int
+
+
 @dataclass(frozen=True)
 class Opening:
     """All that names the data. It pickles."""
 
-    sources: list[list[str]]
-    keywords: list[tuple[str, str]]
-    tokenizer_files: list[tuple[str, bytes]]
+    sources: list[_Asked]
+    # The files of each live tokenizer, which the sources name by place.
+    tokenizers: list[list[tuple[str, bytes]]]
     socket: str | None
     config: LoaderConfig
 
@@ -56,10 +61,19 @@ class Opening:
         options: dict[str, Any],
         config: LoaderConfig,
     ) -> "Opening":
-        names = [[]] if sources is None else [_source(each) for each in sources]
-        tokenizer_files = _arguments.tokenizer(tokenizer, options)
-        keywords = _arguments.keywords(owner, options)
-        return cls(names, keywords, tokenizer_files, texts("socket", socket)[0] if socket else None, config)
+        tokenizers = {tuple(_arguments.tokenizer(tokenizer, options)): 0}
+        common = _arguments.keywords(owner, options)
+
+        def asked(source: Source) -> _Asked:
+            keywords = [pair for pair in common if pair[0] not in source._own_options] + list(source._keywords)
+            files = source._tokenizer_files
+            place = 0 if files is None else tokenizers.setdefault(files, len(tokenizers))
+            return _Asked(list(source._names), keywords, place)
+
+        given = [as_source(source) for source in sources or []]
+        each = [asked(source) for source in given] or [_Asked([], common, 0)]
+        config = {**config, "own_splits": [source._split for source in given]}
+        return cls(each, list(map(list, tokenizers)), texts("socket", socket)[0] if socket else None, config)
 
     def with_absolute_paths(self) -> "Opening":
         """For opening it again from another working folder."""
@@ -68,21 +82,22 @@ class Opening:
             is_path = name in _PATHS and (os.path.exists(value) or (name == "cache_dir" and value[:1] != "~"))
             return os.path.abspath(value) if is_path else value
 
-        return replace(
-            self,
-            sources=[[_native.absolute_source(name) for name in names] for names in self.sources],
-            keywords=[(name, absolute(name, value)) for name, value in self.keywords],
-            socket=self.socket and os.path.abspath(self.socket),
-        )
+        def of_source(source: _Asked) -> _Asked:
+            keywords = [(name, absolute(name, value)) for name, value in source.keywords]
+            return _Asked([_native.absolute_source(name) for name in source.names], keywords, source.tokenizer)
+
+        sources = [of_source(source) for source in self.sources]
+        return replace(self, sources=sources, socket=self.socket and os.path.abspath(self.socket))
 
     def open(self, output: Output, indices: Any = None) -> _native.Session:
-        """Waits until the split is counted."""
+        """Waits until the split is counted, or under Streamed listed."""
         _native.log_to_stderr(log.isEnabledFor(logging.INFO))
-        session = _native.Session(self.sources, self.keywords, self.tokenizer_files, self.socket, self.config, indices)
+        session = _native.Session(self.sources, self.tokenizers, self.socket, self.config, indices)
         _sessions.add(session)
         try:
             session.prepare(_SlowStart())
-            output.attach(session)
+            if session.knows_columns():
+                output.attach(session)
         except BaseException:
             session.close()
             raise
@@ -98,10 +113,3 @@ class _SlowStart:
         if seconds > _QUIET_SECONDS and not self.said:
             self.said = True
             log.warning("still preparing the dataset (%s); `shardfeed prefetch` does this ahead, with progress", cause)
-
-
-def _source(given: Any) -> list[str]:
-    names = texts("source", given)
-    if not (names and all(names)):
-        raise UsageError(f"source is empty: {given!r}")
-    return names

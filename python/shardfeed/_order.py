@@ -1,18 +1,12 @@
 """Descriptions of orders beyond a plain shuffle. The order itself is computed in native code."""
 
-import math
-import numbers
-from collections.abc import Mapping
 from dataclasses import dataclass
-from types import MappingProxyType
-from typing import Any
 
 from shardfeed._arguments import flag, whole
-from shardfeed._config import OrderConfig
-from shardfeed._errors import UsageError
+from shardfeed._config import OrderConfig, Windowing
+from shardfeed._mix import Mix
 
 _MAX_COUNT = 2**32
-_MAX_SOURCES = 4096
 _MAX_SORTED = 2**22
 
 
@@ -30,8 +24,29 @@ class Windowed:
     lanes: int = 1
 
     def __post_init__(self) -> None:
-        for name in ("shards", "lanes"):
-            object.__setattr__(self, name, whole(f"Windowed: {name}", getattr(self, name), 1, _MAX_COUNT))
+        _check_windows(self)
+
+
+@dataclass(frozen=True)
+class Streamed:
+    """A shuffle that starts at once, with nothing counted. It is endless, so there are no epochs and no `len`.
+
+    Args:
+        shards: How many shards of each source a lane mixes together in one window.
+        lanes: How many runs of whole shards are read side by side. One for each node is best. The global batch must be
+            a multiple of it, and each source must have as many shards.
+    """
+
+    shards: int = 4
+    lanes: int = 1
+
+    def __post_init__(self) -> None:
+        _check_windows(self)
+
+
+def _check_windows(order: Windowed | Streamed) -> None:
+    for name in ("shards", "lanes"):
+        object.__setattr__(order, name, whole(f"{type(order).__name__}: {name}", getattr(order, name), 1, _MAX_COUNT))
 
 
 @dataclass(frozen=True)
@@ -52,36 +67,19 @@ class ByLength:
         whole("ByLength: size × pool", self.size * self.pool, 1, _MAX_SORTED)
 
 
-class Mix:
-    """Several sources as one, drawn in proportion to their weights.
-
-    Args:
-        weights: Each source and its weight, which need not add up to 1. A tuple of files or URLs is one source.
-        epoch_size: The samples in an epoch. The default is the sum of the sources' sizes.
-    """
-
-    def __init__(self, weights: Mapping[Any, float], epoch_size: int | None = None) -> None:
-        if not isinstance(weights, Mapping) or not 1 <= len(weights) <= _MAX_SOURCES:
-            raise UsageError(
-                f'Mix takes from 1 to {_MAX_SOURCES} sources with their weights, as in {{"a.json": 3, "b.json": 1}}, '
-                f"not {weights!r:.200}"
-            )
-        for source, weight in weights.items():
-            if isinstance(weight, bool) or not isinstance(weight, numbers.Real) or not 0 < float(weight) < math.inf:
-                raise UsageError(
-                    f"Mix: the weight of source {list(weights).index(source)} must be a positive number, not {weight!r}"
-                )
-        self.weights: Mapping[Any, float] = MappingProxyType({source: float(weights[source]) for source in weights})
-        self.epoch_size = None if epoch_size is None else whole("Mix: epoch_size", epoch_size, 1, 2**62)
+Shuffle = bool | Windowed | Streamed | ByLength
 
 
-def order_config(shuffle: bool | Windowed | ByLength, seed: int, mix: Mix | None) -> OrderConfig:
-    windowed = shuffle if isinstance(shuffle, Windowed) else None
-    by_length = shuffle if isinstance(shuffle, ByLength) else None
+def order_config(shuffle: Shuffle, seed: int, mix: Mix | None) -> OrderConfig:
     return {
-        "shuffle": bool(windowed or by_length) or flag("shuffle", shuffle),
+        "shuffle": isinstance(shuffle, Windowed | Streamed | ByLength) or flag("shuffle", shuffle),
         "seed": whole("seed", seed, -(2**63)) % 2**64,
-        "windowed": {"shards": windowed.shards, "lanes": windowed.lanes} if windowed else None,
-        "by_length": {"size": by_length.size, "pool": by_length.pool} if by_length else None,
-        "mix": {"weights": list(mix.weights.values()), "epoch_size": mix.epoch_size} if mix else None,
+        "windowed": _windowing(shuffle) if isinstance(shuffle, Windowed) else None,
+        "streamed": _windowing(shuffle) if isinstance(shuffle, Streamed) else None,
+        "by_length": {"size": shuffle.size, "pool": shuffle.pool} if isinstance(shuffle, ByLength) else None,
+        "mix": mix._plan() if mix else None,
     }
+
+
+def _windowing(order: Windowed | Streamed) -> Windowing:
+    return {"shards": order.shards, "lanes": order.lanes}

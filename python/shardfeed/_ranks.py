@@ -153,6 +153,12 @@ def meeting_point(split: str) -> str:
     return f"shardfeed/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}/{split}/{_made[split]}"
 
 
+def store() -> Any:
+    """torch.distributed's, or None."""
+    dist = _distributed()
+    return None if dist is None else dist.distributed_c10d._get_default_store()
+
+
 def check_agreement(key: str, ranks: Ranks, group: Any, settings: Mapping[str, Any]) -> bool:
     """Compares `settings` with those of the first rank that got here, without waiting. Returns whether it could."""
     dist = _distributed()
@@ -160,8 +166,7 @@ def check_agreement(key: str, ranks: Ranks, group: Any, settings: Mapping[str, A
         return False
     members = "" if group is None else min(dist.get_process_group_ranks(group))
     ours = json.dumps([dist.get_rank(), settings])
-    store = dist.distributed_c10d._get_default_store()
-    other, theirs = json.loads(store.compare_set(f"{key}/{ranks.world_size}/{members}", "", ours))
+    other, theirs = json.loads(store().compare_set(f"{key}/{ranks.world_size}/{members}", "", ours))
     differences = [
         f"{name} is {value} on rank {dist.get_rank()} and {theirs.get(name)} on rank {other}"
         for name, value in settings.items()

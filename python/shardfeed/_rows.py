@@ -1,35 +1,17 @@
 """Checks the arguments that choose rows and columns by their place or name."""
 
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from shardfeed._arguments import texts
-from shardfeed._config import Columns, Rows
+from shardfeed._config import Columns
 from shardfeed._errors import UsageError
 
-_BOUND = r"\s*(-?\d[\d_]{0,23})?(%)?\s*"
-_SLICED = re.compile(rf"([^\[]+)\[{_BOUND}:{_BOUND}\]")
-_LARGEST = 2**62
 
-
-def split(given: str) -> Rows:
+def split(given: str) -> str:
     if not isinstance(given, str):
         raise UsageError(f"split must be a name, not {given!r}")
-    sliced = _SLICED.fullmatch(given)
-    if not sliced:
-        if re.search(r"\[.*:.*\]", given):
-            raise UsageError(
-                f"split={given!r} is not one slice of a split\n"
-                'hint: write "train[:5000]" or "train[90%:]", in whole numbers; indices= takes any other rows'
-            )
-        return {"split": given, "slice": None}
-    in_percent = bool(sliced[3] or sliced[5])
-    start, stop = (None if bound is None else int(bound.replace("_", "")) for bound in (sliced[2], sliced[4]))
-    most = 100 if in_percent else _LARGEST
-    if any(abs(bound or 0) > most for bound in (start, stop)):
-        raise UsageError(f"split={given!r} has a bound beyond {most}{'%' * in_percent}")
-    return {"split": sliced[1], "slice": {"start": start, "stop": stop, "in_percent": in_percent}}
+    return given
 
 
 def indices(given: Iterable[int] | None) -> Any:

@@ -87,6 +87,27 @@ prepared = prepare(accelerator, loader(shuffle=True))
 accelerator.load_state("saved")
 found["accelerate resumed"] = [prepared.gather(batch["index"]).tolist() for batch in prepared]
 
+streamed = {"source": os.environ["SHARDS"], "shuffle": shardfeed.Streamed(1, 2), "batch_size": 4, "columns": "id"}
+
+
+def train_streamed(folder, checkpoint=None):
+    arguments = {"max_steps": 9, "save_steps": 6, "use_cpu": True, "ddp_backend": "gloo", "report_to": []}
+    run = Trainer(
+        Recorder(),
+        transformers.TrainingArguments(folder, per_device_train_batch_size=4, disable_tqdm=True, **arguments),
+        train_dataset=shardfeed.Loader(**streamed),
+        prepare_batch=lambda batch: {"index": batch["id"], "labels": batch["id"]},
+    )
+    run.train(checkpoint)
+    torch.distributed.barrier()
+    return run.model.seen
+
+
+with warnings.catch_warnings():
+    # The lanes of both ranks must have reached the checkpoint, which one of them writes.
+    warnings.filterwarnings("error", "Streamed has no hints")
+    found["streamed"] = [train_streamed("streamed"), train_streamed("resumed", "streamed/checkpoint-6")]
+
 examples = Path(os.environ["EXAMPLES"])
 found["example losses"] = [
     runpy.run_path(examples / "with_trainer.py")["trainer"].state.log_history[-1]["train_loss"],

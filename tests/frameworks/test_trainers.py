@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import data
 
 STEPS, SAMPLES = 13, list(range(101))
 
@@ -19,7 +20,8 @@ def joined(ranks, name):
 
 
 @pytest.mark.parametrize("oldest", [False, True])
-def test_trainer_and_accelerate(two_ranks, oldest):
+def test_trainer_and_accelerate(two_ranks, oldest, tmp_path, monkeypatch):
+    monkeypatch.setenv("SHARDS", str(data.write_all(tmp_path / "shards", data.shards(20, 5))))
     # `make test` installs it there.
     ranks = two_ranks("hugging_face_job.py", **({"PYTHONPATH": Path(sys.prefix, "oldest")} if oldest else {}))
     assert ranks[0]["version"].startswith("4.57.") == oldest
@@ -40,6 +42,8 @@ def test_trainer_and_accelerate(two_ranks, oldest):
         assert_each_epoch_is_whole(found["accelerate"])
         assert found["accelerate resumed"] == found["accelerate"][17:]
         assert [step for step, synced in enumerate(found["synced"][:STEPS]) if synced] == [4, 9, 12]
+        whole, resumed = found["streamed"]
+        assert len(whole) == 9 and resumed == whole[6:]
         assert all(0 < loss < 5 for loss in found["example losses"])
 
 

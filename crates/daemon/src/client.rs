@@ -8,9 +8,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use shardfeed_error::{Error, IoContext, Result};
-use shardfeed_feed::{Demand, Feed, Lease, Mode, RankReport, Retain, Scope, TableId, WaitCause};
-use shardfeed_manifest::{Digest, Manifest};
-use shardfeed_prepare::Request;
+use shardfeed_feed::{Demand, Feed, Lease, Mode, Needs, RankReport, Retain, Scope, TableId, WaitCause};
+use shardfeed_manifest::{Digest, Manifest, MixOutline};
+use shardfeed_prepare::{MixFile, Request, only_mix_file};
 
 use crate::link::Connection;
 use crate::wire::reply::Body as Answer;
@@ -21,6 +21,8 @@ pub(crate) struct RemoteFeed {
     path: PathBuf,
     patience: Option<Duration>,
     requests: Vec<Request>,
+    /// What the requests are from, if it is a mix file that this process can read.
+    mix: Option<MixOutline>,
     scope: Scope,
     main: Connection,
     /// For each source after the first, if the daemon is of the first release, which opens one a connection.
@@ -30,7 +32,13 @@ pub(crate) struct RemoteFeed {
 
 impl RemoteFeed {
     /// There is at least one request.
-    pub(crate) fn start(path: &Path, mut requests: Vec<Request>, scope: Scope) -> Result<Self> {
+    pub(crate) fn start(path: &Path, mut requests: Vec<Request>, mut scope: Scope) -> Result<Self> {
+        let mix = only_mix_file(&requests, |request| MixFile::local(&request.sources))?;
+        if let Some(mix) = &mix {
+            requests = mix.requests(&requests[0])?;
+            only_mix_file(&requests, |request| MixFile::local(&request.sources))?;
+            scope = scope.of_mixture();
+        }
         Request::pack_files(&mut requests)?;
         let path = std::path::absolute(path).doing("find", path)?;
         let patience = requests[0].socket_timeout()?;
@@ -43,6 +51,7 @@ impl RemoteFeed {
             path,
             patience,
             requests,
+            mix: mix.map(|mix| mix.outline()),
             scope,
             main,
             apart: OnceLock::new(),
@@ -97,26 +106,29 @@ impl Feed for RemoteFeed {
                 manifests.extend(connection.manifests()?);
             }
         }
-        if manifests.len() == self.requests.len() {
+        if manifests.len() == self.main.mix().map_or(self.requests.len(), |mix| mix.splits.len()) {
             Ok(manifests)
         } else {
             Err(unexpected())
         }
     }
 
-    fn admit(&self, first: TableId, tables: usize) -> Result<Retain> {
-        let (connection, first_source) = self.route(first.source);
+    fn mix_file(&self) -> Option<MixOutline> {
+        self.mix.clone().or_else(|| self.main.mix())
+    }
+
+    fn admit(&self, needs: &Needs) -> Result<Retain> {
+        let (connection, first_source) = self.route(needs.first.first().map_or(0, |table| table.source));
         let room = wire::RequireRoom {
             first_source,
-            first_shard: first.shard as u64,
-            tables: tables as u64,
+            ..needs.into()
         };
         match connection.call(&Question::Room(room))? {
             // The first release says only whether it has a limit.
             (Answer::Room(room), _) => Ok(match self.scope {
                 Scope::InOrder if room.limited => Retain::Window,
                 Scope::InOrder | Scope::All => Retain::All,
-                Scope::Window => Retain::Window,
+                Scope::Window | Scope::Streamed => Retain::Window,
             }),
             _ => Err(unexpected()),
         }
@@ -144,6 +156,7 @@ impl Feed for RemoteFeed {
             (Answer::Leased(leased), Some(descriptor)) => Ok(Lease {
                 file: File::from(descriptor),
                 key: Digest(leased.key.try_into().map_err(|_| unexpected())?),
+                content: leased.content.try_into().ok().map(Digest),
             }),
             (Answer::Leased(_), None) => Err(Error::other("a table's descriptor did not arrive")
                 .with_hint("raise the limit on open files (`ulimit -n`)")),

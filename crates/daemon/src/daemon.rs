@@ -33,8 +33,8 @@ impl Daemon {
 
     /// Says how preparing ended. From then on a failure is the answer to everyone who asks.
     pub fn settle(&self, outcome: Result<()>) {
-        if let (Err(error), Some(dataset)) = (&outcome, self.engine.as_ref().ok().and_then(Engine::served)) {
-            dataset.fail(error.clone());
+        if let (Err(error), Some(datasets)) = (&outcome, self.engine.as_ref().ok().and_then(Engine::served)) {
+            datasets.fail(error);
         }
         *self.outcome.lock() = Some(outcome);
         self.settled.notify_all();

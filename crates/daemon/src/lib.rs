@@ -8,6 +8,7 @@ mod http;
 mod link;
 mod metrics;
 mod monitor;
+mod opening;
 mod peer;
 mod session;
 mod socket;
@@ -27,7 +28,7 @@ pub use wire::{Client, Report, Status, Transfer};
 
 /// Opens a Loader's sources through the daemon at `socket`, else the one at `SHARDFEED_SOCKET`, else in this process.
 ///
-/// The requests differ only in their sources.
+/// The requests have the same cache options.
 pub fn open(requests: Vec<Request>, scope: Scope, socket: Option<PathBuf>) -> Result<Arc<dyn Feed>> {
     let requests = requests.into_iter().map(Request::settle).collect::<Result<Vec<_>>>()?;
     let first = requests.first().ok_or_else(|| Error::usage("a Mix needs a source"))?;

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use shardfeed_error::{Error, Result};
-use shardfeed_manifest::Manifest;
+use shardfeed_manifest::{Manifest, MixOutline};
 
 use crate::frame::{self, MAX_FRAME_BYTES};
 use crate::socket;
@@ -55,6 +55,7 @@ struct State {
     /// This connection's answer to the opening.
     opened: Option<Result<()>>,
     manifests: Option<Vec<Arc<Manifest>>>,
+    mix: Option<MixOutline>,
     last_id: u64,
     answers: HashMap<u64, (Answer, Option<OwnedFd>)>,
     /// It is sent again to a restarted daemon.
@@ -99,6 +100,11 @@ impl Connection {
             (None, Some(Err(error))) => Some(Err(error.clone())),
             _ => None,
         })
+    }
+
+    /// Comes after `manifests`.
+    pub(crate) fn mix(&self) -> Option<MixOutline> {
+        self.link.state.lock().mix.clone()
     }
 
     pub(crate) fn call(&self, question: &Question) -> Result<(Answer, Option<OwnedFd>)> {
@@ -263,6 +269,9 @@ impl State {
         let manifests = texts
             .map(|text| Manifest::parse(text).map(Arc::new))
             .collect::<Result<Vec<_>>>()?;
+        if let Some(json) = opened.mix.filter(|_| self.manifests.is_none()) {
+            self.mix = Some(serde_json::from_slice(&json).map_err(|_| unexpected())?);
+        }
         let first = self.manifests.get_or_insert_with(|| manifests.clone());
         if manifests.len() < first.len() {
             return Err(unexpected());

@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Write};
 
-use crate::wire::{Report, Status};
+use crate::wire::{Client, Report, SourceReport, Status};
 
 pub(crate) fn render(status: &Status) -> String {
     let mut text = String::new();
@@ -39,17 +39,7 @@ pub(crate) fn render(status: &Status) -> String {
         family(&mut text, name, help, value.map(|value| (String::new(), value)));
     }
 
-    // The connection's number keeps two Loaders of one rank apart.
-    let ranks: Vec<(String, Report)> = (status.clients.iter())
-        .filter_map(|client| {
-            let report = client.report?;
-            let split = escape(&client.split);
-            Some((
-                format!("rank=\"{}\",split=\"{split}\",client=\"{}\"", report.rank, client.id),
-                report,
-            ))
-        })
-        .collect();
+    let ranks: Vec<(String, &Report)> = status.clients.iter().filter_map(labelled).collect();
     let mut by_rank = |name, help, value: fn(&Report) -> f64| {
         family(
             &mut text,
@@ -86,7 +76,46 @@ pub(crate) fn render(status: &Status) -> String {
         "Time spent waiting for data, by cause",
         waits,
     );
+    sources(&mut text, &status.clients);
     text
+}
+
+/// The connection's number keeps two Loaders of one rank apart.
+fn labelled(client: &Client) -> Option<(String, &Report)> {
+    let report = client.report.as_ref()?;
+    let split = escape(&client.split);
+    let labels = format!("rank=\"{}\",split=\"{split}\",client=\"{}\"", report.rank, client.id);
+    Some((labels, report))
+}
+
+fn sources(text: &mut String, clients: &[Client]) {
+    let mut sources: Vec<(String, SourceReport)> = Vec::new();
+    for (client, (labels, report)) in clients.iter().filter_map(|client| Some((client, labelled(client)?))) {
+        for (number, (source, name)) in report.sources.iter().zip(&client.sources).enumerate() {
+            sources.push((
+                format!("{labels},source=\"{number}\",name=\"{}\"", escape(name)),
+                *source,
+            ));
+        }
+    }
+    if sources.is_empty() {
+        return;
+    }
+    let mut by_source = |name, help, value: fn(&SourceReport) -> f64| {
+        let samples = sources.iter().map(|(labels, source)| (labels.clone(), value(source)));
+        family(text, name, help, samples);
+    };
+    by_source("source_samples_total", "Samples delivered from a source", |source| {
+        source.samples as f64
+    });
+    by_source("source_tokens_total", "Tokens delivered from a source", |source| {
+        source.tokens as f64
+    });
+    by_source(
+        "source_passes",
+        "How often the job has gone through a source",
+        |source| source.passes,
+    );
 }
 
 fn family(text: &mut String, name: &str, help: &str, samples: impl IntoIterator<Item = (String, impl Display)>) {

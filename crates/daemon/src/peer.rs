@@ -14,7 +14,7 @@ use axum::routing::get;
 use parking_lot::Mutex;
 use shardfeed_error::Result;
 use shardfeed_manifest::Digest;
-use shardfeed_prepare::{Blob, Dataset, Engine};
+use shardfeed_prepare::{Blob, Datasets, Engine};
 use tokio::sync::Semaphore;
 
 use crate::daemon::Daemon;
@@ -53,10 +53,12 @@ async fn file(State(peers): State<Arc<Peers>>, Path(key): Path<String>, headers:
     let Ok(key) = key.parse() else {
         return StatusCode::NOT_FOUND.into_response();
     };
-    let Some(dataset) = peers.daemon.engine.as_ref().ok().and_then(Engine::served) else {
+    let Some(datasets) = peers.daemon.engine.as_ref().ok().and_then(Engine::served) else {
         return StatusCode::NOT_FOUND.into_response();
     };
-    match tokio::time::timeout(HOLD, peers.blob(dataset.clone(), key)).await {
+    // All of an engine's datasets have the same headers.
+    let dataset = &datasets.members[0];
+    match tokio::time::timeout(HOLD, peers.blob(datasets.clone(), key)).await {
         Ok(Some(Ok(Some(blob)))) => (AppendHeaders(dataset.peer_headers(key, Some(&blob))), send(blob)).into_response(),
         Ok(Some(Ok(None))) => StatusCode::NOT_FOUND.into_response(),
         Ok(_) => StatusCode::BAD_GATEWAY.into_response(),
@@ -68,7 +70,7 @@ async fn file(State(peers): State<Arc<Peers>>, Path(key): Path<String>, headers:
 }
 
 impl Peers {
-    async fn blob(&self, dataset: Dataset, key: Digest) -> Option<Result<Option<Blob>>> {
+    async fn blob(&self, datasets: Datasets, key: Digest) -> Option<Result<Option<Blob>>> {
         let turn = {
             let mut turns = self.turns.lock();
             turns.retain(|_, turn| Arc::strong_count(turn) > 1);
@@ -77,7 +79,8 @@ impl Peers {
         let turn = turn.acquire_owned().await.ok()?;
         let fetch = move || {
             let _turn = turn;
-            dataset.blob(key)
+            let mut found = datasets.members.iter().map(|dataset| dataset.blob(key));
+            found.find_map(Result::transpose).transpose()
         };
         tokio::task::spawn_blocking(fetch).await.ok()
     }

@@ -19,7 +19,7 @@ use crate::daemon::{Daemon, spawn};
 use crate::frame::{self, MAX_FRAME_BYTES, MAX_HELLO_BYTES};
 use crate::wire::reply::Body as Answer;
 use crate::wire::request::Body as Question;
-use crate::wire::{Client, Hello, Leased, Open, Opened, Reply, Request, Room, Stage, Working, table_id};
+use crate::wire::{Client, Hello, Leased, Open, Opened, Reply, Request, Room, Stage, Working, shown_name, table_id};
 
 /// A client that stops in the middle of a message, or reads none, is dropped after this long.
 const STALL_LIMIT: Duration = Duration::from_secs(10);
@@ -112,20 +112,8 @@ impl Session {
         match question {
             Some(Question::Open(open)) => {
                 self.open(open)?;
-                self.work(id, |feed| {
-                    let mut manifests = feed
-                        .manifests()?
-                        .into_iter()
-                        .map(|manifest| manifest.to_json().into_bytes());
-                    let manifest = manifests.next().unwrap_or_default();
-                    Ok((
-                        Answer::Opened(Opened {
-                            manifest,
-                            more: manifests.collect(),
-                        }),
-                        None,
-                    ))
-                })?;
+                let session = self.clone();
+                self.work(id, move |feed| Ok((Answer::Opened(session.opened(feed)?), None)))?;
             }
             Some(Question::Lease(lease)) => self.work(id, move |feed| {
                 let leased = feed.lease(
@@ -135,12 +123,13 @@ impl Session {
                 Ok((
                     Answer::Leased(Leased {
                         key: leased.key.0.to_vec(),
+                        content: leased.content.map(|content| content.0.to_vec()).unwrap_or_default(),
                     }),
                     Some(leased.file),
                 ))
             })?,
             Some(Question::Room(room)) => self.work(id, move |feed| {
-                let retain = feed.admit(table_id(room.first_source, room.first_shard), room.tables as usize)?;
+                let retain = feed.admit(&room.into())?;
                 Ok((
                     Answer::Room(Room {
                         limited: retain == Retain::Window,
@@ -184,7 +173,7 @@ impl Session {
             id: self.id,
             pid,
             split: open.split.chars().take(200).collect(),
-            report: None,
+            ..Client::default()
         };
         let feed = self.daemon.engine.clone()?.feed(open.into_requests()?, scope, access);
         self.feed
@@ -193,6 +182,20 @@ impl Session {
         tracing::debug!(client = self.id, pid, uid, split = client.split, "a rank connected");
         self.daemon.clients.lock().insert(self.id, client);
         Ok(())
+    }
+
+    fn opened(&self, feed: &LocalFeed) -> Result<Opened> {
+        let manifests = feed.manifests()?;
+        let mix = feed.mix_file();
+        if let Some(client) = self.daemon.clients.lock().get_mut(&self.id) {
+            client.sources = manifests.iter().map(|manifest| shown_name(&manifest.source)).collect();
+        }
+        let mut texts = manifests.iter().map(|manifest| manifest.to_json().into_bytes());
+        Ok(Opened {
+            manifest: texts.next().unwrap_or_default(),
+            more: texts.collect(),
+            mix: mix.map(|mix| serde_json::json!(mix).to_string().into_bytes()),
+        })
     }
 
     fn feed(&self) -> Result<&LocalFeed> {

@@ -1,9 +1,7 @@
 //! The generated messages, and their conversions from and to the engine's types.
 
-use shardfeed_error::{Error, Kind, Result};
-use shardfeed_feed::{Demand, RankReport, Scope, TableId, WaitCause};
-use shardfeed_manifest::Manifest;
-use shardfeed_prepare::{self as prepare, DATASET_OPTIONS, Options, TokenizerFiles};
+use shardfeed_error::{Error, Kind};
+use shardfeed_feed::{Demand, Needs, RankReport, TableId, WaitCause};
 
 pub use generated::*;
 
@@ -15,6 +13,8 @@ mod generated {
 pub(crate) const PROTOCOL: u32 = 1;
 /// So that an announcement always fits in the socket's buffer.
 const MOST_ANNOUNCED: usize = 8192;
+/// Of each source that a status shows.
+const NAME_CHARACTERS: usize = 200;
 
 pub(crate) fn unexpected() -> Error {
     Error::other("the daemon's reply makes no sense").with_hint("run the same version of shardfeed on both ends")
@@ -79,7 +79,13 @@ impl From<&RankReport> for Report {
             samples,
             seconds,
             waited,
+            ref sources,
         } = *report;
+        let source = |source: &shardfeed_feed::SourceReport| SourceReport {
+            samples: source.samples,
+            tokens: source.tokens,
+            passes: source.passes,
+        };
         let [wait_download, wait_decode, wait_disk, wait_gather, wait_python] = waited;
         Self {
             rank,
@@ -93,6 +99,7 @@ impl From<&RankReport> for Report {
             wait_disk,
             wait_gather,
             wait_python,
+            sources: sources.iter().map(source).collect(),
         }
     }
 }
@@ -150,82 +157,49 @@ impl From<Announce> for Demand {
     }
 }
 
+impl From<&Needs> for RequireRoom {
+    fn from(needs: &Needs) -> Self {
+        let mut first = needs.first.iter().copied();
+        let TableId { source, shard } = first.next().unwrap_or(table_id(0, 0));
+        let more = Demand {
+            now: first.collect(),
+            next: Vec::new(),
+        };
+        Self {
+            first_source: source as u64,
+            first_shard: shard as u64,
+            tables: needs.tables as u64,
+            by_source: needs.by_source.iter().map(|tables| *tables as u64).collect(),
+            more_first: (!more.now.is_empty()).then(|| (&more).into()),
+        }
+    }
+}
+
+impl From<RequireRoom> for Needs {
+    fn from(room: RequireRoom) -> Self {
+        let more = room.more_first.into_iter().flat_map(|more| Demand::from(more).now);
+        Self {
+            first: std::iter::once(table_id(room.first_source, room.first_shard))
+                .chain(more)
+                .collect(),
+            tables: room.tables as usize,
+            by_source: room.by_source.into_iter().map(|tables| tables as usize).collect(),
+        }
+    }
+}
+
+pub(crate) fn shown_name(name: &str) -> String {
+    name.lines()
+        .next()
+        .unwrap_or_default()
+        .chars()
+        .take(NAME_CHARACTERS)
+        .collect()
+}
+
 pub(crate) fn table_id(source: u64, shard: u64) -> TableId {
     TableId {
         source: source as usize,
         shard: shard as usize,
-    }
-}
-
-impl From<&prepare::Request> for MoreSource {
-    /// The cache is the daemon's, so of the rank's cache options only `offline` travels.
-    fn from(request: &prepare::Request) -> Self {
-        let travels = |name: &str| name == "offline" || DATASET_OPTIONS.iter().any(|option| option.name == name);
-        let options = request.options.pairs().filter(|(name, _)| travels(name));
-        Self {
-            sources: request.sources.clone(),
-            options: options.map(|(name, value)| Keyword { name, value }).collect(),
-            manifest: request
-                .manifest
-                .as_ref()
-                .map(|manifest| manifest.to_json().into_bytes()),
-        }
-    }
-}
-
-impl Open {
-    pub(crate) fn new(first: &prepare::Request, more: &[prepare::Request], scope: Scope) -> Self {
-        let MoreSource {
-            sources,
-            options,
-            manifest,
-        } = first.into();
-        let tokenizer_files = first.tokenizer_files.files().iter().cloned();
-        Self {
-            sources,
-            options,
-            manifest,
-            tokenizer_files: tokenizer_files
-                .map(|(name, content)| NamedBytes { name, content })
-                .collect(),
-            split: first.split.clone(),
-            columns: first.columns.clone().unwrap_or_default(),
-            lazy: scope == Scope::Window,
-            reads_all: scope == Scope::All,
-            more: more.iter().map(MoreSource::from).collect(),
-        }
-    }
-
-    pub(crate) fn scope(&self) -> Scope {
-        match (self.lazy, self.reads_all) {
-            (true, _) => Scope::Window,
-            (false, true) => Scope::All,
-            (false, false) => Scope::InOrder,
-        }
-    }
-
-    pub(crate) fn into_requests(self) -> Result<Vec<prepare::Request>> {
-        let first = MoreSource {
-            sources: self.sources,
-            options: self.options,
-            manifest: self.manifest,
-        };
-        let files = TokenizerFiles::new(
-            self.tokenizer_files
-                .into_iter()
-                .map(|file| (file.name, file.content))
-                .collect(),
-        );
-        let request = |source: MoreSource| {
-            Ok(prepare::Request {
-                sources: source.sources,
-                options: Options::from_keywords(source.options.into_iter().map(|option| (option.name, option.value)))?,
-                manifest: source.manifest.map(|json| Manifest::parse(&json)).transpose()?,
-                tokenizer_files: files.clone(),
-                split: self.split.clone(),
-                columns: Some(self.columns.clone()).filter(|columns| !columns.is_empty()),
-            })
-        };
-        std::iter::once(first).chain(self.more).map(request).collect()
     }
 }

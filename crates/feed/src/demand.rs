@@ -18,6 +18,27 @@ pub enum Scope {
     InOrder,
     /// A few at a time, of more than a node holds.
     Window,
+    /// The same, and it counts the tables itself as it reads them.
+    Streamed,
+}
+
+impl Scope {
+    /// A rank that asks for a mix file does not know that it is one.
+    #[must_use]
+    pub fn of_mixture(self) -> Self {
+        if self == Self::InOrder { Self::All } else { self }
+    }
+}
+
+/// What a rank holds at once.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Needs {
+    /// The first table that it reads of each source, or of some. These may be prepared to learn their size.
+    pub first: Vec<TableId>,
+    /// Of all sources together.
+    pub tables: usize,
+    /// Of each source. If it is empty, they may be any.
+    pub by_source: Vec<usize>,
 }
 
 /// It takes the place of the rank's last one.

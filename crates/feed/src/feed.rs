@@ -5,15 +5,17 @@ use std::os::fd::RawFd;
 use std::sync::Arc;
 
 use shardfeed_error::{Error, Result};
-use shardfeed_manifest::{Digest, Manifest};
+use shardfeed_manifest::{Digest, Manifest, MixOutline};
 
-use crate::demand::{Demand, Retain, TableId};
+use crate::demand::{Demand, Needs, Retain, TableId};
 use crate::report::{RankReport, WaitCause};
 
 /// Map the file and close it: the mapping holds the lease.
 pub struct Lease {
     pub file: File,
     pub key: Digest,
+    /// Names the bytes that the table was made of. A daemon of the first release does not say.
+    pub content: Option<Digest>,
 }
 
 /// Where the engine runs.
@@ -36,11 +38,16 @@ pub trait Feed: Send + Sync {
     fn mode(&self) -> Mode;
 
     /// Blocks until the splits are counted. There is one for each source, which holds that split only.
+    ///
+    /// Under [`Scope::Streamed`](crate::Scope) nothing is counted for it. A split without counts then has no schema, and
+    /// a file without a published SHA-256 has a digest of what the listing says instead.
     fn manifests(&self) -> Result<Vec<Arc<Manifest>>>;
 
-    /// Comes before the first demand. Blocks, and fails unless the cache limit has room for `tables` at once. To learn
-    /// their size it may prepare `first`.
-    fn admit(&self, first: TableId, tables: usize) -> Result<Retain>;
+    /// After `manifests`: what the one source that was asked for says, if it is a mix file. They are then its sources'.
+    fn mix_file(&self) -> Option<MixOutline>;
+
+    /// Comes before the first demand. Blocks, and fails unless the cache limit has room for what the rank needs.
+    fn admit(&self, needs: &Needs) -> Result<Retain>;
 
     /// Does not block.
     fn demand(&self, demand: &Demand);

@@ -4,6 +4,6 @@ mod demand;
 mod feed;
 mod report;
 
-pub use demand::{Demand, Retain, Scope, TableId};
+pub use demand::{Demand, Needs, Retain, Scope, TableId};
 pub use feed::{Feed, Lease, Mode};
-pub use report::{RankReport, WaitCause};
+pub use report::{RankReport, SourceReport, WaitCause};

@@ -36,4 +36,16 @@ pub struct RankReport {
     pub seconds: f64,
     /// Seconds, in the order of [`WaitCause::ALL`].
     pub waited: [f64; 5],
+    /// For a mixture or a streamed order.
+    pub sources: Vec<SourceReport>,
+}
+
+/// What a rank has been given of one source.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct SourceReport {
+    pub samples: u64,
+    /// Padding is not counted.
+    pub tokens: u64,
+    /// How often the whole job has gone through the source, since its very first step.
+    pub passes: f64,
 }

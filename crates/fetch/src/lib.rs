@@ -5,6 +5,7 @@
 mod download;
 mod fetcher;
 mod file;
+mod listed;
 mod net;
 mod pack;
 mod peers;

@@ -30,7 +30,7 @@ impl Loader {
     pub fn read_block(&self, first: u64) -> Result<Batch> {
         self.require_stored(first)?;
         let pick = self.sizes[0].pick(first);
-        let table = self.supply.open(pick.table, None)?;
+        let table = self.course.supply.open(pick.table, None)?;
         self.read(first..first + table.index.left_in_block(pick.row))
     }
 
@@ -94,11 +94,8 @@ impl Loader {
 
     /// Names a sample's file and row.
     pub fn describe(&self, key: SampleKey) -> Option<String> {
-        let sizes = self
-            .sizes
-            .get(key.source)
-            .filter(|sizes| key.sample < sizes.samples())?;
-        Some(self.supply.row(&sizes.pick(key.sample)))
+        let pick = self.sizes.get(key.source)?.find(key.sample)?;
+        Some(self.course.supply.row(&pick))
     }
 
     fn gather_waiting(&self, picks: &[Pick], occasion: Occasion) -> Result<Batch> {
@@ -107,15 +104,18 @@ impl Loader {
     }
 
     fn gather(&self, picks: &[Pick], occasion: Occasion, patience: Patience) -> Result<Option<Batch>> {
+        let shape = self.shape()?;
         let on_heap = |_, _| Ok(Vec::new());
         let gatherer = Gatherer::new(
-            self.supply.clone(),
-            self.layout.clone(),
+            self.course.supply.clone(),
+            shape.layout.clone(),
             Crew::default(),
             picks.len(),
             0,
             on_heap,
         )?;
-        gatherer.gather(picks, occasion, patience)
+        gatherer
+            .expecting(shape.expected.clone())
+            .gather(picks, occasion, patience)
     }
 }

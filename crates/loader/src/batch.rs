@@ -127,6 +127,16 @@ pub struct Batch {
     pub rows: usize,
     /// In the order of the Loader's outputs.
     pub columns: Vec<Values>,
+    /// Empty unless the Loader counts by source.
+    pub(crate) portions: Vec<Portion>,
+}
+
+/// Some of a batch's samples, which are from one source.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Portion {
+    pub source: usize,
+    pub samples: u64,
+    pub tokens: u64,
 }
 
 /// The items of a list array's rows, or `None` if it is not one.

@@ -1,21 +1,23 @@
 //! What the user asked for.
 
 use serde::{Deserialize, Serialize};
+use shardfeed_error::{Error, Result};
 use shardfeed_feed::Scope;
 use shardfeed_image::{Decode, Erasing, ImageStep};
-use shardfeed_manifest::Recipe;
+use shardfeed_manifest::{MixOutline, MixPlan, Recipe, RowSlice};
 use shardfeed_order::OrderConfig;
 use shardfeed_table::{is_made, token_columns};
 
 use crate::batch::Dtype;
-use crate::slice::RowSlice;
 use crate::text_config::TextConfig;
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct LoaderConfig {
+    /// With its slice, if it has one.
     pub split: String,
-    pub slice: Option<RowSlice>,
+    /// Each source's, where it has one of its own.
+    pub own_splits: Vec<Option<String>>,
     /// The batch's columns, of which some may be made by a transform. `None` is every column of the data.
     pub columns: Option<Vec<String>>,
     pub batch_size: u64,
@@ -48,6 +50,50 @@ pub enum Form {
 }
 
 impl LoaderConfig {
+    /// Refuses the options that do not go together.
+    pub fn check(&self) -> Result<()> {
+        if self.random_access && self.order.mix.is_some() {
+            return Err(Error::usage("a Mix is an order, and a Dataset has none")
+                .with_hint("give it to a Loader, or use ConcatDataset"));
+        }
+        if self.resident && (self.order.mix.is_some() || self.order.streamed.is_some()) {
+            return Err(Error::usage(
+                "resident=True keeps all of one source on the device, so it goes with neither a Mix nor Streamed",
+            ));
+        }
+        self.order.check()
+    }
+
+    /// Takes in what the source says, if it is a mix file.
+    pub(crate) fn with_mix_file(mut self, outline: Option<MixOutline>) -> Result<Self> {
+        if let Some(MixOutline { plan, splits }) = outline {
+            if self.order.mix.is_some() {
+                return Err(MixPlan::nested());
+            }
+            self.split = self.split_of(0).to_owned();
+            self.own_splits = splits;
+            self.order.mix = Some(plan);
+        }
+        Ok(self)
+    }
+
+    /// With its slice.
+    pub fn split_of(&self, source: usize) -> &str {
+        self.own_splits
+            .get(source)
+            .and_then(Option::as_deref)
+            .unwrap_or(&self.split)
+    }
+
+    pub(crate) fn slice_of(&self, source: usize) -> Result<Option<RowSlice>> {
+        Ok(RowSlice::parse(self.split_of(source))?.1)
+    }
+
+    /// Whether what is delivered is counted source by source.
+    pub(crate) fn tallies_sources(&self) -> bool {
+        self.order.mix.is_some() || self.order.streamed.is_some()
+    }
+
     pub fn scope(&self) -> Scope {
         if self.resident || self.random_access {
             Scope::All

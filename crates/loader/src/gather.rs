@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use arrow_array::cast::AsArray;
 use shardfeed_error::Result;
 use shardfeed_order::Pick;
 
-use crate::batch::{Batch, Values};
+use crate::batch::{Batch, Portion, Values};
 use crate::columns::too_large;
 use crate::config::Form;
 use crate::crew::Crew;
@@ -13,8 +14,9 @@ use crate::layout::BatchLayout;
 use crate::output::Output;
 use crate::picked::{Occasion, Picked};
 use crate::pool::{Memory, Pool};
-use crate::split::{Miss, OpenTable};
+use crate::split::{Miss, OpenTable, Reader};
 use crate::supply::Supply;
+use crate::vetting::Expected;
 
 /// Whether a gather may wait for a table to be prepared or repaired.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,6 +28,9 @@ pub(crate) enum Patience {
 pub(crate) struct Gatherer {
     supply: Arc<Supply>,
     layout: Arc<BatchLayout>,
+    expected: Option<Arc<Expected>>,
+    /// Batches say what they have of each source.
+    tallies: bool,
     crew: Crew,
     /// For each op, one for each of its outputs.
     pools: Vec<Vec<Arc<Pool>>>,
@@ -57,9 +62,26 @@ impl Gatherer {
         Ok(Self {
             supply,
             layout,
+            expected: None,
+            tallies: false,
             crew,
             pools,
         })
+    }
+
+    pub(crate) fn expecting(self, expected: Option<Arc<Expected>>) -> Self {
+        Self { expected, ..self }
+    }
+
+    pub(crate) fn tallying(self) -> Self {
+        Self { tallies: true, ..self }
+    }
+
+    fn reader(&self) -> Reader<'_> {
+        Reader {
+            inputs: &self.layout.inputs,
+            expected: self.expected.as_deref(),
+        }
     }
 
     /// Returns `None` only on giving up.
@@ -84,7 +106,7 @@ impl Gatherer {
                 let split = &self.supply.splits[id.source];
                 match run
                     .iter()
-                    .try_for_each(|pick| split.push_spans(table, pick.row, &mut spans))
+                    .try_for_each(|pick| split.push_spans(table, pick.row, self.reader(), &mut spans))
                 {
                     Ok(()) => {}
                     Err(Miss::Failed(error)) => {
@@ -110,8 +132,50 @@ impl Gatherer {
             return Ok(Some(Batch {
                 rows: picks.len(),
                 columns,
+                portions: if self.tallies && !occasion.filler {
+                    self.portions(picks, &tables)
+                } else {
+                    Vec::new()
+                },
             }));
         }
+    }
+
+    /// `tables` has one for each run of picks from one table, unless no column is read.
+    fn portions(&self, picks: &[Pick], tables: &[Arc<OpenTable>]) -> Vec<Portion> {
+        let portion = |(at, run): (usize, &[Pick])| Portion {
+            source: run[0].table.source,
+            samples: run.len() as u64,
+            tokens: tables.get(at).map_or(0, |table| {
+                run.iter().filter_map(|pick| self.tokens_in(table, pick)).sum::<usize>() as u64
+            }),
+        };
+        picks
+            .chunk_by(|a, b| a.table == b.table)
+            .enumerate()
+            .map(portion)
+            .collect()
+    }
+
+    fn tokens_in(&self, table: &OpenTable, pick: &Pick) -> Option<usize> {
+        let split = &self.supply.splits[pick.table.source];
+        if split.is_packed() {
+            return Some(table.index.units_in(pick.row));
+        }
+        let piece = table.index.first_piece(pick.row)?;
+        let block = split.block(table, piece.block, self.reader()).ok()?;
+        let appended = block
+            .eos_appended
+            .as_ref()
+            .is_some_and(|flags| flags.value(piece.start));
+        let of_tokens = self
+            .layout
+            .inputs
+            .iter()
+            .zip(&block.views)
+            .filter(|(input, _)| input.tokens);
+        let lengths = of_tokens.map(|(_, view)| view.array.as_list::<i32>().value_length(piece.start) as usize);
+        Some(lengths.map(|len| len - usize::from(appended)).sum())
     }
 
     /// Has the crew read the blocks that no batch has touched yet. What it finds is kept with each block.
@@ -126,8 +190,9 @@ impl Gatherer {
         }
         unread.dedup_by_key(|(_, table, block)| (Arc::as_ptr(table), *block));
         if unread.len() > 1 {
-            self.crew
-                .map(unread, |(split, table, block)| drop(split.block(table, block)));
+            self.crew.map(unread, |(split, table, block)| {
+                drop(split.block(table, block, self.reader()))
+            });
         }
     }
 

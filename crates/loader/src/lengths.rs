@@ -42,7 +42,10 @@ pub(crate) fn sorted_by_length(
                 .with_hint("pass tokenizer=NAME and padding=\"longest\""),
         );
     }
-    let lengths = splits.iter().enumerate().map(|(at, split)| split.lengths(feed, at));
+    let lengths = splits
+        .iter()
+        .enumerate()
+        .map(|(at, split)| split.lengths(feed, at, &layout.inputs));
     Ok(Arc::new(ByLength::new(
         order,
         grouping,

@@ -3,38 +3,32 @@
 //! A consumer asks which step is `wanted`, gets its batch from `ready` (calling `attend` until it is), and then says
 //! that it was `delivered`. Only that last call moves the position, so an interrupted wait loses nothing.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use arrow_schema::SchemaRef;
 use shardfeed_error::{Error, Result};
 use shardfeed_feed::{Feed, RankReport, WaitCause};
-use shardfeed_manifest::Manifest;
-use shardfeed_order::{Cursor, Order, Pick, Position, ShardSizes, State, Step, Steps, Stream};
+use shardfeed_manifest::{Digest, Manifest};
+use shardfeed_order::{Chosen, Cursor, Pick, Position, ShardSizes, State, Step, Steps, Stream};
 
 use crate::batch::Batch;
-use crate::classes::{self, Classes, SharedClasses};
 use crate::config::LoaderConfig;
 use crate::crew::Crew;
-use crate::fingerprint::{fingerprint, hash_of_indices, sliced_rows};
+use crate::fingerprint::Fingerprints;
 use crate::gather::Gatherer;
-use crate::layout::BatchLayout;
-use crate::lengths::{require_counts_for_windows, sorted_by_length};
 use crate::output::Output;
-use crate::packing;
+use crate::packing::{self, Packing};
 use crate::pool::Memory;
 use crate::ring::Ring;
-use crate::sampler::Sampler;
-use crate::sources::{common_recipe, common_schema, name_of};
-use crate::split::MappedSplit;
+use crate::sampler::{Course, Sampler};
+use crate::setup::Setup;
+use crate::shape::{Shape, has_schemas};
+use crate::sources::common_recipe;
 use crate::staffing::{RankInfo, Staffing};
 use crate::stats::{Meter, Notice};
 use crate::supply::Supply;
 use crate::sync::lock;
-
-const MAX_BATCH_BYTES: u64 = 32 << 30;
-/// What choosing and locating a row takes while its batch is gathered.
-const BOOKKEEPING_BYTES: u64 = 96;
 
 /// Names an iterator. A newer one ends it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -59,15 +53,15 @@ struct Progress {
 }
 
 pub struct Loader {
-    config: LoaderConfig,
-    pub(crate) supply: Arc<Supply>,
-    order: Arc<dyn Order>,
-    pub(crate) layout: Arc<BatchLayout>,
+    pub(crate) config: LoaderConfig,
+    pub(crate) sources: Vec<Arc<Manifest>>,
+    pub(crate) packing: Arc<dyn Packing>,
+    pub(crate) fingerprints: Fingerprints,
+    pub(crate) course: Arc<Course>,
     /// One for each source.
     pub(crate) sizes: Vec<ShardSizes>,
-    classes: Classes,
-    /// What the ring gathers: `layout`, unless the consumer keeps the samples.
-    ring_layout: Arc<BatchLayout>,
+    /// Where nothing is counted, it waits for the first tables.
+    pub(crate) shape: OnceLock<Shape>,
     progress: Mutex<Progress>,
 }
 
@@ -91,109 +85,126 @@ impl Loader {
     /// `sources` are the feed's manifests. It may wait for the tables at the ends of a slice.
     pub fn new(feed: Arc<dyn Feed>, sources: &[Arc<Manifest>], config: LoaderConfig) -> Result<Self> {
         let recipe = common_recipe(sources)?;
-        let config = config.with_tokens_of(recipe);
+        let config = config.with_mix_file(feed.mix_file())?.with_tokens_of(recipe);
+        config.check()?;
         let packing = packing::choose(recipe, &config)?;
-        let schema = common_schema(sources, &config, &*packing)?;
-        let layout = Arc::new(BatchLayout::new(&schema, recipe, &config, &*packing)?);
-        let classes = SharedClasses::of(sources);
-        let mut notices: Vec<_> = classes
-            .iter()
-            .map(|classes| Notice::Warning(classes.describe()))
-            .collect();
-        let mut splits = Vec::new();
-        for (at, source) in sources.iter().enumerate() {
-            classes
-                .iter()
-                .try_for_each(|classes| classes.refuse_conditions_on_labels(source))?;
-            let renumbering = classes.as_ref().and_then(|classes| classes.renumbering(source));
-            let mut split = MappedSplit::new(source, &config.split, layout.clone(), packing.clone(), renumbering)?;
-            require_counts_for_windows(&split, &config)?;
-            if let Some(rows) = sliced_rows(source, &config)? {
-                split.narrow(rows, &*feed, at)?;
-            }
-            split.count(&*feed, at)?;
-            let named = |error: Error| {
-                if sources.len() > 1 {
-                    error.within(name_of(source))
-                } else {
-                    error
-                }
-            };
-            notices.extend(packing.check(&split.counts()).map_err(named)?);
-            splits.push(split);
-        }
-        let sizes: Vec<_> = splits.iter().enumerate().map(|(at, split)| split.sizes(at)).collect();
-        let order = sorted_by_length(config.order.choose(sizes.clone())?, &config, &splits, &layout, &*feed)?;
-        let indices = hash_of_indices(&config);
-        check_batch(config.batch_size.min(order.samples()), &layout)?;
-        let mut stream = Stream {
-            fingerprint: fingerprint(sources, &config, indices.as_deref())?,
-            indices: indices.unwrap_or_default(),
-            samples: order.samples(),
-            shuffle: config.order.shuffle,
-            seed: config.order.seed,
-            seq_len: packing.sequence_length().unwrap_or(0) as u64,
-            packing: packing.describe(),
-            ..Stream::default()
+        let waits_for_tables = config.order.streamed.is_some() && !has_schemas(sources);
+        let shape = (!waits_for_tables)
+            .then(|| Shape::new(sources, &config, &*packing))
+            .transpose()?;
+        let mut setup = Setup {
+            feed: &*feed,
+            sources,
+            config: &config,
+            packing: &packing,
+            notices: Vec::new(),
         };
-        order.describe(&mut stream);
+        let splits = setup.splits()?;
+        let sizes: Vec<_> = splits.iter().enumerate().map(|(at, split)| split.sizes(at)).collect();
+        let layout = shape.as_ref().map(|shape| &*shape.layout);
+        let Chosen { order, streamed } = setup.order(&splits, sizes.clone(), layout)?;
+        shape
+            .iter()
+            .try_for_each(|shape| shape.check_batch(config.batch_size.min(order.samples())))?;
+        let fingerprints = Fingerprints::new(sources, &config)?;
         let progress = Mutex::new(Progress {
-            cursor: Cursor::new(stream),
-            meter: Meter::new(),
+            cursor: setup.cursor(&*order, &fingerprints),
+            meter: Meter::new(if config.tallies_sources() { sources.len() } else { 0 }),
             pass: PassId(0),
             pass_begun: false,
             running: None,
             closed: false,
             valid_rows: 0,
             warned_of_filler: config.index,
-            notices,
+            notices: setup.notices,
         });
-        let ring_layout = if config.resident {
-            Arc::new(BatchLayout::numbers_only(&config))
-        } else {
-            layout.clone()
-        };
-        let supply = Arc::new(Supply::new(feed, splits, config.scope()));
-        let classes = classes::of_columns(&schema, sources, &layout.outputs);
+        let course = Arc::new(Course {
+            supply: Arc::new(Supply::new(feed, splits, config.scope())),
+            order,
+            streamed,
+            has_warned_of_recount: false.into(),
+        });
         Ok(Self {
             config,
-            supply,
-            order,
-            layout,
+            sources: sources.to_vec(),
+            packing,
+            fingerprints,
+            course,
             sizes,
-            classes,
-            ring_layout,
+            shape: shape.map_or_else(OnceLock::new, OnceLock::from),
             progress,
         })
     }
 
+    pub(crate) fn shape(&self) -> Result<&Shape> {
+        let unknown = || Error::usage("the columns are not known until a shard has been read");
+        self.shape.get().ok_or_else(unknown)
+    }
+
+    pub fn knows_columns(&self) -> bool {
+        self.shape.get().is_some()
+    }
+
     /// The columns of `read`.
-    pub fn columns(&self) -> &[Output] {
-        &self.layout.outputs
+    pub fn columns(&self) -> Result<&[Output]> {
+        Ok(&self.shape()?.layout.outputs)
     }
 
     /// The columns of a step's batch.
-    pub fn outputs(&self) -> &[Output] {
-        &self.ring_layout.outputs
+    pub fn outputs(&self) -> Result<&[Output]> {
+        Ok(&self.shape()?.ring_layout.outputs)
     }
 
-    pub fn schema(&self) -> SchemaRef {
-        self.ring_layout.schema()
+    pub fn schema(&self) -> Result<SchemaRef> {
+        Ok(self.shape()?.ring_layout.schema())
     }
 
     /// The names that the numbers of each label column stand for.
-    pub fn classes(&self) -> &[(String, Vec<String>)] {
-        &self.classes
+    pub fn classes(&self) -> Result<&[(String, Vec<String>)]> {
+        Ok(&self.shape()?.classes)
+    }
+
+    /// What a mix file calls each source, or else its manifest.
+    pub fn source_names(&self) -> Vec<String> {
+        let given = self.config.order.mix.as_ref().map(|plan| plan.names.clone());
+        let own = || self.sources.iter().map(|source| source.source.clone()).collect();
+        given.filter(|names| !names.is_empty()).unwrap_or_else(own)
+    }
+
+    /// Of all sources, and not only of those that a state has yet.
+    pub fn fingerprint(&self) -> String {
+        self.fingerprints.of_all()
+    }
+
+    /// Of a mixture's weights and all their changes.
+    pub fn schedule_digest(&self) -> Digest {
+        let cursor = &lock(&self.progress).cursor;
+        let changes = cursor.changes().iter().map(|change| &change.text);
+        Digest::of_parts(changes.chain([&cursor.stream().weights, &cursor.stream().samples.to_string()]))
+    }
+
+    /// Those of a whole epoch.
+    pub(crate) fn steps_of(&self, rank: u64, world_size: u64) -> Result<Steps> {
+        let LoaderConfig {
+            batch_size, drop_last, ..
+        } = self.config;
+        let steps = Steps::new(self.course.order.samples(), batch_size, rank, world_size, drop_last)?;
+        self.course.order.check(batch_size, world_size).map(|()| steps)
+    }
+
+    /// Where the running pass is, or else where the next one starts.
+    pub(crate) fn next_position(&self) -> Position {
+        let cursor = &lock(&self.progress).cursor;
+        cursor.current().unwrap_or(cursor.upcoming())
     }
 
     /// This rank's step at a position, and its samples.
     pub(crate) fn picks_at(&self, position: Position) -> Result<(Step, Vec<Pick>)> {
-        let step = self
-            .running()?
-            .sampler
+        let sampler = &self.running()?.sampler;
+        let step = sampler
             .step(position)
             .ok_or_else(|| Error::panicked("finding a step again"))?;
-        let picks = self.order.picks(&step);
+        let picks = sampler.picks(&step)?;
         Ok((step, picks))
     }
 
@@ -208,31 +219,22 @@ impl Loader {
         rank_info: &RankInfo,
         lend: impl FnMut(usize, usize) -> Result<Vec<Box<dyn Memory>>>,
     ) -> Result<()> {
-        let LoaderConfig {
-            batch_size, drop_last, ..
-        } = self.config;
         let RankInfo { rank, world_size, .. } = *rank_info;
-        let steps = Steps::new(self.order.samples(), batch_size, rank, world_size, drop_last)?;
-        self.order.check(batch_size, world_size)?;
-        if let Some(tables) = self.order.tables_at_once(steps, rank_info.ranks_on_node()) {
-            self.supply.plan_for(tables);
-        }
-        let sampler = Arc::new(Sampler {
-            supply: self.supply.clone(),
-            steps,
-            order: self.order.clone(),
-        });
-        let rows = self.order.samples().min(batch_size) as usize;
-        let staffing = Staffing::new(rank_info, self.ring_layout.effort(), self.ring_layout.row_bytes(), rows);
+        let Course { supply, order, .. } = &*self.course;
+        let Shape {
+            ring_layout, expected, ..
+        } = self.shape()?;
+        let steps = self.steps_of(rank, world_size)?;
+        supply.plan_for(order.tables_at_once(steps, rank_info.ranks_on_node()));
+        let sampler = Arc::new(Sampler::new(self.course.clone(), steps));
+        let rows = order.samples().min(self.config.batch_size) as usize;
+        let staffing = Staffing::new(rank_info, ring_layout.effort(), ring_layout.row_bytes(), rows);
         let crew = Crew::start(staffing.crew, &rank_info.settle)?;
-        let gatherer = Gatherer::new(
-            self.supply.clone(),
-            self.ring_layout.clone(),
-            crew,
-            rows,
-            staffing.buffers,
-            lend,
-        )?;
+        let mut gatherer = Gatherer::new(supply.clone(), ring_layout.clone(), crew, rows, staffing.buffers, lend)?
+            .expecting(expected.clone());
+        if self.config.tallies_sources() {
+            gatherer = gatherer.tallying();
+        }
         let ring = Ring::start(sampler.clone(), gatherer, staffing, &rank_info.settle)?;
         let mut progress = lock(&self.progress);
         if !progress.closed {
@@ -243,10 +245,9 @@ impl Loader {
         progress.running().map(drop)
     }
 
-    /// Steps in a whole epoch.
+    /// All steps of the running epoch, or else of the next one.
     pub fn steps(&self) -> Result<u64> {
-        let progress = lock(&self.progress);
-        Ok(progress.running()?.sampler.steps.remaining(0))
+        Ok(self.running()?.sampler.steps_in(self.epoch()).remaining(0))
     }
 
     pub fn new_pass(&self) -> Result<PassId> {
@@ -294,12 +295,23 @@ impl Loader {
 
     /// The step's batch if it is finished. It never waits.
     pub fn ready(&self, step: &Step) -> Result<Option<Batch>> {
-        self.running()?.ring.ready(step).transpose()
+        let batch = self.running()?.ring.ready(step).transpose()?;
+        Ok(batch.map(|batch| self.expect(step, batch)))
     }
 
     /// The batch after the last one taken, if it is finished, for a consumer that looks ahead itself.
     pub fn following(&self) -> Option<(Step, Batch)> {
-        self.running().ok()?.ring.following()
+        let (step, batch) = self.running().ok()?.ring.following()?;
+        let batch = self.expect(&step, batch);
+        Some((step, batch))
+    }
+
+    fn expect(&self, step: &Step, mut batch: Batch) -> Batch {
+        if self.config.tallies_sources() {
+            let portions = std::mem::take(&mut batch.portions);
+            lock(&self.progress).meter.expect(step.position, portions);
+        }
+        batch
     }
 
     /// Gathers a batch, or waits for at most `limit`, after `ready` had nothing. Returns what the time went on.
@@ -323,7 +335,8 @@ impl Loader {
             return Ok(false);
         }
         let share = &step.share;
-        let last = progress.running()?.sampler.steps.remaining(share.next_offset) == 0;
+        let steps = progress.running()?.sampler.steps_in(step.position.epoch);
+        let last = steps.remaining(share.next_offset) == 0;
         progress.cursor.advance(share.next_offset);
         if last {
             progress.cursor.finish_pass();
@@ -343,7 +356,7 @@ impl Loader {
         }
         progress.valid_rows = rows;
         let due = progress.meter.tick();
-        progress.meter.count_batch(rows);
+        progress.meter.count_batch(step.position, rows);
         if due || last {
             self.report(progress, last);
         }
@@ -353,14 +366,16 @@ impl Loader {
     fn report(&self, mut progress: MutexGuard<Progress>, pass_ended: bool) {
         let stall = progress.meter.stall(pass_ended);
         progress.notices.extend(stall);
-        let stats = progress.meter.stats.clone();
         drop(progress);
-        self.supply.feed.report(&stats);
+        self.course.supply.feed.report(&self.stats());
     }
 
     pub fn take_notices(&self) -> Vec<Notice> {
         let mut notices = std::mem::take(&mut lock(&self.progress).notices);
-        notices.append(&mut lock(&self.layout.notices));
+        notices.append(&mut lock(&self.course.supply.notices));
+        if let Some(shape) = self.shape.get() {
+            notices.append(&mut lock(&shape.layout.notices));
+        }
         notices
     }
 
@@ -368,17 +383,28 @@ impl Loader {
         lock(&self.progress).cursor.set_epoch(epoch);
     }
 
-    pub fn seek(&self, step: u64) -> Result<()> {
-        let mut progress = lock(&self.progress);
-        let steps = progress.running()?.sampler.steps;
+    /// It needs only the size of the world, and so may come before `start`.
+    pub fn seek(&self, step: u64, world_size: u64) -> Result<()> {
+        let offset = self.offset_of(step, self.epoch(), world_size)?;
+        lock(&self.progress).cursor.seek(offset);
+        Ok(())
+    }
+
+    /// The step may be the one after the epoch's last.
+    pub(crate) fn offset_of(&self, step: u64, epoch: u64, world_size: u64) -> Result<u64> {
+        let steps = self.course.steps_in(self.steps_of(0, world_size)?, epoch);
         if step > steps.remaining(0) {
             return Err(Error::usage(format!(
                 "cannot seek to step {step} of an epoch of {}",
                 steps.remaining(0)
             )));
         }
-        progress.cursor.seek(step.saturating_mul(steps.global_batch()));
-        Ok(())
+        Ok(step.saturating_mul(steps.global_batch()))
+    }
+
+    /// The samples that all ranks have been given, counted over all epochs.
+    pub fn position(&self) -> u128 {
+        lock(&self.progress).cursor.samples_reached()
     }
 
     pub fn state(&self) -> State {
@@ -391,8 +417,7 @@ impl Loader {
 
     /// The epoch of the running pass, or else of the next one.
     pub fn epoch(&self) -> u64 {
-        let cursor = &lock(&self.progress).cursor;
-        cursor.current().unwrap_or(cursor.upcoming()).epoch
+        self.next_position().epoch
     }
 
     /// Whether a pass has begun, and has batches left.
@@ -405,7 +430,17 @@ impl Loader {
     }
 
     pub fn stats(&self) -> RankReport {
-        lock(&self.progress).meter.stats.clone()
+        let progress = lock(&self.progress);
+        let mut stats = progress.meter.stats.clone();
+        let position = progress.cursor.reached();
+        drop(progress);
+        let steps = (!stats.sources.is_empty()).then(|| self.steps_of(stats.rank, stats.world_size.max(1)));
+        if let Some(Ok(steps)) = steps {
+            for (source, passes) in stats.sources.iter_mut().zip(self.course.order.passes(position, steps)) {
+                source.passes = passes;
+            }
+        }
+        stats
     }
 
     /// Stops the threads and lets go of the source and its tables. Batches stay valid, and so does the state.
@@ -418,12 +453,12 @@ impl Loader {
         if let Some(running) = &running {
             running.ring.close();
         }
-        self.supply.feed.close();
+        self.course.supply.feed.close();
         if let Some(running) = &running {
             running.ring.join();
         }
-        self.supply.join();
-        self.supply.release();
+        self.course.supply.join();
+        self.course.supply.release();
     }
 
     /// In a forked child: unmaps the tables, whose mappings hold leases. The Loader must then be leaked, not used.
@@ -433,7 +468,7 @@ impl Loader {
         {
             running.ring.release_after_fork();
         }
-        self.supply.release();
+        self.course.supply.release();
     }
 }
 
@@ -441,15 +476,4 @@ impl Drop for Loader {
     fn drop(&mut self) {
         self.close();
     }
-}
-
-fn check_batch(rows: u64, layout: &BatchLayout) -> Result<()> {
-    if rows.saturating_mul((layout.row_bytes() as u64).saturating_add(BOOKKEEPING_BYTES)) > MAX_BATCH_BYTES {
-        let message = format!(
-            "a batch of {rows} rows would take more than {} GiB",
-            MAX_BATCH_BYTES >> 30
-        );
-        return Err(Error::usage(message).with_hint("lower batch_size"));
-    }
-    Ok(())
 }

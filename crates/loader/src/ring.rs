@@ -95,13 +95,17 @@ impl Shared {
 
     fn work(&self, number: u64, step: &Step, patience: Patience) -> MutexGuard<'_, Queue> {
         let outcome = catch_panic("gathering a batch", || {
-            let picks = self.sampler.order.picks(step);
+            let picks = match self.sampler.course.order.picks(step) {
+                Ok(picks) => picks,
+                Err(_) if patience == Patience::GiveUp => return Ok(None),
+                Err(_) => self.sampler.picks(step)?,
+            };
             let occasion = Occasion::of(step);
             match self.gatherer.gather(&picks, occasion, Patience::GiveUp)? {
                 None if patience == Patience::Wait => {
-                    self.sampler.supply.ask_for(tables_of(&picks))?;
+                    self.sampler.supply().ask_for(tables_of(&picks))?;
                     let batch = self.gatherer.gather(&picks, occasion, patience)?;
-                    self.sampler.supply.wait_for_leases_ahead();
+                    self.sampler.supply().wait_for_leases_ahead();
                     Ok(batch)
                 }
                 batch => Ok(batch),
@@ -252,7 +256,7 @@ impl Ring {
             shared.wake(&mut queue);
             drop(queue);
             drop(shared.work(number, &step, Patience::GiveUp));
-            return shared.sampler.supply.cause();
+            return shared.sampler.supply().cause();
         }
         let seen = shared.finished.load(Ordering::Relaxed);
         let since = Instant::now();
@@ -263,7 +267,7 @@ impl Ring {
             }
             std::hint::spin_loop();
         }
-        let before = shared.sampler.supply.cause();
+        let before = shared.sampler.supply().cause();
         let mut queue = lock(&shared.queue);
         if queue.is_ready() || queue.slots.is_empty() {
             return before;
@@ -276,7 +280,7 @@ impl Ring {
         queue.sleeping_consumers -= 1;
         drop(queue);
         if slept.timed_out() {
-            shared.sampler.supply.cause()
+            shared.sampler.supply().cause()
         } else {
             before
         }

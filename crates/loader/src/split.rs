@@ -7,15 +7,16 @@ use std::sync::{Arc, Mutex, OnceLock};
 use arrow_array::cast::AsArray;
 use shardfeed_error::{Error, Kind, Result};
 use shardfeed_feed::{Feed, Lease, TableId};
-use shardfeed_manifest::{Fitted, Manifest};
+use shardfeed_manifest::{Digest, Fitted, Manifest, Piece as FilePiece};
 use shardfeed_order::ShardSizes;
-use shardfeed_table::{Documents, Table};
+use shardfeed_table::{Documents, KEY, Table};
 
-use crate::block::{Block, Span};
+use crate::block::{Block, Input, Span};
 use crate::classes::Renumbering;
-use crate::layout::BatchLayout;
 use crate::packing::{Packing, Piece, SampleIndex, ShardCounts};
+use crate::sources::split_of;
 use crate::sync::lock;
+use crate::vetting::Expected;
 
 const MAX_REPAIRS: usize = 2;
 
@@ -30,6 +31,9 @@ pub(crate) enum Miss {
 #[derive(Debug)]
 struct Shard {
     name: String,
+    piece: Option<FilePiece>,
+    /// The bytes that it was when it was first read.
+    pin: OnceLock<Digest>,
     counts: ShardCounts,
     /// What lies before a slice, and what in it.
     skipped: ShardCounts,
@@ -41,20 +45,29 @@ struct Shard {
 
 #[derive(Debug)]
 pub(crate) struct OpenTable {
-    table: Table,
+    pub table: Table,
     pub index: SampleIndex,
+    pub samples: u64,
     blocks: Vec<OnceLock<Box<Result<Block>>>>,
     tokens: Vec<u64>,
     /// How many earlier copies of this table were damaged.
     repairs: usize,
 }
 
+/// How a block is read.
+#[derive(Clone, Copy)]
+pub(crate) struct Reader<'a> {
+    pub inputs: &'a [Input],
+    pub expected: Option<&'a Expected>,
+}
+
 pub(crate) struct MappedSplit {
-    layout: Arc<BatchLayout>,
     packing: Arc<dyn Packing>,
     renumbering: Option<Renumbering>,
     /// The tables lack some of the files' rows.
-    is_filtered: bool,
+    pub is_filtered: bool,
+    /// The manifest has each file's rows and tokens.
+    has_counts: bool,
     shards: Vec<Shard>,
     /// Threads that read a block for the first time.
     checking: AtomicUsize,
@@ -68,15 +81,8 @@ pub(crate) fn counted<T>(threads: &AtomicUsize, work: impl FnOnce() -> T) -> T {
 }
 
 impl MappedSplit {
-    /// The split must be counted.
-    pub(crate) fn new(
-        source: &Manifest,
-        split: &str,
-        layout: Arc<BatchLayout>,
-        packing: Arc<dyn Packing>,
-        renumbering: Option<Renumbering>,
-    ) -> Result<Self> {
-        let split = source.split(split)?;
+    pub(crate) fn new(source: &Manifest, packing: Arc<dyn Packing>, renumbering: Option<Renumbering>) -> Result<Self> {
+        let (_, split) = split_of(source)?;
         let is_pinned = source.best_fit.is_some() && source.best_fit == packing.best_fit();
         let files = split.shards().into_iter().map(|shard| &split.files[shard.data]);
         let shards = files.map(|file| {
@@ -88,6 +94,8 @@ impl MappedSplit {
             let skipped = ShardCounts::default();
             Shard {
                 name: file.name.clone(),
+                piece: file.piece.clone(),
+                pin: OnceLock::new(),
                 counts,
                 skipped,
                 kept: counts,
@@ -95,9 +103,11 @@ impl MappedSplit {
                 leasing: Mutex::default(),
             }
         });
-        let is_filtered = !source.recipe.choice.is_empty() || split.skipped_rows > Some(0);
+        let has_counts = split.is_counted(&source.recipe);
+        let may_skip = split.skipped_rows > Some(0) || !has_counts && source.recipe.skips_bad_rows();
+        let is_filtered = !source.recipe.choice.is_empty() || may_skip;
         Ok(Self {
-            layout,
+            has_counts,
             packing,
             renumbering,
             is_filtered,
@@ -144,26 +154,29 @@ impl MappedSplit {
         })
     }
 
-    /// Maps a table only for `read`, whose errors mean damage.
-    fn read<T>(&self, feed: &dyn Feed, id: TableId, read: impl Fn(&OpenTable) -> Result<T>) -> Result<T> {
-        let mut open = self.open(feed, id, None)?;
+    /// Maps a table only for `read`, unless it is mapped anyway. An error of integrity from that means damage.
+    pub(crate) fn read<T>(&self, feed: &dyn Feed, id: TableId, read: impl Fn(&OpenTable) -> Result<T>) -> Result<T> {
+        let mut open = match self.held(id.shard) {
+            Some(held) => held,
+            None => self.lease(feed, id, None)?,
+        };
         loop {
             match read(&open) {
-                Err(damage) => open = self.open(feed, id, Some((&open, damage)))?,
-                outcome => {
-                    self.unmap(id.shard);
-                    return outcome;
-                }
+                Err(damage) if damage.kind == Kind::Integrity => open = self.lease(feed, id, Some((&open, damage)))?,
+                outcome => return outcome,
             }
         }
     }
 
     pub(crate) fn is_counted(&self) -> bool {
-        self.shards.iter().all(|shard| self.packing.count(shard.kept).is_some())
+        self.has_counts && self.shards.iter().all(|shard| self.packing.count(shard.kept).is_some())
     }
 
     /// Waits for each table whose samples only it can tell.
     pub(crate) fn count(&mut self, feed: &dyn Feed, source: usize) -> Result<()> {
+        if !self.has_counts {
+            return Err(Error::other("the split has not been counted"));
+        }
         for shard in 0..self.shards.len() {
             if self.packing.count(self.shards[shard].kept).is_none() {
                 let packed = self.read(feed, TableId { source, shard }, |open| Ok(open.index.packed()))?;
@@ -174,8 +187,8 @@ impl MappedSplit {
     }
 
     /// The tokens in each row's longest text. It waits for all tables.
-    pub(crate) fn lengths(&self, feed: &dyn Feed, source: usize) -> Result<Vec<u32>> {
-        let columns = || self.layout.inputs.iter().filter(|input| input.tokens);
+    pub(crate) fn lengths(&self, feed: &dyn Feed, source: usize, inputs: &[Input]) -> Result<Vec<u32>> {
+        let columns = || inputs.iter().filter(|input| input.tokens);
         let of_table = |open: &OpenTable| {
             let mut lengths = Vec::new();
             for at in 0..open.blocks.len() {
@@ -198,6 +211,11 @@ impl MappedSplit {
         Ok(lengths)
     }
 
+    /// Whether a sample is a sequence of tokens, and not a row.
+    pub(crate) fn is_packed(&self) -> bool {
+        self.packing.sequence_length().is_some()
+    }
+
     pub(crate) fn shards(&self) -> usize {
         self.shards.len()
     }
@@ -207,6 +225,9 @@ impl MappedSplit {
     }
 
     pub(crate) fn sizes(&self, source: usize) -> ShardSizes {
+        if !self.is_counted() {
+            return ShardSizes::uncounted(source, self.shards.len());
+        }
         ShardSizes::new(
             source,
             self.shards
@@ -241,9 +262,16 @@ impl MappedSplit {
         if let Some(table) = self.held(id.shard).filter(|held| !is_damaged(held)) {
             return Ok(table);
         }
+        let table = self.lease(feed, id, damaged)?;
+        *lock(&shard.table) = Some(table.clone());
+        Ok(table)
+    }
+
+    fn lease(&self, feed: &dyn Feed, id: TableId, damaged: Option<(&Arc<OpenTable>, Error)>) -> Result<Arc<OpenTable>> {
+        let shard = &self.shards[id.shard];
         let mut repairs = damaged.as_ref().map_or(0, |(bad, _)| bad.repairs);
         let mut damage = damaged.map(|(_, how)| how);
-        let (table, index) = loop {
+        let (table, index, kept) = loop {
             if let Some(damage) = &damage {
                 if repairs == MAX_REPAIRS {
                     let context = format!("the table of `{}` is damaged again after {repairs} repairs", shard.name);
@@ -254,27 +282,56 @@ impl MappedSplit {
                 }
                 repairs += 1;
             }
-            let Lease { file, key } = feed.lease(id, damage.as_ref())?;
+            let Lease { file, key, content } = feed.lease(id, damage.as_ref())?;
+            content.map_or(Ok(()), |content| self.pin(id.shard, content))?;
             let indexed = Table::map(&file, key).and_then(|table| {
-                let index = self.packing.index(&table, shard.skipped, shard.kept)?;
-                Ok((table, index))
+                let kept = if self.has_counts { shard.kept } else { counts_of(&table) };
+                let index = self.packing.index(&table, shard.skipped, kept)?;
+                Ok((table, index, kept))
             });
             match indexed {
                 Err(error) if error.kind == Kind::Integrity => damage = Some(error),
                 mapped => break mapped?,
             }
         };
-        let table = Arc::new(Self::checked(shard, table, index, repairs)?);
-        *lock(&shard.table) = Some(table.clone());
-        Ok(table)
+        if self.has_counts {
+            Self::require_counts(shard, &table, &index)?;
+        }
+        let packed = index.packed();
+        let tokens: Vec<u64> = table.block_sizes().map(|(_, tokens)| tokens).collect();
+        Ok(Arc::new(OpenTable {
+            samples: self.packing.count(ShardCounts { packed, ..kept }).unwrap_or(0),
+            table,
+            index,
+            blocks: tokens.iter().map(|_| OnceLock::new()).collect(),
+            tokens,
+            repairs,
+        }))
     }
 
-    fn checked(shard: &Shard, table: Table, index: SampleIndex, repairs: usize) -> Result<OpenTable> {
-        let (rows, tokens): (Vec<u64>, Vec<u64>) = table.block_sizes().unzip();
+    /// Refuses other bytes than those that the shard has been before.
+    pub(crate) fn pin(&self, shard: usize, content: Digest) -> Result<()> {
+        let Shard { name, pin, .. } = &self.shards[shard];
+        let pinned = pin.get_or_init(|| content);
+        if *pinned == content {
+            return Ok(());
+        }
+        Err(Error::integrity(format!(
+            "`{name}` has changed since this run first read it: it was {pinned:?}, and is {content:?}"
+        ))
+        .with_hint("restore it, or start a new run to take the new content"))
+    }
+
+    pub(crate) fn pin_of(&self, shard: usize) -> Option<Digest> {
+        self.shards[shard].pin.get().copied()
+    }
+
+    fn require_counts(shard: &Shard, table: &Table, index: &SampleIndex) -> Result<()> {
+        let ShardCounts { rows, tokens, .. } = counts_of(table);
         let sequences = |packed: Option<Fitted>| packed.map(|packed| packed.sequences);
         for (unit, found, stated) in [
-            ("rows", rows.iter().sum(), Some(shard.counts.rows)),
-            ("tokens", tokens.iter().sum(), shard.counts.tokens),
+            ("rows", rows, Some(shard.counts.rows)),
+            ("tokens", tokens.unwrap_or(0), shard.counts.tokens),
             (
                 "sequences",
                 sequences(index.packed()).unwrap_or(0),
@@ -288,20 +345,20 @@ impl MappedSplit {
                 );
             }
         }
-        Ok(OpenTable {
-            table,
-            index,
-            blocks: rows.iter().map(|_| OnceLock::new()).collect(),
-            tokens,
-            repairs,
-        })
+        Ok(())
     }
 
     /// Appends where a sample of `table` lies. Rows that follow the last span join it.
     #[inline]
-    pub(crate) fn push_spans<'a>(&self, table: &'a OpenTable, row: u64, spans: &mut Vec<Span<'a>>) -> Result<(), Miss> {
+    pub(crate) fn push_spans<'a>(
+        &self,
+        table: &'a OpenTable,
+        row: u64,
+        reader: Reader,
+        spans: &mut Vec<Span<'a>>,
+    ) -> Result<(), Miss> {
         table.index.try_each_piece(row, |piece: Piece| {
-            let block = self.block(table, piece.block)?;
+            let block = self.block(table, piece.block, reader)?;
             match spans.last_mut() {
                 Some(last) if std::ptr::eq(last.block, block) && last.start + last.len == piece.start => {
                     last.len += piece.len;
@@ -323,13 +380,16 @@ impl MappedSplit {
     }
 
     #[inline]
-    pub(crate) fn block<'a>(&self, table: &'a OpenTable, at: usize) -> Result<&'a Block, Miss> {
+    pub(crate) fn block<'a>(&self, table: &'a OpenTable, at: usize, reader: Reader) -> Result<&'a Block, Miss> {
         let read = || {
+            reader
+                .expected
+                .map_or(Ok(()), |expected| expected.check(table.table.counts()))?;
             let mut stored = table.table.block(at)?;
             if let Some(renumbering) = &self.renumbering {
                 stored = renumbering.apply(stored)?;
             }
-            Block::new(&stored, table.tokens[at] as usize, &self.layout.inputs)
+            Block::new(&stored, table.tokens[at] as usize, reader.inputs)
         };
         match &**table.blocks[at].get_or_init(|| Box::new(counted(&self.checking, read))) {
             Ok(block) => Ok(block),
@@ -342,10 +402,25 @@ impl MappedSplit {
         &self.shards[shard].name
     }
 
+    /// Set if the shard is a part of a file.
+    pub(crate) fn piece(&self, shard: usize) -> Option<&FilePiece> {
+        self.shards[shard].piece.as_ref()
+    }
+
+    /// A shard's rows before any filter, if the manifest tells.
+    pub(crate) fn file_rows(&self, shard: usize) -> Option<u64> {
+        (self.has_counts && !self.is_filtered).then_some(self.shards[shard].counts.rows)
+    }
+
+    /// The rows before its slice.
+    pub(crate) fn skipped_rows(&self, shard: usize) -> u64 {
+        self.shards[shard].skipped.rows
+    }
+
     /// Says where a sample of a shard is from.
     pub(crate) fn describe(&self, shard: usize, sample: u64) -> String {
         let Shard { name, skipped, .. } = &self.shards[shard];
-        if self.packing.sequence_length().is_some() {
+        if self.is_packed() {
             return format!("sequence {sample} of `{name}`");
         }
         let key = self
@@ -363,12 +438,8 @@ impl MappedSplit {
     fn key(&self, shard: usize, row: u64) -> Option<String> {
         let table = self.held(shard)?;
         let piece = table.index.first_piece(row)?;
-        let keys = self
-            .block(&table, piece.block)
-            .ok()?
-            .keys
-            .as_ref()?
-            .as_string_opt::<i32>()?;
+        let block = table.table.block(piece.block).ok()?;
+        let keys = block.column_by_name(KEY)?.as_string_opt::<i32>()?;
         Some(keys.value(piece.start).to_owned())
     }
 
@@ -381,5 +452,13 @@ impl MappedSplit {
         for shard in &self.shards {
             drop(shard.table.try_lock().map(|mut table| table.take()));
         }
+    }
+}
+
+fn counts_of(table: &Table) -> ShardCounts {
+    ShardCounts {
+        rows: table.block_sizes().map(|(rows, _)| rows).sum(),
+        tokens: Some(table.block_sizes().map(|(_, tokens)| tokens).sum()),
+        packed: None,
     }
 }

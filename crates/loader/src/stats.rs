@@ -1,9 +1,13 @@
 //! How fast a rank reads, what it waits for, and when that deserves a warning.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use shardfeed_feed::{RankReport, WaitCause};
+use shardfeed_feed::{RankReport, SourceReport, WaitCause};
+use shardfeed_order::Position;
+
+use crate::batch::Portion;
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 const WARN_SHARE: f64 = 0.1;
@@ -27,6 +31,8 @@ pub(crate) type Notices = Arc<Mutex<Vec<Notice>>>;
 #[derive(Debug)]
 pub(crate) struct Meter {
     pub stats: RankReport,
+    /// Of the batches that have left the ring, and are not delivered yet.
+    under_way: VecDeque<(Position, Vec<Portion>)>,
     /// The figures when the first batch was delivered.
     at_first_batch: Option<RankReport>,
     ticked: Instant,
@@ -46,10 +52,15 @@ fn major_faults() -> Option<u64> {
 }
 
 impl Meter {
-    pub(crate) fn new() -> Self {
+    /// It counts so many `sources` apart.
+    pub(crate) fn new(sources: usize) -> Self {
         let now = Instant::now();
         Self {
-            stats: RankReport::default(),
+            stats: RankReport {
+                sources: vec![SourceReport::default(); sources],
+                ..RankReport::default()
+            },
+            under_way: VecDeque::new(),
             at_first_batch: None,
             ticked: now,
             reported: now,
@@ -97,7 +108,27 @@ impl Meter {
         self.stats.waited[cause as usize] += time.as_secs_f64();
     }
 
-    pub(crate) fn count_batch(&mut self, samples: u64) {
+    pub(crate) fn expect(&mut self, position: Position, portions: Vec<Portion>) {
+        self.under_way.push_back((position, portions));
+    }
+
+    pub(crate) fn count_batch(&mut self, position: Position, samples: u64) {
+        // Those before it were dropped at a jump.
+        while let Some((expected, portions)) = self.under_way.pop_front() {
+            if expected != position {
+                continue;
+            }
+            for Portion {
+                source,
+                samples,
+                tokens,
+            } in portions
+            {
+                self.stats.sources[source].samples += samples;
+                self.stats.sources[source].tokens += tokens;
+            }
+            break;
+        }
         self.stats.batches += 1;
         self.stats.samples += samples;
         self.at_first_batch.get_or_insert_with(|| self.stats.clone());

@@ -7,12 +7,14 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use shardfeed_error::{Error, Result};
-use shardfeed_feed::{Demand, Feed, Mode, Retain, Scope, TableId, WaitCause};
+use shardfeed_feed::{Demand, Feed, Mode, Needs, Retain, Scope, TableId, WaitCause};
 use shardfeed_order::Pick;
 
 use crate::picked::Names;
 use crate::split::{MappedSplit, OpenTable, counted};
+use crate::stats::{Notice, Notices};
 use crate::sync::lock;
+use crate::vetting::Remarks;
 
 /// Well under the kernel's default limit on mappings.
 const MOST_LEASED_AHEAD: usize = 20_000;
@@ -23,7 +25,11 @@ pub(crate) struct Supply {
     pub feed: Arc<dyn Feed>,
     pub splits: Vec<MappedSplit>,
     scope: Scope,
-    tables_at_once: AtomicUsize,
+    /// Of each source, where that is not all.
+    tables_at_once: Mutex<Option<Vec<usize>>>,
+    /// One for each source.
+    remarks: Mutex<Vec<Remarks>>,
+    pub notices: Notices,
     /// Set once the feed has said that there is room enough.
     retain: OnceLock<Retain>,
     admitting: Mutex<()>,
@@ -54,7 +60,9 @@ struct Ahead {
 impl Supply {
     pub(crate) fn new(feed: Arc<dyn Feed>, splits: Vec<MappedSplit>, scope: Scope) -> Self {
         Self {
-            tables_at_once: splits.iter().map(MappedSplit::shards).sum::<usize>().into(),
+            tables_at_once: Mutex::default(),
+            remarks: Mutex::new(splits.iter().map(|_| Remarks::default()).collect()),
+            notices: Notices::default(),
             feed,
             splits,
             scope,
@@ -67,11 +75,46 @@ impl Supply {
         }
     }
 
-    /// Says how many tables will be needed at once, if that is not all.
-    pub(crate) fn plan_for(&self, tables: usize) {
-        if self.scope != Scope::All {
-            self.tables_at_once.store(tables, Relaxed);
+    /// Says how many tables of each source will be needed at once. `None` is all.
+    pub(crate) fn plan_for(&self, tables: Option<Vec<usize>>) {
+        *lock(&self.tables_at_once) = tables.filter(|_| self.scope != Scope::All);
+    }
+
+    /// A mixture's sources that have no weight now take no room now.
+    fn needs(&self, first: TableId) -> Needs {
+        let mut needs = Needs {
+            first: vec![first],
+            tables: self.splits.iter().map(MappedSplit::shards).sum(),
+            by_source: Vec::new(),
+        };
+        let Some(mut by_source) = lock(&self.tables_at_once).clone() else {
+            return needs;
+        };
+        if by_source.len() > 1 {
+            let mut seen = HashSet::from([first.source]);
+            let window = lock(&self.window);
+            needs
+                .first
+                .extend(window.demand.tables().filter(|table| seen.insert(table.source)));
+            for (_, tables) in by_source.iter_mut().enumerate().filter(|(at, _)| !seen.contains(at)) {
+                *tables = 0;
+            }
+            needs.by_source.clone_from(&by_source);
         }
+        needs.tables = by_source.iter().sum();
+        needs
+    }
+
+    /// The samples in a table that no manifest has counted. What counting would have warned of is told now.
+    pub(crate) fn samples_in(&self, id: TableId, table: &OpenTable) -> Result<u64> {
+        let name = self.splits[id.source].shard_name(id.shard);
+        let remarks = lock(&self.remarks)[id.source].add(id.shard, name, table.table.counts())?;
+        lock(&self.notices).extend(remarks);
+        Ok(table.samples)
+    }
+
+    pub(crate) fn warn(&self, text: String) {
+        lock(&self.notices).push(Notice::Warning(text));
     }
 
     /// Until the feed has answered, a rank that could do with a window acts as if it must.
@@ -88,15 +131,21 @@ impl Supply {
     }
 
     pub(crate) fn start_at(&self, demand: Demand) {
-        self.move_window(demand, false);
+        self.move_window(demand, Some(false));
     }
 
     pub(crate) fn move_on_to(&self, demand: Demand) {
-        self.move_window(demand, true);
+        self.move_window(demand, Some(true));
     }
 
-    fn move_window(&self, demand: Demand, is_under_way: bool) {
+    /// The consumer is where it was, and more is known of the tables there.
+    pub(crate) fn revise(&self, demand: Demand) {
+        self.move_window(demand, None);
+    }
+
+    fn move_window(&self, demand: Demand, is_under_way: Option<bool>) {
         let window = &mut *lock(&self.window);
+        let is_under_way = is_under_way.unwrap_or(window.is_under_way);
         if window.demand == demand && window.is_under_way == is_under_way {
             return;
         }
@@ -141,7 +190,7 @@ impl Supply {
         if let Some(retain) = self.retain.get() {
             return Ok(*retain);
         }
-        let retain = self.feed.admit(first, self.tables_at_once.load(Relaxed))?;
+        let retain = self.feed.admit(&self.needs(first))?;
         let window = lock(&self.window);
         self.retain.get_or_init(|| retain);
         if retain == Retain::Window {

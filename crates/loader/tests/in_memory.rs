@@ -10,9 +10,9 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 use shardfeed_error::{Error, Kind, Result};
-use shardfeed_feed::{Demand, Feed, Lease, Mode, RankReport, Retain, TableId, WaitCause};
+use shardfeed_feed::{Demand, Feed, Lease, Mode, Needs, RankReport, Retain, TableId, WaitCause};
 use shardfeed_loader::{Form, Loader, LoaderConfig, RankInfo, Values, lock};
-use shardfeed_manifest::{Counts, Digest, FileEntry, Manifest, Recipe, Split};
+use shardfeed_manifest::{Counts, Digest, FileEntry, Manifest, MixOutline, Recipe, Split};
 use shardfeed_order::OrderConfig;
 use shardfeed_table::{TableWriter, describe, memory_file};
 
@@ -81,7 +81,11 @@ impl Feed for MemoryFeed {
         Ok(vec![self.manifest.clone()])
     }
 
-    fn admit(&self, _first: TableId, _tables: usize) -> Result<Retain> {
+    fn mix_file(&self) -> Option<MixOutline> {
+        None
+    }
+
+    fn admit(&self, _needs: &Needs) -> Result<Retain> {
         self.admission.clone()
     }
 
@@ -94,6 +98,7 @@ impl Feed for MemoryFeed {
         Ok(Lease {
             file: self.tables[table.shard].try_clone().expect("a descriptor"),
             key: key(table.shard),
+            content: None,
         })
     }
 

@@ -1,90 +1,8 @@
-//! Where a Loader stands: passes, epochs, and the state that resumes them.
+//! Where a Loader stands: its passes and epochs.
 
-use serde::{Deserialize, Serialize};
 use shardfeed_error::{Error, Result};
 
-const NEWEST_VERSION: u32 = 2;
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Position {
-    pub epoch: u64,
-    /// Samples delivered in this epoch, by all ranks together.
-    pub offset: u64,
-}
-
-/// All that decides the stream of samples. Batch size and world size do not.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stream {
-    pub fingerprint: String,
-    pub samples: u64,
-    pub shuffle: bool,
-    pub seed: u64,
-    /// 0 without packing.
-    pub seq_len: u64,
-    /// These two are 0 unless the shuffle is windowed.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub window_shards: u64,
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub lanes: u64,
-    /// A mixture's shares.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub weights: String,
-    /// A hash of the samples that the user listed.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub indices: String,
-    /// How sequences are packed, unless documents are joined and tails left out.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub packing: String,
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub by_length: String,
-}
-
-fn is_zero(value: &u64) -> bool {
-    *value == 0
-}
-
-/// What `state_dict` returns.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct State {
-    version: u32,
-    #[serde(flatten)]
-    stream: Stream,
-    #[serde(flatten)]
-    position: Position,
-}
-
-impl Stream {
-    /// A reader of version 1 would pass over the newer keys, and resume in another order.
-    fn version(&self) -> u32 {
-        if self.packing.is_empty() && self.by_length.is_empty() {
-            1
-        } else {
-            2
-        }
-    }
-
-    fn differences(&self, saved: &Self) -> Vec<String> {
-        let fields = |stream: &Self| {
-            [
-                ("fingerprint", stream.fingerprint.clone()),
-                ("samples", stream.samples.to_string()),
-                ("shuffle", stream.shuffle.to_string()),
-                ("seed", stream.seed.to_string()),
-                ("seq_len", stream.seq_len.to_string()),
-                ("window_shards", stream.window_shards.to_string()),
-                ("lanes", stream.lanes.to_string()),
-                ("indices", format!("[{}]", stream.indices)),
-                ("packing", format!("[{}]", stream.packing)),
-                ("ByLength", format!("[{}]", stream.by_length)),
-                ("weights", format!("[{}]", stream.weights)),
-            ]
-        };
-        (fields(saved).into_iter().zip(fields(self)))
-            .filter(|(saved, ours)| saved != ours)
-            .map(|((name, saved), (_, ours))| format!("{name} is {saved} in the state and {ours} here"))
-            .collect()
-    }
-}
+use crate::state::{Change, Position, State, Stream};
 
 /// How the next pass starts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -99,7 +17,11 @@ enum Next {
 #[derive(Debug, Clone)]
 pub struct Cursor {
     stream: Stream,
-    /// An offset of `stream.samples` marks a finished epoch.
+    /// In their order.
+    changes: Vec<Change>,
+    /// Where the stream stops for good, counted over all epochs.
+    end: Option<u64>,
+    /// An offset of all its samples marks a finished epoch.
     position: Position,
     next: Next,
     in_pass: bool,
@@ -109,10 +31,25 @@ impl Cursor {
     pub fn new(stream: Stream) -> Self {
         Self {
             stream,
+            changes: Vec::new(),
+            end: None,
             position: Position::default(),
             next: Next::Exactly(Position::default()),
             in_pass: false,
         }
+    }
+
+    #[must_use]
+    pub fn of_mixture(self, changes: Vec<Change>, end: Option<u64>) -> Self {
+        Self { changes, end, ..self }
+    }
+
+    pub fn changes(&self) -> &[Change] {
+        &self.changes
+    }
+
+    fn samples_in(&self, epoch: u64) -> u64 {
+        samples_in(epoch, self.stream.samples, self.end)
     }
 
     pub fn stream(&self) -> &Stream {
@@ -124,7 +61,8 @@ impl Cursor {
         let Position { epoch, offset } = self.position;
         match self.next {
             Next::Exactly(position) => position,
-            _ if offset >= self.stream.samples => Position {
+            _ if self.stream.is_streamed => self.position,
+            _ if offset >= self.samples_in(epoch) => Position {
                 epoch: epoch.wrapping_add(1),
                 offset: 0,
             },
@@ -153,13 +91,16 @@ impl Cursor {
     }
 
     pub fn finish_pass(&mut self) {
-        self.position.offset = self.stream.samples;
+        if !self.stream.is_streamed {
+            self.position.offset = self.samples_in(self.position.epoch);
+        }
         self.in_pass = false;
     }
 
     /// A running pass goes on undisturbed; the epoch applies to the next one.
     pub fn set_epoch(&mut self, epoch: u64) {
         match self.next {
+            _ if self.stream.is_streamed => {}
             Next::Restored if epoch == self.position.epoch => self.next = Next::Exactly(self.position),
             Next::Exactly(position) if position.epoch == epoch => {}
             _ if self.in_pass && epoch == self.position.epoch => self.next = Next::Afresh,
@@ -172,53 +113,49 @@ impl Cursor {
         let epoch = self.current().unwrap_or(self.upcoming()).epoch;
         let position = Position {
             epoch,
-            offset: offset.min(self.stream.samples),
+            offset: offset.min(self.samples_in(epoch)),
         };
         self.position = position;
         self.next = Next::Exactly(position);
         self.in_pass = false;
     }
 
-    pub fn state(&self) -> State {
+    /// After the last batch that was delivered, or where the next pass was told to start.
+    pub fn reached(&self) -> Position {
         let position = match self.next {
             Next::Exactly(position) if !self.in_pass => position,
             _ => self.position,
         };
-        State {
-            version: self.stream.version(),
-            stream: self.stream.clone(),
-            position,
+        let samples = self.stream.samples;
+        match self.end.filter(|end| position.overall(samples) > u128::from(*end)) {
+            Some(end) => Position {
+                epoch: end / samples,
+                offset: end % samples,
+            },
+            None => position,
         }
     }
 
+    /// The same, counted over all epochs.
+    pub fn samples_reached(&self) -> u128 {
+        self.reached().overall(self.stream.samples)
+    }
+
+    pub fn state(&self) -> State {
+        let position = self.reached();
+        State::new(self.stream.until(position, &self.changes), position)
+    }
+
     pub fn restore(&mut self, state: &State) -> Result<()> {
-        if !(1..=NEWEST_VERSION).contains(&state.version) {
-            let message = format!(
-                "the state has version {}, and this shardfeed reads up to {NEWEST_VERSION}",
-                state.version
-            );
-            return Err(Error::usage(message).with_hint("upgrade shardfeed"));
-        }
-        let mut differences = self.stream.differences(&state.stream);
-        // A distributed checkpoint loads only the keys that the new Loader has, and then the version alone tells.
-        if differences.is_empty() && state.version != self.stream.version() {
-            differences.push("only one of them has ByLength, best-fit packing or a padded tail".to_owned());
-        }
-        if !differences.is_empty() {
-            return Err(
-                Error::usage(format!("the state is from another stream: {}", differences.join("; "))).with_hint(
-                    "resume with the data and options that it was saved with; batch size and world size may change",
-                ),
-            );
-        }
+        state.require_of(&self.stream.until(state.position, &self.changes))?;
         let offset = state.position.offset;
         let Stream { samples, lanes, .. } = &self.stream;
-        if offset > *samples {
+        if offset > *samples || self.stream.is_streamed && state.position.epoch > 0 {
             return Err(Error::usage(format!(
                 "the state's offset {offset} is past the epoch's end"
             )));
         }
-        if offset < *samples && !offset.is_multiple_of(*lanes.max(&1)) {
+        if offset < self.samples_in(state.position.epoch) && !offset.is_multiple_of(*lanes.max(&1)) {
             return Err(Error::usage(format!(
                 "the state's offset {offset} is not a multiple of its {lanes} lanes"
             )));
@@ -228,4 +165,11 @@ impl Cursor {
         self.in_pass = false;
         Ok(())
     }
+}
+
+/// The samples in an epoch of a stream that may `end`.
+pub(crate) fn samples_in(epoch: u64, epoch_size: u64, end: Option<u64>) -> u64 {
+    end.map_or(epoch_size, |end| {
+        epoch_size.min(end.saturating_sub(epoch.saturating_mul(epoch_size)))
+    })
 }

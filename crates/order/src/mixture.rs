@@ -1,25 +1,22 @@
-//! Which source each position of a mixture draws from, and which of its samples that is.
-//!
-//! The sources are the leaves of a balanced tree. Of the first `t` draws that reach a node, the nearest whole number
-//! to `t` times its left side's share goes left. So any position is computed directly, and a source's count is never
-//! off by more than half a sample for each level.
+//! A schedule over sources whose sizes are known, in epochs: which source each position draws from, and which sample.
 
 use std::ops::Range;
 
 use shardfeed_error::{Error, Result};
+use shardfeed_manifest::MixPlan;
 
-use crate::{Permutation, running_totals};
-
-/// Weights are rounded to this many parts of their sum.
-const PARTS: f64 = 1e9;
-/// Keeps a position times a weight within 128 bits. No run gets this far.
-const PERIOD: u128 = 1 << 90;
+use crate::Permutation;
+use crate::phases::{LATEST, Phases};
+use crate::schedule::{PERIOD, Run, Schedule};
+use crate::state::{Change, Position};
 
 #[derive(Debug, Clone)]
 pub struct Mixture {
-    /// The sum of the weights before each source, and then of all.
-    weights: Vec<u64>,
+    phases: Phases,
+    pub(crate) schedule: Schedule,
     sizes: Vec<u64>,
+    /// The most draws from each source.
+    limits: Vec<Option<u64>>,
     epoch_size: u64,
 }
 
@@ -31,24 +28,36 @@ pub(crate) struct Drawn {
     pub pass: u64,
 }
 
+pub(crate) fn no_samples(source: usize) -> Error {
+    Error::usage(format!("source {source} has no samples, and so cannot be drawn from"))
+}
+
 impl Mixture {
     /// `sizes` are the samples in each source. An epoch is as long as their sum, unless `epoch_size` says otherwise.
     pub fn new(weights: &[f64], sizes: Vec<u64>, epoch_size: Option<u64>) -> Result<Self> {
-        let sum: f64 = weights.iter().sum();
-        let parts: Vec<u64> = weights
-            .iter()
-            .map(|weight| (weight / sum * PARTS).round() as u64)
-            .collect();
-        if weights.len() != sizes.len() || sum <= 0.0 || parts.contains(&0) {
-            return Err(Error::usage(
-                "each weight of a Mix must be positive, and at least a billionth of their sum",
-            ));
-        }
-        let epoch_size = epoch_size.unwrap_or_else(|| sizes.iter().fold(0, |sum, size| sum.saturating_add(*size)));
-        Ok(Self {
-            weights: running_totals(parts),
-            sizes,
+        let plan = MixPlan {
+            weights: weights.to_vec(),
             epoch_size,
+            ..MixPlan::default()
+        };
+        Self::planned(&plan, sizes, None, 1)
+    }
+
+    /// All `lanes` draw from the same source at the same time.
+    pub fn planned(plan: &MixPlan, sizes: Vec<u64>, seq_len: Option<u64>, lanes: u64) -> Result<Self> {
+        let phases = Phases::new(plan, sizes.len(), seq_len, lanes)?;
+        if let Some(source) = sizes.iter().position(|size| *size == 0) {
+            return Err(no_samples(source));
+        }
+        let limit = |(source, size): (usize, &u64)| Some(plan.max_passes_of(source)?.saturating_mul(*size).min(LATEST));
+        let limits: Vec<_> = sizes.iter().enumerate().map(limit).collect();
+        let first_sizes = sizes[..plan.weights.len()].iter().copied();
+        Ok(Self {
+            schedule: Schedule::new(&phases, &limits, lanes, 0),
+            epoch_size: plan.epoch_size.unwrap_or(first_sizes.fold(0, u64::saturating_add)),
+            phases,
+            sizes,
+            limits,
         })
     }
 
@@ -56,13 +65,43 @@ impl Mixture {
         self.epoch_size
     }
 
-    /// The rounded weights, as a state shows them.
+    /// Where no source is left, counted over all epochs.
+    pub fn end(&self) -> Option<u64> {
+        self.schedule.end
+    }
+
+    /// Phase one's rounded weights, as a state shows them.
     pub fn shares(&self) -> String {
-        let shares = self
-            .weights
-            .windows(2)
-            .map(|pair| ((pair[1] - pair[0]) as f64 / PARTS).to_string());
-        shares.collect::<Vec<_>>().join(", ")
+        self.phases.first_shares()
+    }
+
+    pub fn changes(&self) -> Vec<Change> {
+        let exit = |(at, source): &(u64, usize)| Change {
+            at: *at,
+            text: format!("at {at}: source {source} is used up"),
+            joining: 0..0,
+        };
+        let exits = self.schedule.exits.iter().map(exit);
+        let mut changes: Vec<Change> = self.phases.changes().chain(exits).collect();
+        changes.sort_by_key(|change| change.at);
+        changes
+    }
+
+    pub(crate) fn overall(&self, position: Position) -> u128 {
+        position.overall(self.epoch_size) % PERIOD
+    }
+
+    pub(crate) fn is_used_up(&self, source: usize, draws: u128) -> bool {
+        self.limits[source].is_some_and(|limit| draws >= limit.into())
+    }
+
+    /// How often each source has been gone through before a position.
+    pub fn passes(&self, position: Position) -> Vec<f64> {
+        let drawn = self.schedule.drawn_before(self.overall(position)).into_iter();
+        drawn
+            .zip(&self.sizes)
+            .map(|(drawn, size)| drawn as f64 / *size as f64)
+            .collect()
     }
 
     /// The source and sample at each position. With no `seed`, every pass over a source is in file order.
@@ -74,44 +113,18 @@ impl Mixture {
     }
 
     pub(crate) fn draw_with_passes(&self, seed: Option<u64>, epoch: u64, positions: Range<u64>) -> Vec<Drawn> {
-        let first = (u128::from(epoch) * u128::from(self.epoch_size) + u128::from(positions.start)) % PERIOD;
-        let mut drawn = vec![Drawn::default(); (positions.end - positions.start) as usize];
-        self.share_out(seed, 0..self.sizes.len(), first, (0..drawn.len()).collect(), &mut drawn);
+        let offset = positions.start;
+        let mut drawn = vec![Drawn::default(); (positions.end - offset) as usize];
+        for Run { source, first, places } in self
+            .schedule
+            .runs(self.overall(Position { epoch, offset }), drawn.len())
+        {
+            let samples = self.samples(seed, source, first, places.len());
+            for (place, sample) in places.into_iter().zip(samples) {
+                drawn[place] = sample;
+            }
+        }
         drawn
-    }
-
-    /// Fills `places`, which are consecutive draws from `sources` starting with their `first`.
-    fn share_out(
-        &self,
-        seed: Option<u64>,
-        sources: Range<usize>,
-        first: u128,
-        places: Vec<usize>,
-        drawn: &mut [Drawn],
-    ) {
-        let Range { start, end } = sources;
-        if places.is_empty() {
-            return;
-        }
-        if end - start == 1 {
-            let samples = self.samples(seed, start, first, places.len());
-            return places
-                .into_iter()
-                .zip(samples)
-                .for_each(|(place, sample)| drawn[place] = sample);
-        }
-        let middle = start.midpoint(end);
-        let [left, all] = [middle, end].map(|to| u128::from(self.weights[to] - self.weights[start]));
-        let owed = first * left + all / 2;
-        let went_left = owed / all;
-        let mut rest = owed % all;
-        let (to_left, to_right) = places.into_iter().partition(|_| {
-            let is_due = rest + left >= all;
-            rest = rest + left - if is_due { all } else { 0 };
-            is_due
-        });
-        self.share_out(seed, start..middle, went_left, to_left, drawn);
-        self.share_out(seed, middle..end, first - went_left, to_right, drawn);
     }
 
     /// A source's k-th draw is from its pass `k div n`.

@@ -86,6 +86,16 @@ impl Steps {
         })
     }
 
+    /// The steps of an epoch that has only so many samples.
+    #[must_use]
+    pub fn of_samples(self, samples: u64) -> Self {
+        Self { samples, ..self }
+    }
+
+    pub fn world_size(&self) -> u64 {
+        self.world_size
+    }
+
     /// The same steps as another rank takes them.
     #[must_use]
     pub fn of_rank(self, rank: u64) -> Self {

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use shardfeed_error::{Error, Result};
 
 use crate::step::spread;
-use crate::{Permutation, Share, locate, running_totals};
+use crate::{Permutation, Share, Steps, locate, running_totals};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 pub struct Windowing {
@@ -48,6 +48,16 @@ impl Windowing {
         parts
             .map(|(lane, part)| (lane, within(&part, first)..within(&part, last)))
             .collect()
+    }
+
+    pub(crate) fn parts_of_ranks(
+        self,
+        steps: Steps,
+        ranks: Range<u64>,
+        offset: u64,
+    ) -> impl Iterator<Item = (u64, Range<u64>)> {
+        let shares = ranks.filter_map(move |rank| steps.of_rank(rank).share(offset));
+        shares.flat_map(move |share| self.parts(offset, &share))
     }
 }
 
@@ -114,6 +124,11 @@ impl Layout {
     /// Whether the lane goes on after this window.
     pub fn continues(&self, lane: u64, window: usize) -> bool {
         self.window_starts[window + 1] < self.lane(lane).end
+    }
+
+    /// The place in a lane at which one of its windows ends.
+    pub(crate) fn end_of(&self, lane: u64, window: usize) -> u64 {
+        self.window_starts[window + 1] - self.lane(lane).start
     }
 
     pub fn shards_of(&self, window: usize) -> &[usize] {

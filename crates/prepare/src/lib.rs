@@ -13,11 +13,11 @@ mod residency;
 mod shard;
 
 pub use activity::Snapshot;
-pub use commands::{Catalog, Finding, Inspection, Item, Outputs, Part, Passage, Preview, TokenPreview, Verdict};
-pub use engine::{Access, Dataset, Engine, LocalFeed};
+pub use commands::{Catalog, Finding, Inspection, Item, Outputs, Part, Passage, Preview, Size, TokenPreview, Verdict};
+pub use engine::{Access, Dataset, Datasets, Engine, LocalFeed};
 pub use request::{
-    CACHE_OPTIONS, DATASET_OPTIONS, DatasetSpec, OptionInfo, Options, Request, Settings, TokenizerFiles,
-    environment_sources, keywords, read_chat_template,
+    CACHE_OPTIONS, DATASET_OPTIONS, DatasetSpec, MixFile, OptionInfo, Options, Request, Settings, TokenizerFiles,
+    environment_sources, keywords, only_mix_file, read_chat_template,
 };
 pub use shard::Goal;
 pub use shardfeed_fetch::{absolute_source, redact};

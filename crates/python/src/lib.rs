@@ -13,6 +13,7 @@ mod fork;
 mod later_steps;
 mod lists;
 mod pass;
+mod reports;
 mod session;
 mod staging;
 mod tensors;
@@ -38,6 +39,21 @@ fn run(py: Python<'_>, args: Vec<OsString>) -> u8 {
 #[pyfunction]
 fn keywords() -> Vec<&'static str> {
     shardfeed_prepare::keywords().collect()
+}
+
+/// Those of them that say what the data is.
+#[pyfunction]
+fn dataset_keywords() -> Vec<&'static str> {
+    shardfeed_prepare::DATASET_OPTIONS
+        .iter()
+        .map(|option| option.name)
+        .collect()
+}
+
+/// Takes the credentials out of any URL in the text.
+#[pyfunction]
+fn redact(text: &str) -> String {
+    shardfeed_prepare::redact(text)
 }
 
 #[pyfunction]
@@ -86,8 +102,8 @@ fn settle(node: usize, cpus: Vec<usize>) {
 mod _native {
     #[pymodule_export]
     use super::{
-        absolute_source, fork::end_with, keywords, later_steps::LaterSteps, log_to_stderr, pass::Pass, run,
-        session::Session, settle, shards,
+        absolute_source, dataset_keywords, fork::end_with, keywords, later_steps::LaterSteps, log_to_stderr,
+        pass::Pass, redact, run, session::Session, settle, shards,
     };
 
     #[pymodule_export]

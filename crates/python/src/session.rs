@@ -11,8 +11,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use shardfeed_error::{Error, Result};
 use shardfeed_feed::{Feed, WaitCause};
-use shardfeed_loader::{Batch, Form, Loader, LoaderConfig, Output, RankInfo, SampleKey, lock};
-use shardfeed_order::Position;
+use shardfeed_loader::{Batch, Detail, Form, Loader, LoaderConfig, Output, RankInfo, SampleKey, lock};
+use shardfeed_order::{Position, State};
 use shardfeed_prepare::{Options, Request, TokenizerFiles};
 use shardfeed_table::Placement;
 
@@ -21,7 +21,10 @@ use crate::delivery::Delivery;
 use crate::errors::{OrRaise, read, tell};
 use crate::export::Exporter;
 use crate::wait::interruptibly;
-use crate::{fork, staging};
+use crate::{fork, reports, staging};
+
+/// Its names, its options, and the place of its tokenizer's files.
+type Source = (Vec<String>, Vec<(String, String)>, usize);
 
 #[pyclass(frozen, weakref, module = "shardfeed._native")]
 pub(crate) struct Session {
@@ -61,8 +64,21 @@ impl Session {
         gather: impl FnOnce(&Loader) -> Result<Batch> + Send + 'static,
     ) -> PyResult<Bound<'py, PyAny>> {
         let loader = self.loader(py)?.clone();
-        let exporter = Exporter::dicts(py, loader.columns(), &HashMap::new())?;
+        let exporter = Exporter::dicts(py, loader.columns().or_raise(py)?, &HashMap::new())?;
         exporter.export(py, interruptibly(py, move || gather(&loader), || Ok(()))?)
+    }
+
+    /// For work that may wait for tables. Its warnings are given as they come.
+    fn waiting<T: Send + 'static>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&Loader) -> Result<T> + Send + 'static,
+    ) -> PyResult<T> {
+        let loader = self.loader(py)?;
+        let working = loader.clone();
+        let warn = || tell(py, loader.take_notices());
+        let outcome = interruptibly(py, move || work(&working), warn)?;
+        warn().map(|()| outcome)
     }
 
     fn stop(&self) {
@@ -79,9 +95,8 @@ impl Session {
     #[new]
     fn new(
         py: Python<'_>,
-        sources: Vec<Vec<String>>,
-        keywords: Vec<(String, String)>,
-        tokenizer_files: Vec<(String, Vec<u8>)>,
+        sources: Vec<Source>,
+        tokenizers: Vec<Vec<(String, Vec<u8>)>>,
         socket: Option<PathBuf>,
         config: &Bound<'_, PyAny>,
         indices: Option<PyReadonlyArray1<u64>>,
@@ -89,20 +104,21 @@ impl Session {
         shardfeed_cli::warn_of_unknown_variables();
         let mut config: LoaderConfig = read(config)?;
         config.order.indices = indices.map(|numbers| numbers.as_array().iter().copied().collect());
-        let common = Request {
-            options: Options::from_keywords(keywords).or_raise(py)?,
-            tokenizer_files: TokenizerFiles::new(tokenizer_files),
-            split: config.split.clone(),
-            columns: config.stored_columns().filter(|columns| !columns.is_empty()),
-            ..Request::default()
-        };
-        let requests = sources
-            .into_iter()
-            .map(|sources| Request {
+        config.check().or_raise(py)?;
+        let columns = config.stored_columns().filter(|columns| !columns.is_empty());
+        let tokenizers: Vec<_> = tokenizers.into_iter().map(TokenizerFiles::new).collect();
+        let request = |(at, (sources, keywords, tokenizer)): (usize, Source)| {
+            Ok(Request {
                 sources,
-                ..common.clone()
+                options: Options::from_keywords(keywords)?,
+                manifest: None,
+                tokenizer_files: tokenizers.get(tokenizer).cloned().unwrap_or_default(),
+                split: config.split_of(at).to_owned(),
+                columns: columns.clone(),
             })
-            .collect();
+        };
+        let requests: Result<_> = sources.into_iter().enumerate().map(request).collect();
+        let requests = requests.or_raise(py)?;
         Ok(Self {
             feed: shardfeed_daemon::open(requests, config.scope(), socket).or_raise(py)?,
             config,
@@ -130,6 +146,15 @@ impl Session {
         tell(py, self.loader.get_or_init(|| Arc::new(loader)).take_notices())
     }
 
+    fn knows_columns(&self, py: Python<'_>) -> PyResult<bool> {
+        Ok(self.loader(py)?.knows_columns())
+    }
+
+    /// Waits for a rank's first window, if no manifest has said what the columns are.
+    fn learn_columns(&self, py: Python<'_>, rank: u64, world_size: u64) -> PyResult<()> {
+        self.waiting(py, move |loader| loader.learn_columns(rank, world_size))
+    }
+
     /// Chooses what batches become. `wraps` has a function for the numpy arrays of each type that needs one, and
     /// `uploader` takes batches to a device.
     fn deliver_by(
@@ -140,8 +165,8 @@ impl Session {
     ) -> PyResult<()> {
         let loader = self.loader(py)?;
         let exporter = match self.config.form {
-            Form::Arrow => Exporter::record_batches(py, &loader.schema())?,
-            Form::Tensors | Form::Narrow => Exporter::dicts(py, loader.outputs(), &wraps)?,
+            Form::Arrow => Exporter::record_batches(py, &*loader.schema().or_raise(py)?)?,
+            Form::Tensors | Form::Narrow => Exporter::dicts(py, loader.outputs().or_raise(py)?, &wraps)?,
         };
         let delivery = Arc::new(Delivery::new(exporter, uploader)?);
         let _earlier = lock(&self.delivery).replace(delivery);
@@ -191,12 +216,12 @@ impl Session {
 
     /// As JSON: each column, its type if it is a tensor, and what is left for a device to do to it.
     fn columns(&self, py: Python<'_>) -> PyResult<String> {
-        Ok(describe(self.loader(py)?.columns()))
+        Ok(describe(self.loader(py)?.columns().or_raise(py)?))
     }
 
     /// The same for a step's batch, which under `resident` holds only numbers of samples.
     fn staged_columns(&self, py: Python<'_>) -> PyResult<String> {
-        Ok(describe(self.loader(py)?.outputs()))
+        Ok(describe(self.loader(py)?.outputs().or_raise(py)?))
     }
 
     /// Samples in file order, as numpy arrays.
@@ -268,18 +293,23 @@ impl Session {
 
     /// The columns that the user gets, with their types.
     fn types(&self, py: Python<'_>) -> PyResult<Vec<(String, String)>> {
-        let shown = self.loader(py)?.columns().iter().filter(|output| !output.is_internal);
+        let shown = self
+            .loader(py)?
+            .columns()
+            .or_raise(py)?
+            .iter()
+            .filter(|output| !output.is_internal);
         Ok(shown
             .map(|output| (output.name().to_owned(), output.describe_type()))
             .collect())
     }
 
     fn classes(&self, py: Python<'_>) -> PyResult<Vec<(String, Vec<String>)>> {
-        Ok(self.loader(py)?.classes().to_vec())
+        Ok(self.loader(py)?.classes().or_raise(py)?.to_vec())
     }
 
     fn arrow_schema<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        Ok(Importer::of_batches(py, &self.loader(py)?.schema())?.into_type(py))
+        Ok(Importer::of_batches(py, &*self.loader(py)?.schema().or_raise(py)?)?.into_type(py))
     }
 
     /// The consumer has spent this long in a callable of the user's.
@@ -301,7 +331,15 @@ impl Session {
     }
 
     fn fingerprint(&self, py: Python<'_>) -> PyResult<String> {
-        Ok(self.loader(py)?.stream().fingerprint)
+        Ok(self.loader(py)?.fingerprint())
+    }
+
+    fn schedule_digest(&self, py: Python<'_>) -> PyResult<String> {
+        Ok(self.loader(py)?.schedule_digest().to_string())
+    }
+
+    fn position(&self, py: Python<'_>) -> PyResult<u128> {
+        Ok(self.loader(py)?.position())
     }
 
     fn epoch(&self, py: Python<'_>) -> PyResult<u64> {
@@ -320,45 +358,41 @@ impl Session {
         self.loader(py).map(|loader| loader.set_epoch(epoch))
     }
 
-    fn seek(&self, py: Python<'_>, step: u64) -> PyResult<()> {
-        self.loader(py)?.seek(step).or_raise(py)
+    fn seek(&self, py: Python<'_>, step: u64, world_size: u64) -> PyResult<()> {
+        self.loader(py)?.seek(step, world_size).or_raise(py)
     }
 
     fn state(&self, py: Python<'_>) -> PyResult<String> {
-        Ok(serde_json::json!(self.loader(py)?.state()).to_string())
+        Ok(self.loader(py)?.state().to_json())
     }
 
     fn restore(&self, py: Python<'_>, state: &str) -> PyResult<()> {
-        let state = serde_json::from_str(state).map_err(|cause| {
-            Error::usage(format!("this is not a Loader's state: {cause}"))
-                .with_hint("pass what `state_dict()` returned")
-        });
-        self.loader(py)?.restore(&state.or_raise(py)?).or_raise(py)
+        self.loader(py)?
+            .restore(&State::parse(state).or_raise(py)?)
+            .or_raise(py)
+    }
+
+    fn lane_state(&self, py: Python<'_>, rank: u64, world_size: u64) -> PyResult<String> {
+        self.loader(py)?.lane_state(rank, world_size).or_raise(py)
+    }
+
+    fn take_hints(&self, py: Python<'_>, lanes: Vec<String>) -> PyResult<()> {
+        self.loader(py)?.take_hints(&lanes).or_raise(py)
+    }
+
+    fn trace<'py>(
+        &self,
+        py: Python<'py>,
+        step: u64,
+        epoch: Option<u64>,
+        world_size: u64,
+    ) -> PyResult<Vec<Bound<'py, PyDict>>> {
+        let rows = self.waiting(py, move |loader| loader.trace(step, epoch, world_size, Detail::Places))?;
+        rows.into_iter().map(|row| reports::traced_row(py, row)).collect()
     }
 
     fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let stats = self.loader(py)?.stats();
-        let dict = PyDict::new(py);
-        let waits = PyDict::new(py);
-        let per_second = |amount: f64| {
-            if stats.seconds > 0.0 {
-                amount / stats.seconds
-            } else {
-                0.0
-            }
-        };
-        WaitCause::ALL
-            .iter()
-            .zip(stats.waited)
-            .try_for_each(|(cause, seconds)| waits.set_item(cause.name(), seconds))?;
-        dict.set_item("mode", self.feed.mode().name())?;
-        dict.set_item("batches", stats.batches)?;
-        dict.set_item("samples", stats.samples)?;
-        dict.set_item("seconds", stats.seconds)?;
-        dict.set_item("samples_per_second", per_second(stats.samples as f64))?;
-        dict.set_item("wait_share", per_second(stats.waited.iter().sum()).min(1.0))?;
-        dict.set_item("wait_seconds", waits)?;
-        Ok(dict)
+        reports::stats(py, self.loader(py)?, self.feed.mode())
     }
 
     fn close(&self, py: Python<'_>) {

@@ -8,8 +8,11 @@ from accelerate import Accelerator
 from accelerate.utils import recursively_apply, send_to_device
 
 from shardfeed import Loader
+from shardfeed._lane_board import LaneBoard
 
 __all__ = ["PreparedLoader", "prepare"]
+
+_LANE_STATES = "lane_states"
 
 
 class PreparedLoader:
@@ -25,6 +28,7 @@ class PreparedLoader:
         self.loader = loader
         self._accelerator = accelerator
         self._prepare_batch = prepare_batch
+        self._board = LaneBoard(loader) if loader._is_streamed else None
 
     def __len__(self) -> int:
         return len(self.loader)
@@ -36,6 +40,8 @@ class PreparedLoader:
         try:
             for batch in self.loader:
                 self.end_of_dataloader = not self.loader._session.in_pass()
+                if self._board is not None:
+                    self._board.post()
                 batch = send_to_device(batch, self._accelerator.device, non_blocking=True)
                 yield batch if self._prepare_batch is None else self._prepare_batch(batch)
         finally:
@@ -45,10 +51,11 @@ class PreparedLoader:
         self.loader.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        return self.loader.state_dict()
+        """The Loader's state, and under `Streamed` the lanes of all ranks."""
+        return self.loader.state_dict() | ({} if self._board is None else {_LANE_STATES: self._board.collect()})
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        self.loader.load_state_dict(state_dict)
+        self.loader.load_state_dict(state_dict, state_dict.get(_LANE_STATES))
 
     def gather(self, tensors: Any) -> Any:
         """All ranks' rows of tensors that were computed from the last batch, in order and without filler.

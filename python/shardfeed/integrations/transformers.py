@@ -42,7 +42,7 @@ def _warn_of_surprises(loader: Loader, args: Any) -> None:
 class ShardfeedPosition(transformers.TrainerCallback, ExportableState):  # type: ignore[misc]
     """Keeps the Loader's state in each checkpoint's trainer_state.json, under this class's name."""
 
-    _loader: Loader | None = None
+    _loader: PreparedLoader | None = None
     _step_size = 0
 
     def state(self) -> dict[str, Any]:
@@ -52,9 +52,10 @@ class ShardfeedPosition(transformers.TrainerCallback, ExportableState):  # type:
     def on_train_begin(self, args: Any, state: Any, control: Any, train_dataloader: Any = None, **_: Any) -> None:
         if not isinstance(train_dataloader, PreparedLoader):
             return
-        self._loader = loader = train_dataloader.loader
+        self._loader = train_dataloader
+        loader = train_dataloader.loader
         _warn_of_surprises(loader, args)
-        self._step_size = loader.batch_size * loader.stats()["world_size"] * args.gradient_accumulation_steps
+        self._step_size = loader.batch_size * loader._ranks_now()[1] * args.gradient_accumulation_steps
         saved = state.stateful_callbacks.setdefault(type(self).__name__, {})
         if state.global_step == 0 or args.ignore_data_skip:
             return
@@ -65,7 +66,7 @@ class ShardfeedPosition(transformers.TrainerCallback, ExportableState):  # type:
                 "counting steps, so it would lose or repeat samples\n"
                 "hint: keep batch_size × world_size × gradient_accumulation_steps, or set ignore_data_skip=True"
             )
-        loader.load_state_dict(saved["loader"])
+        train_dataloader.load_state_dict(saved["loader"])
 
 
 class Trainer(transformers.Trainer):  # type: ignore[misc]

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use shardfeed_error::{Error, Result};
-use shardfeed_prepare::{DATASET_OPTIONS, DatasetSpec, Engine, Goal, Outputs, Settings, read_chat_template};
+use shardfeed_prepare::{DATASET_OPTIONS, DatasetSpec, Datasets, Engine, Goal, Outputs, Settings, read_chat_template};
 
 use super::prefetch;
 use crate::arguments::Arguments;
@@ -47,10 +47,12 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
         files: Some(folder),
         ..Outputs::default()
     };
-    prefetch::supervise(
-        &Engine::new(Settings::parse(&options)?)?,
-        console,
-        spec,
-        move |dataset| prefetch::prepare(dataset, Goal::Blobs, &outputs).map(|manifest| prefetch::describe(&manifest)),
-    )
+    let engine = Engine::new(Settings::parse(&options)?)?;
+    let datasets = Datasets {
+        members: vec![engine.dataset(spec)],
+        mix: None,
+    };
+    prefetch::supervise(&engine, console, move || {
+        prefetch::prepare(&datasets, Goal::Blobs, &outputs)
+    })
 }

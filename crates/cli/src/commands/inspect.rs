@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 use shardfeed_error::Result;
 use shardfeed_prepare::{DatasetSpec, Inspection, Preview};
 
+use super::inspect_mix;
 use super::inspect_tokens::{self, Limits};
 use super::prefetch::describe_counts;
 use crate::arguments::Arguments;
@@ -17,15 +18,26 @@ const CHARACTERS_SHOWN: usize = 100;
 
 pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
     let (sources, options) = arguments.required_dataset()?;
-    let spec = DatasetSpec::parse(sources, &options)?;
+    DatasetSpec::parse(Vec::new(), &options)?;
     let signals = Signals::catch(&[])?;
     let engine = arguments.engine()?;
-    let dataset = engine.dataset(spec);
+    let datasets = engine.datasets(&sources, &options, |spec| spec)?;
+    if let Some(mix) = datasets.mix.clone() {
+        let seq_len = options.number("seq_len", 1)?;
+        return match signals.supervise(&engine, console, move || {
+            inspect_mix::describe(&datasets, &mix, seq_len)
+        }) {
+            Ok(outcome) => outcome
+                .and_then(|(value, text)| console.result(&value, &text))
+                .map(|()| 0),
+            Err(signal) => Ok(signal.exit_code()),
+        };
+    }
     let Inspection {
         manifest,
         previews,
         decisions,
-    } = match signals.supervise(&engine, console, move || dataset.preview()) {
+    } = match signals.supervise(&engine, console, move || datasets.members[0].preview()) {
         Ok(outcome) => outcome?,
         Err(signal) => return Ok(signal.exit_code()),
     };

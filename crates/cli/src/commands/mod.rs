@@ -4,11 +4,13 @@ mod cache;
 mod completions;
 mod initializer;
 mod inspect;
+mod inspect_mix;
 mod inspect_tokens;
 mod prefetch;
 mod run;
 mod serve;
 mod status;
+mod trace;
 mod verify;
 mod wait;
 
@@ -26,6 +28,7 @@ pub(crate) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
         "wait" => wait::run,
         "verify" => verify::run,
         "inspect" => inspect::run,
+        "trace" => trace::run,
         "status" => status::run,
         "initializer" => initializer::run,
         "completions" => completions::run,

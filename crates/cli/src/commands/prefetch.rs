@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use serde_json::{Map, Value, json};
 use shardfeed_error::{Error, Result};
 use shardfeed_manifest::{Column, Manifest, Split};
-use shardfeed_prepare::{Dataset, DatasetSpec, Engine, Goal, Outputs};
+use shardfeed_prepare::{DatasetSpec, Datasets, Engine, Goal, Outputs};
 
 use crate::arguments::Arguments;
 use crate::console::{Console, counted};
@@ -31,10 +31,12 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
                 .with_hint("when all parts are done, run the same prefetch without --part to write them"),
         );
     }
-    let spec = DatasetSpec::parse(sources, &options)?.revalidated();
-    supervise(&arguments.engine()?, console, spec, move |dataset| match part {
-        None => prepare(dataset, goal, &outputs).map(|manifest| describe(&manifest)),
-        Some(part) => dataset.prepare_part(goal, part).map(|(done, all)| {
+    DatasetSpec::parse(Vec::new(), &options)?;
+    let engine = arguments.engine()?;
+    let datasets = engine.datasets(&sources, &options, DatasetSpec::revalidated)?;
+    supervise(&engine, console, move || match part {
+        None => prepare(&datasets, goal, &outputs),
+        Some(part) => datasets.prepare_part(goal, part).map(|(done, all)| {
             let text = format!(
                 "part {}/{}: {done} of {}\n",
                 part.index,
@@ -53,13 +55,11 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
 pub(super) fn supervise(
     engine: &Engine,
     console: &Console,
-    spec: DatasetSpec,
-    work: impl FnOnce(&Dataset) -> Result<(Value, String)> + Send + 'static,
+    work: impl FnOnce() -> Result<(Value, String)> + Send + 'static,
 ) -> Result<u8> {
     let signals = Signals::catch(&[])?;
-    let dataset = engine.dataset(spec);
     let started = Instant::now();
-    match signals.supervise(engine, console, move || work(&dataset)) {
+    match signals.supervise(engine, console, work) {
         Ok(outcome) => report(engine, console, outcome?, started).map(|()| 0),
         Err(signal) => {
             tracing::warn!("stopped; the next run goes on from here");
@@ -68,9 +68,24 @@ pub(super) fn supervise(
     }
 }
 
-pub(super) fn prepare(dataset: &Dataset, goal: Goal, outputs: &Outputs) -> Result<Manifest> {
-    dataset.check_outputs(outputs)?;
-    let manifest = dataset.prepare(goal)?;
+/// Returns what there is to say of the result.
+pub(super) fn prepare(datasets: &Datasets, goal: Goal, outputs: &Outputs) -> Result<(Value, String)> {
+    let manifests = datasets.prepare(goal, outputs)?;
+    manifests.iter().for_each(warn_of_flaws);
+    let Some(mix) = &datasets.mix else {
+        return Ok(describe(&manifests[0]));
+    };
+    let mut sources = Vec::new();
+    let mut text = String::new();
+    for (name, (mut value, lines)) in mix.plan.names.iter().zip(manifests.iter().map(describe)) {
+        value["name"] = name.as_str().into();
+        sources.push(value);
+        text.extend(lines.lines().map(|line| format!("{name}, {line}\n")));
+    }
+    Ok((json!({ "sources": sources }), text))
+}
+
+fn warn_of_flaws(manifest: &Manifest) {
     for (name, split) in &manifest.splits {
         for clash in split.schema.iter().flatten().filter_map(Column::describe_clash) {
             tracing::warn!("{clash}; a Loader can read the other columns");
@@ -80,7 +95,6 @@ pub(super) fn prepare(dataset: &Dataset, goal: Goal, outputs: &Outputs) -> Resul
             tracing::warn!("skipped {} in the split `{name}`", counted(skipped, kind));
         }
     }
-    dataset.write_outputs(outputs, &manifest).map(|()| manifest)
 }
 
 pub(super) fn describe_counts(split: &Split) -> Vec<String> {
@@ -92,7 +106,7 @@ pub(super) fn describe_counts(split: &Split) -> Vec<String> {
         .collect()
 }
 
-pub(super) fn describe(manifest: &Manifest) -> (Value, String) {
+fn describe(manifest: &Manifest) -> (Value, String) {
     let mut splits = Map::new();
     let mut text = String::new();
     for (name, split) in &manifest.splits {

@@ -11,7 +11,7 @@ use shardfeed_prepare::{DatasetSpec, Engine, Goal, Options, Outputs, Settings, r
 
 use super::prefetch;
 use crate::arguments::{Arguments, no_source};
-use crate::console::Console;
+use crate::console::{Console, counted};
 use crate::signals::{Signal, Signals, wind_down};
 
 /// A failure to prepare does not end it, for a sidecar that exits is restarted for ever while its pod holds the GPUs.
@@ -55,6 +55,7 @@ pub(super) struct Service {
     daemon: Arc<Daemon>,
     engine: Result<Engine>,
     on_demand: bool,
+    streamed: bool,
     pub socket: BoundSocket,
 }
 
@@ -81,6 +82,7 @@ impl Service {
             daemon,
             engine,
             on_demand: options.switch("on_demand") == Ok(true),
+            streamed: options.switch("streamed") == Ok(true),
             socket,
         })
     }
@@ -95,7 +97,15 @@ impl Service {
                     Err(no_source())
                 }
             }
-            Ok((engine, Some(dataset))) => {
+            Ok((_, Some(_))) if self.streamed && !outputs.is_empty() => Err(Error::usage(
+                "--streamed fetches nothing ahead, so it writes no outputs",
+            )),
+            Ok((engine, Some(datasets))) if self.streamed => {
+                let listed = signals.supervise(engine, console, move || datasets.list())?;
+                let shards = listed.map(|shards| shards.iter().sum::<usize>() as u64);
+                shards.map(|shards| tracing::info!("ready; {} listed", counted(shards, "shard")))
+            }
+            Ok((engine, Some(datasets))) => {
                 // Under a limit the data may be larger than the cache.
                 let goal = if self.on_demand || engine.settings().cache_limit.is_some() {
                     Goal::Counts
@@ -103,13 +113,8 @@ impl Service {
                     Goal::Tables
                 };
                 let prepared =
-                    signals.supervise(engine, console, move || prefetch::prepare(&dataset, goal, &outputs))?;
-                prepared.map(|manifest| {
-                    tracing::info!(
-                        "ready; {}",
-                        prefetch::describe(&manifest).1.trim_end().replace('\n', "; ")
-                    )
-                })
+                    signals.supervise(engine, console, move || prefetch::prepare(&datasets, goal, &outputs))?;
+                prepared.map(|(_, text)| tracing::info!("ready; {}", text.trim_end().replace('\n', "; ")))
             }
         };
         self.daemon.settle(outcome.clone());
@@ -138,6 +143,7 @@ fn listen(address: &str) -> Result<TcpListener> {
 fn start_engine(sources: &[String], options: &Options, listener: Option<&TcpListener>) -> Result<Engine> {
     let mut settings = Settings::parse(options)?;
     options.switch("on_demand")?;
+    options.switch("streamed")?;
     settings.fetch.peers = options.text("peers").map(str::to_owned);
     settings.fetch.peer_token = options.text("peer_token").map(str::to_owned);
     settings.fetch.listen = listener.and_then(|listener| listener.local_addr().ok());

@@ -21,7 +21,7 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
         let mut status = monitor.status()??;
         status
             .clients
-            .sort_by_key(|client| (client.report.map(|report| report.rank), client.id));
+            .sort_by_key(|client| (client.report.as_ref().map(|report| report.rank), client.id));
         if watch && !console.json && std::io::stdout().is_terminal() {
             let _ = std::io::stdout().write_all(b"\x1b[2J\x1b[H");
         }
@@ -48,10 +48,10 @@ fn to_json(status: &Status) -> Value {
         .iter()
         .map(|file| json!({ "name": file.name, "bytes": file.done, "size": file.size }));
     let ranks = status.clients.iter().map(|client| {
-        let report = client.report.unwrap_or_default();
+        let report = client.report.clone().unwrap_or_default();
         json!({
-            "rank": client.report.map(|report| report.rank),
-            "world_size": client.report.map(|report| report.world_size),
+            "rank": client.report.as_ref().map(|report| report.rank),
+            "world_size": client.report.as_ref().map(|report| report.world_size),
             "pid": client.pid,
             "split": client.split,
             "epoch": report.epoch,
@@ -61,6 +61,9 @@ fn to_json(status: &Status) -> Value {
             "samples_per_second": report.samples_per_second(),
             "wait_share": report.wait_share(),
             "wait_seconds": Map::from_iter(report.waits().map(|(cause, seconds)| (cause.to_owned(), seconds.into()))),
+            "sources": report.sources.iter().zip(&client.sources).map(|(source, name)| {
+                json!({ "source": name, "samples": source.samples, "tokens": source.tokens, "passes": source.passes })
+            }).collect::<Value>(),
         })
     });
     json!({
@@ -124,8 +127,10 @@ fn to_text(status: &Status) -> String {
     for client in &status.clients {
         let rank = client
             .report
+            .as_ref()
             .map_or_else(|| "?".to_owned(), |report| report.rank.to_string());
-        let report @ Report { epoch, samples, .. } = client.report.unwrap_or_default();
+        let report = client.report.clone().unwrap_or_default();
+        let Report { epoch, samples, .. } = report;
         let waits = report.waits().into_iter().filter(|(_, seconds)| *seconds > 0.0);
         let cause = waits.max_by(|a, b| a.1.total_cmp(&b.1)).map_or("", |(cause, _)| cause);
         let pid = client.pid;

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use shardfeed_error::{Error, Result};
-use shardfeed_prepare::{DatasetSpec, Finding, Verdict};
+use shardfeed_prepare::{Dataset, DatasetSpec, Finding, Verdict};
 
 use crate::arguments::Arguments;
 use crate::console::{Console, counted};
@@ -11,11 +11,11 @@ use crate::signals::Signals;
 pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
     let (sources, options) = arguments.required_dataset()?;
     let repair = options.switch("repair")?;
-    let spec = DatasetSpec::parse(sources, &options)?;
+    DatasetSpec::parse(Vec::new(), &options)?;
     let signals = Signals::catch(&[])?;
     let engine = arguments.engine()?;
-    let dataset = engine.dataset(spec);
-    let work = move || {
+    let datasets = engine.datasets(&sources, &options, |spec| spec)?;
+    let verify = move |_, dataset: &Dataset| {
         let found = dataset.verify()?;
         if !repair || faults(&found).next().is_none() {
             return Ok((found.clone(), found));
@@ -23,10 +23,11 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
         dataset.repair(&found)?;
         Ok((found, dataset.verify()?))
     };
-    let (found, left) = match signals.supervise(&engine, console, work) {
-        Ok(outcome) => outcome?,
+    let (found, left): (Vec<_>, Vec<_>) = match signals.supervise(&engine, console, move || datasets.for_each(verify)) {
+        Ok(outcome) => outcome?.into_iter().unzip(),
         Err(signal) => return Ok(signal.exit_code()),
     };
+    let [found, left] = [found, left].map(|findings| findings.concat());
 
     let count = |what| found.iter().filter(|finding| finding.what == what).count() as u64;
     let sound = faults(&left).next().is_none();

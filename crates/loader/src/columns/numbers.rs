@@ -13,7 +13,7 @@ use crate::pool::Pool;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Number {
-    /// The sample's number, or -1 for filler.
+    /// The sample's number, or -1 for filler and where it has none.
     Index,
     /// The sample's number, for filler too.
     Sample,
@@ -50,7 +50,7 @@ impl ColumnOp for Numbers {
         for (out, pick) in cast_slice_mut(memory.as_mut()).iter_mut().zip(rows.picks) {
             *out = match self.number {
                 Number::Index if rows.occasion.filler => -1,
-                Number::Index | Number::Sample => pick.sample as i64,
+                Number::Index | Number::Sample => pick.number().map_or(-1, |number| number as i64),
                 Number::Source => pick.table.source as i64,
             };
         }

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::Deserialize;
 
-use super::order::{Order, Pick, Step};
-use crate::cursor::{Position, Stream};
+use super::order::{Order, Pick, Step, Uncounted};
 use crate::permutation::Permutation;
-use crate::step::Share;
+use crate::state::{Position, Stream};
+use crate::step::{Share, Steps};
 
 /// The one that is being read, the next, and one for a look back.
 const POOLS_KEPT: usize = 3;
@@ -48,25 +48,25 @@ impl ByLength {
         self.grouping.size * self.grouping.pool
     }
 
-    fn pool_at(&self, start: Position) -> Arc<[Pick]> {
+    fn pool_at(&self, start: Position) -> Result<Arc<[Pick]>, Uncounted> {
         let mut recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, pool)) = recent.iter().find(|(known, _)| *known == start) {
-            return pool.clone();
+            return Ok(pool.clone());
         }
-        let pool: Arc<[Pick]> = self.regroup(start).into();
+        let pool: Arc<[Pick]> = self.regroup(start)?.into();
         recent.truncate(POOLS_KEPT - 1);
         recent.push_front((start, pool.clone()));
-        pool
+        Ok(pool)
     }
 
-    fn regroup(&self, start: Position) -> Vec<Pick> {
+    fn regroup(&self, start: Position) -> Result<Vec<Pick>, Uncounted> {
         let end = self.samples().min(start.offset + self.pool_size());
         let share = Share {
             positions: start.offset..end,
             filler: false,
             next_offset: end,
         };
-        let mut picks = self.shuffled.picks(&Step { position: start, share });
+        let mut picks = self.shuffled.picks(&Step { position: start, share })?;
         // An epoch's short group is set aside unsorted, or `drop_last` would always drop the shortest samples.
         let size = self.grouping.size as usize;
         let groups = picks.len() / size;
@@ -77,7 +77,7 @@ impl ByLength {
         let shuffled = places
             .into_iter()
             .flat_map(|group| &picks[group as usize * size..][..size]);
-        shuffled.copied().chain(rest).collect()
+        Ok(shuffled.copied().chain(rest).collect())
     }
 }
 
@@ -86,7 +86,7 @@ impl Order for ByLength {
         self.shuffled.samples()
     }
 
-    fn picks(&self, step: &Step) -> Vec<Pick> {
+    fn picks(&self, step: &Step) -> Result<Vec<Pick>, Uncounted> {
         let mut wanted = step.share.positions.clone();
         let mut picks = Vec::new();
         while !wanted.is_empty() {
@@ -94,12 +94,16 @@ impl Order for ByLength {
             let pool = self.pool_at(Position {
                 offset,
                 ..step.position
-            });
+            })?;
             let end = wanted.end.min(offset + pool.len() as u64);
             picks.extend(&pool[(wanted.start - offset) as usize..(end - offset) as usize]);
             wanted.start = end;
         }
-        picks
+        Ok(picks)
+    }
+
+    fn passes(&self, position: Position, steps: Steps) -> Vec<f64> {
+        self.shuffled.passes(position, steps)
     }
 
     fn describe(&self, stream: &mut Stream) {

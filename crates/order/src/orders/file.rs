@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use shardfeed_feed::Demand;
 
-use super::order::{Order, Pick, ShardSizes, Step};
+use super::order::{Order, Pick, ShardSizes, Step, Uncounted};
 use super::windowed::Windowed;
 use crate::step::Steps;
 use crate::windows::Windowing;
@@ -29,19 +29,16 @@ impl Order for InFileOrder {
         self.sizes.samples()
     }
 
-    fn picks(&self, step: &Step) -> Vec<Pick> {
-        step.share
-            .positions
-            .clone()
-            .map(|sample| self.sizes.pick(sample))
-            .collect()
+    fn picks(&self, step: &Step) -> Result<Vec<Pick>, Uncounted> {
+        let samples = step.share.positions.clone();
+        Ok(samples.map(|sample| self.sizes.pick(sample)).collect())
     }
 
     fn demand(&self, step: &Step) -> Demand {
         self.windows.demand(step)
     }
 
-    fn tables_at_once(&self, steps: Steps, ranks: Range<u64>) -> Option<usize> {
+    fn tables_at_once(&self, steps: Steps, ranks: Range<u64>) -> Option<Vec<usize>> {
         self.windows.tables_at_once(steps, ranks)
     }
 }

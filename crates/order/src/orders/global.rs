@@ -1,6 +1,6 @@
 //! One shuffle of all samples, new in each epoch.
 
-use super::order::{Order, Pick, ShardSizes, Step};
+use super::order::{Order, Pick, ShardSizes, Step, Uncounted};
 use crate::permutation::Permutation;
 
 pub(super) struct Global {
@@ -13,12 +13,9 @@ impl Order for Global {
         self.sizes.samples()
     }
 
-    fn picks(&self, step: &Step) -> Vec<Pick> {
+    fn picks(&self, step: &Step) -> Result<Vec<Pick>, Uncounted> {
         let shuffle = Permutation::new(self.samples(), self.seed, step.position.epoch);
-        shuffle
-            .get_all(step.share.positions.clone())
-            .into_iter()
-            .map(|sample| self.sizes.pick(sample))
-            .collect()
+        let samples = shuffle.get_all(step.share.positions.clone()).into_iter();
+        Ok(samples.map(|sample| self.sizes.pick(sample)).collect())
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use shardfeed_error::{Error, Result};
 
-use super::order::{Order, Pick, ShardSizes, Step};
+use super::order::{Order, Pick, ShardSizes, Step, Uncounted};
 use crate::permutation::Permutation;
 
 pub(super) struct Listed {
@@ -17,13 +17,7 @@ pub(super) struct Listed {
 
 impl Listed {
     pub(super) fn new(sizes: ShardSizes, samples: Arc<[u64]>, seed: Option<u64>) -> Result<Self> {
-        if let Some(beyond) = samples.iter().find(|sample| **sample >= sizes.samples()) {
-            return Err(Error::usage(format!(
-                "indices has {beyond}, and the split has {} samples",
-                sizes.samples()
-            ))
-            .with_hint("they count from 0, among the samples that holdout, where and a slice leave"));
-        }
+        require_within(&samples, &sizes)?;
         Ok(Self {
             repeats: repeats(&samples),
             sizes,
@@ -31,6 +25,17 @@ impl Listed {
             seed,
         })
     }
+}
+
+pub(super) fn require_within(samples: &[u64], sizes: &ShardSizes) -> Result<()> {
+    let Some(beyond) = samples.iter().find(|sample| **sample >= sizes.samples()) else {
+        return Ok(());
+    };
+    Err(Error::usage(format!(
+        "indices has {beyond}, and the split has {} samples",
+        sizes.samples()
+    ))
+    .with_hint("they count from 0, among the samples that holdout, where and a slice leave"))
 }
 
 fn repeats(samples: &[u64]) -> Vec<u32> {
@@ -54,7 +59,7 @@ impl Order for Listed {
         self.samples.len() as u64
     }
 
-    fn picks(&self, step: &Step) -> Vec<Pick> {
+    fn picks(&self, step: &Step) -> Result<Vec<Pick>, Uncounted> {
         let positions = step.share.positions.clone();
         let places = match self.seed {
             Some(seed) => Permutation::new(self.samples(), seed, step.position.epoch).get_all(positions),
@@ -67,6 +72,6 @@ impl Order for Listed {
                 ..self.sizes.pick(self.samples[place])
             }
         };
-        places.into_iter().map(|place| pick(place as usize)).collect()
+        Ok(places.into_iter().map(|place| pick(place as usize)).collect())
     }
 }

@@ -1,35 +1,15 @@
 //! Several sources, drawn in proportion to their weights.
 
-use serde::Deserialize;
-use shardfeed_error::Result;
-
-use super::order::{Order, Pick, ShardSizes, Step};
-use crate::cursor::Stream;
+use super::order::{Order, Pick, ShardSizes, Step, Uncounted};
 use crate::mixture::Mixture;
-
-#[derive(Debug, Clone, Deserialize)]
-pub struct Mix {
-    /// One for each source.
-    pub weights: Vec<f64>,
-    pub epoch_size: Option<u64>,
-}
+use crate::state::{Change, Position, Stream};
+use crate::step::Steps;
 
 pub(super) struct Mixed {
-    mixture: Mixture,
-    sources: Vec<ShardSizes>,
+    pub mixture: Mixture,
+    pub sources: Vec<ShardSizes>,
     /// With none, each source is in file order.
-    seed: Option<u64>,
-}
-
-impl Mixed {
-    pub(super) fn new(mix: &Mix, sources: Vec<ShardSizes>, seed: Option<u64>) -> Result<Self> {
-        let mixture = Mixture::new(
-            &mix.weights,
-            sources.iter().map(ShardSizes::samples).collect(),
-            mix.epoch_size,
-        )?;
-        Ok(Self { mixture, sources, seed })
-    }
+    pub seed: Option<u64>,
 }
 
 impl Order for Mixed {
@@ -37,20 +17,30 @@ impl Order for Mixed {
         self.mixture.epoch_size()
     }
 
-    fn picks(&self, step: &Step) -> Vec<Pick> {
+    fn end(&self) -> Option<u64> {
+        self.mixture.end()
+    }
+
+    fn picks(&self, step: &Step) -> Result<Vec<Pick>, Uncounted> {
         let drawn = self
             .mixture
             .draw_with_passes(self.seed, step.position.epoch, step.share.positions.clone());
-        drawn
-            .into_iter()
-            .map(|drawn| Pick {
-                repeat: drawn.pass,
-                ..self.sources[drawn.source].pick(drawn.sample)
-            })
-            .collect()
+        let picks = drawn.into_iter().map(|drawn| Pick {
+            repeat: drawn.pass,
+            ..self.sources[drawn.source].pick(drawn.sample)
+        });
+        Ok(picks.collect())
     }
 
     fn describe(&self, stream: &mut Stream) {
         stream.weights = self.mixture.shares();
+    }
+
+    fn changes(&self) -> Vec<Change> {
+        self.mixture.changes()
+    }
+
+    fn passes(&self, position: Position, _: Steps) -> Vec<f64> {
+        self.mixture.passes(position)
     }
 }

@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use shardfeed_error::Result;
 use shardfeed_feed::Demand;
 
-use super::order::{Order, Pick, ShardSizes, Step};
-use crate::cursor::Stream;
+use super::order::{Order, Pick, ShardSizes, Step, Uncounted};
+use crate::state::Stream;
 use crate::step::Steps;
 use crate::windows::{Layout, Windowing};
 
@@ -16,7 +16,7 @@ use crate::windows::{Layout, Windowing};
 const LAYOUTS_KEPT: usize = 3;
 
 pub(super) struct Windowed {
-    sizes: ShardSizes,
+    pub sizes: ShardSizes,
     windowing: Windowing,
     /// With none, nothing is shuffled.
     seed: Option<u64>,
@@ -33,7 +33,7 @@ impl Windowed {
         }
     }
 
-    fn layout(&self, epoch: u64) -> Arc<Layout> {
+    pub(super) fn layout(&self, epoch: u64) -> Arc<Layout> {
         let mut layouts = self.layouts.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(layout) = layouts.iter().find(|layout| layout.epoch() == epoch) {
             return layout.clone();
@@ -46,6 +46,16 @@ impl Windowed {
         layouts[0].clone()
     }
 
+    /// For so many lanes, from each of which a rank takes up to `longest` samples in a step, and some `others`.
+    pub(super) fn tables_for(&self, lanes: u64, longest: u64, others: u64) -> usize {
+        let filled = self.sizes.each().iter().filter(|size| **size > 0).count() as u64;
+        let window = (self.samples() / filled.max(1))
+            .saturating_mul(self.windowing.shards)
+            .max(1);
+        let in_each_lane = (longest.div_ceil(window) + 1).saturating_mul(self.windowing.shards);
+        in_each_lane.saturating_mul(lanes).saturating_add(others).min(filled) as usize
+    }
+
     fn parts(&self, step: &Step) -> Vec<(u64, Range<u64>)> {
         self.windowing.parts(step.position.offset, &step.share)
     }
@@ -56,13 +66,13 @@ impl Order for Windowed {
         self.sizes.samples()
     }
 
-    fn picks(&self, step: &Step) -> Vec<Pick> {
+    fn picks(&self, step: &Step) -> Result<Vec<Pick>, Uncounted> {
         let layout = self.layout(step.position.epoch);
         let samples = self
             .parts(step)
             .into_iter()
             .flat_map(|(lane, places)| layout.samples(lane, &places));
-        samples.map(|(shard, row)| self.sizes.pick_in(shard, row)).collect()
+        Ok(samples.map(|(shard, row)| self.sizes.pick_in(shard, row)).collect())
     }
 
     /// The windows that the step reads, and for each lane where that is just one, the window after it.
@@ -99,11 +109,8 @@ impl Order for Windowed {
         stream.lanes = self.windowing.lanes;
     }
 
-    fn tables_at_once(&self, steps: Steps, ranks: Range<u64>) -> Option<usize> {
-        let parts = |offset: u64| {
-            let shares = ranks.clone().filter_map(move |rank| steps.of_rank(rank).share(offset));
-            shares.flat_map(move |share| self.windowing.parts(offset, &share))
-        };
+    fn tables_at_once(&self, steps: Steps, ranks: Range<u64>) -> Option<Vec<usize>> {
+        let parts = |offset| self.windowing.parts_of_ranks(steps, ranks.clone(), offset);
         let own: HashSet<u64> = parts(0).map(|(lane, _)| lane).collect();
         // The last step joins the lanes' remainders, so a few of its rows may be other lanes'.
         let last = steps.remaining(0).saturating_sub(1) * steps.global_batch();
@@ -111,17 +118,7 @@ impl Order for Windowed {
         let foreign: u64 = foreign
             .map(|(_, places)| (places.end - places.start).min(self.windowing.shards))
             .sum();
-        let filled = self.sizes.each().iter().filter(|size| **size > 0).count() as u64;
-        let window = (self.samples() / filled.max(1))
-            .saturating_mul(self.windowing.shards)
-            .max(1);
         let longest = parts(0).map(|(_, places)| places.end - places.start).max().unwrap_or(1);
-        let in_each_lane = (longest.div_ceil(window) + 1).saturating_mul(self.windowing.shards);
-        Some(
-            in_each_lane
-                .saturating_mul(own.len() as u64)
-                .saturating_add(foreign)
-                .min(filled) as usize,
-        )
+        Some(vec![self.tables_for(own.len() as u64, longest, foreign)])
     }
 }

@@ -5,6 +5,7 @@ mod export;
 mod peers;
 mod prefetch;
 mod preview;
+mod sources;
 mod token_preview;
 mod verify;
 
@@ -12,5 +13,6 @@ pub use catalog::{Catalog, Item};
 pub use export::Outputs;
 pub use prefetch::Part;
 pub use preview::{Inspection, Preview};
+pub use sources::Size;
 pub use token_preview::{Passage, TokenPreview};
 pub use verify::{Finding, Verdict};

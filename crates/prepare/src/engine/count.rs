@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use shardfeed_error::Result;
+use shardfeed_fetch::SourceFile;
 use shardfeed_manifest::{Decision, Manifest, Split, some_of};
 use shardfeed_store::Eviction;
 
@@ -39,6 +40,22 @@ impl DatasetState {
             Ok(Arc::new(manifest))
         };
         answer.get_or_init(count).clone()
+    }
+
+    /// The same with no counts, unless the source is a manifest that has them.
+    pub(super) fn listed_split(&self, asked: &str) -> Result<Arc<Manifest>> {
+        let resolved = self.resolved()?;
+        let name = resolved.find_split(asked)?;
+        self.tell(&resolved.listing.decisions);
+        let listed = || Split {
+            files: resolved.listing.splits[name]
+                .iter()
+                .map(SourceFile::listed_entry)
+                .collect(),
+            ..Split::default()
+        };
+        let split = resolved.counted(name).unwrap_or_else(listed);
+        Ok(Arc::new(resolved.manifest([(asked.to_owned(), split)])))
     }
 
     /// Prepares the first so many shards of each split.

@@ -6,12 +6,13 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use shardfeed_error::{Cancel, Error, Kind, Result, catch_panic};
-use shardfeed_feed::{Demand, Feed, Lease, Mode, RankReport, Retain, Scope, TableId, WaitCause};
-use shardfeed_manifest::Manifest;
+use shardfeed_feed::{Demand, Feed, Lease, Mode, Needs, RankReport, Retain, Scope, TableId, WaitCause};
+use shardfeed_manifest::{Digest, Manifest, MixOutline};
 use shardfeed_store::{Eviction, FOLDERS, Verify};
 
-use super::choose::Access;
+use super::choose::{Access, Choice, Part};
 use super::dataset::{Dataset, DatasetState};
+use super::datasets::MOST_SOURCES_AT_ONCE;
 use super::registry::Engine;
 use crate::parallel::map_all;
 use crate::request::Request;
@@ -19,13 +20,12 @@ use crate::residency::{Holder, Load, LoadPart, Purpose, Role, SplitOf, Tenant};
 
 /// What file order holds: the table in use, and the next.
 const FEW_TABLES: usize = 2;
-/// Each has threads of its own for its shards.
-const MOST_SOURCES_AT_ONCE: usize = 8;
 
 pub struct LocalFeed {
     engine: Engine,
-    /// One for each source.
-    requests: Vec<Request>,
+    /// One for each source, or for a mix file. They are used up by opening.
+    requests: Mutex<Vec<Request>>,
+    mix: OnceLock<MixOutline>,
     scope: Scope,
     access: Access,
     manifests: OnceLock<Result<Vec<Arc<Manifest>>>>,
@@ -39,7 +39,8 @@ impl Engine {
     pub fn feed(&self, requests: Vec<Request>, scope: Scope, access: Access) -> LocalFeed {
         LocalFeed {
             engine: self.clone(),
-            requests,
+            requests: requests.into(),
+            mix: OnceLock::new(),
             scope,
             access,
             manifests: OnceLock::new(),
@@ -55,28 +56,46 @@ fn closed() -> Error {
 }
 
 impl LocalFeed {
+    /// One for each source, once it is open.
+    pub fn datasets(&self) -> Vec<Dataset> {
+        self.datasets.lock().clone()
+    }
+
     fn open(&self) -> Result<Vec<Arc<Manifest>>> {
+        let requests = std::mem::take(&mut *self.requests.lock());
+        let Choice { sources: chosen, mix } = self.engine.choose_all(&requests, self.access)?;
+        drop(requests);
+        let scope = match mix {
+            Some(mix) => {
+                self.mix.get_or_init(|| mix);
+                self.scope.of_mixture()
+            }
+            None => self.scope,
+        };
         let mut sources = Vec::new();
-        for request in &self.requests {
-            let dataset = self.engine.choose(request.clone(), self.access)?;
-            sources.push((dataset.state().clone(), request));
+        for (dataset, part) in chosen {
+            sources.push((dataset.state().clone(), part));
             let mut datasets = self.datasets.lock();
             self.closed.check().map_err(|_| closed())?;
             datasets.push(dataset);
         }
-        let splits = self.for_each(&sources, |state, request| state.split_of(&request.split))?;
+        let splits = self.for_each(&sources, |state, part| state.split_of(&part.split))?;
         let tenant = self
             .tenant
-            .get_or_init(|| self.engine.residency().tenant(Role::Counting, self.scope, splits));
+            .get_or_init(|| self.engine.residency().tenant(Role::Counting, scope, splits));
         if self.closed.is_cancelled() {
             tenant.leave();
             return Err(closed());
         }
-        let eviction = self.eviction_for_counting(tenant)?;
-        let manifests = self.for_each(&sources, |state, request| {
-            let manifest = state.split(&request.split, eviction)?;
+        let counts = scope != Scope::Streamed;
+        let eviction = counts.then(|| self.eviction_for_counting(tenant)).transpose()?;
+        let manifests = self.for_each(&sources, |state, part| {
+            let manifest = match eviction {
+                Some(eviction) => state.split(&part.split, eviction)?,
+                None => state.listed_split(&part.split)?,
+            };
             if self.access != Access::Guest {
-                state.require_columns(&manifest, request.columns.as_deref().unwrap_or_default())?;
+                state.require_columns(&manifest, part.columns.as_deref().unwrap_or_default())?;
             }
             Ok(manifest)
         })?;
@@ -86,11 +105,11 @@ impl LocalFeed {
 
     fn for_each<T: Send + Sync>(
         &self,
-        sources: &[(Arc<DatasetState>, &Request)],
-        work: impl Fn(&DatasetState, &Request) -> Result<T> + Sync,
+        sources: &[(Arc<DatasetState>, Part)],
+        work: impl Fn(&DatasetState, &Part) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
-        map_all(sources, MOST_SOURCES_AT_ONCE, &self.closed, |(state, request), _| {
-            work(state, request)
+        map_all(sources, MOST_SOURCES_AT_ONCE, &self.closed, |(state, part), _| {
+            work(state, part)
         })
     }
 
@@ -100,9 +119,14 @@ impl LocalFeed {
         for split in &tenant.splits {
             is_counted &= split.preparer.resolved()?.counted(&split.name).is_some();
         }
+        let all = Needs {
+            first: Vec::new(),
+            tables: usize::MAX,
+            by_source: Vec::new(),
+        };
         if !is_counted
             && self
-                .load(tenant, usize::MAX, None)?
+                .load(tenant, &all)?
                 .is_worth_keeping(tenant.retain(), &self.closed)?
         {
             return Ok(Eviction::Allowed);
@@ -110,18 +134,25 @@ impl LocalFeed {
         Ok(Eviction::Forbidden)
     }
 
-    fn load<'a>(&'a self, tenant: &'a Tenant, tables: usize, witness: Option<TableId>) -> Result<Load<'a>> {
+    fn load<'a>(&'a self, tenant: &'a Tenant, needs: &Needs) -> Result<Load<'a>> {
+        let needs_all = needs.tables >= tenant.splits.iter().map(|split| split.shards).sum();
         let part = |(source, split): (usize, &'a SplitOf)| {
-            let shards = split.preparer.resolved()?.shards_of(&split.name)?;
-            let witness = witness.filter(|table| table.source == source).map(|table| table.shard);
+            let witness = needs.first.iter().find(|table| table.source == source && !needs_all);
             Ok(LoadPart {
                 preparer: &split.preparer,
-                shards,
-                witness,
+                shards: split.preparer.resolved()?.shards_of(&split.name)?,
+                witness: witness.map(|table| table.shard),
+                at_once: needs.by_source.get(source).copied(),
             })
         };
-        let parts = tenant.splits.iter().enumerate().map(part).collect::<Result<_>>()?;
-        Ok(Load::new(self.engine.context(), Purpose::Rank { tables }, parts))
+        let is_idle = |source: usize| needs.tables > 0 && needs.by_source.get(source) == Some(&0);
+        let read = tenant.splits.iter().enumerate().filter(|(source, _)| !is_idle(*source));
+        let purpose = Purpose::Rank { tables: needs.tables };
+        Ok(Load::new(
+            self.engine.context(),
+            purpose,
+            read.map(part).collect::<Result<_>>()?,
+        ))
     }
 
     fn opened(&self) -> Result<&[Arc<Manifest>]> {
@@ -160,12 +191,20 @@ impl Feed for LocalFeed {
         Ok(self.opened()?.to_vec())
     }
 
-    fn admit(&self, first: TableId, tables: usize) -> Result<Retain> {
+    fn mix_file(&self) -> Option<MixOutline> {
+        self.mix.get().cloned()
+    }
+
+    fn admit(&self, needs: &Needs) -> Result<Retain> {
         let tenant = self.tenant()?;
-        tenant.shard(first)?;
+        needs
+            .first
+            .iter()
+            .try_for_each(|first| tenant.shard(*first).map(drop))?;
+        let tables = needs.tables;
         let needs_all = tables >= tenant.splits.iter().map(|split| split.shards).sum();
         if self.engine.context().space.limits_tables() {
-            let mut load = self.load(tenant, tables, Some(first).filter(|_| !needs_all))?;
+            let mut load = self.load(tenant, needs)?;
             catch_panic("weighing a dataset", || load.require_room(&self.closed))?;
         }
         // It is also how the first release's ranks tell of a global shuffle.
@@ -215,7 +254,15 @@ impl Feed for LocalFeed {
             .file
             .try_clone()
             .map_err(|cause| Error::io("lease a table", cause))?;
-        Ok(Lease { file, key: table.key })
+        let content = match outcome.info.blobs[..] {
+            [(only, _)] => only,
+            ref several => Digest::of_parts(several.iter().map(|(digest, _)| digest.0)),
+        };
+        Ok(Lease {
+            file,
+            key: table.key,
+            content: Some(content),
+        })
     }
 
     fn cause(&self) -> WaitCause {

@@ -8,9 +8,10 @@ use shardfeed_error::Result;
 use shardfeed_feed::WaitCause;
 
 use super::dataset::{Dataset, WeakDataset};
-use super::served::Served;
+use super::datasets::Datasets;
+use super::offer::Offer;
 use crate::activity::{Snapshot, Tally};
-use crate::request::{DatasetSpec, Options, Settings};
+use crate::request::{DatasetSpec, MixFile, Options, Request, Settings, only_mix_file};
 use crate::residency::Residency;
 use crate::shard::Context;
 
@@ -20,7 +21,7 @@ pub struct Engine(Arc<Inner>);
 struct Inner {
     context: Context,
     residency: Arc<Residency>,
-    served: OnceLock<Served>,
+    served: OnceLock<Offer>,
     /// By their sources' names, so that a large mixture opens in linear time.
     open: Mutex<HashMap<Vec<String>, Vec<WeakDataset>>>,
 }
@@ -58,17 +59,52 @@ impl Engine {
         dataset
     }
 
-    /// Names the dataset that ranks get unless they ask for another. An engine serves one, for good.
-    pub fn serve(&self, sources: &[String], options: &Options) -> Result<Dataset> {
-        let served = Served::new(sources, options, |spec| self.dataset(spec))?;
-        Ok(self.0.served.get_or_init(|| served).dataset.clone())
+    /// The one that `sources` are, if they are one.
+    pub(super) fn mix_file(&self, sources: &[String]) -> Result<Option<MixFile>> {
+        MixFile::local(sources)
     }
 
-    pub fn served(&self) -> Option<&Dataset> {
-        self.serving().map(|served| &served.dataset)
+    /// What a command's sources are, and a request for each dataset of those.
+    fn expand(&self, sources: &[String], options: &Options) -> Result<(Option<Arc<MixFile>>, Vec<Request>)> {
+        let asked = Request {
+            sources: sources.to_vec(),
+            options: options.clone(),
+            ..Request::default()
+        };
+        let Some(mix) = self.mix_file(sources)? else {
+            return Ok((None, vec![asked]));
+        };
+        let requests = mix.requests(&asked)?;
+        only_mix_file(&requests, |request| MixFile::local(&request.sources))?;
+        Ok((Some(Arc::new(mix)), requests))
     }
 
-    pub(super) fn serving(&self) -> Option<&Served> {
+    /// `adjust` gets the spec of each.
+    pub fn datasets(
+        &self,
+        sources: &[String],
+        options: &Options,
+        adjust: impl Fn(DatasetSpec) -> DatasetSpec,
+    ) -> Result<Datasets> {
+        let (mix, requests) = self.expand(sources, options)?;
+        let open = |request: Request| Ok(self.dataset(adjust(request.spec()?)));
+        let members = requests.into_iter().map(open).collect::<Result<_>>()?;
+        Ok(Datasets { members, mix })
+    }
+
+    /// Names what ranks get unless they ask for something else. An engine serves one source, for good.
+    pub fn serve(&self, sources: &[String], options: &Options) -> Result<()> {
+        let (mix, requests) = self.expand(sources, options)?;
+        let offer = Offer::new(sources, mix, requests, |spec| self.dataset(spec))?;
+        self.0.served.get_or_init(|| offer);
+        Ok(())
+    }
+
+    pub fn served(&self) -> Option<&Datasets> {
+        self.serving().map(|offer| &offer.datasets)
+    }
+
+    pub(super) fn serving(&self) -> Option<&Offer> {
         self.0.served.get()
     }
 
@@ -101,7 +137,7 @@ impl Engine {
     /// Its shards are the served dataset's. With none, they are those of all that are open.
     pub fn snapshot(&self) -> Snapshot {
         let datasets = match self.served() {
-            Some(served) => vec![served.clone()],
+            Some(served) => served.members.clone(),
             None => self
                 .0
                 .open

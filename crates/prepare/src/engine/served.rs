@@ -1,4 +1,4 @@
-//! The dataset that a daemon was told to serve, and which requests mean it.
+//! A dataset that a daemon was told to serve, and which requests mean it.
 
 use shardfeed_error::Result;
 use shardfeed_fetch::{absolute_source, local_manifest};
@@ -23,33 +23,40 @@ pub(super) struct Served {
 }
 
 impl Served {
-    pub(super) fn new(
-        sources: &[String],
-        options: &Options,
-        open: impl FnOnce(DatasetSpec) -> Dataset,
-    ) -> Result<Self> {
-        let sources: Vec<_> = sources.iter().map(|source| absolute_source(source)).collect();
-        let mut options = options.clone();
-        options.make_paths_absolute();
+    pub(super) fn new(mut request: Request, open: impl FnOnce(DatasetSpec) -> Dataset) -> Result<Self> {
+        request.sources = request.sources.iter().map(|source| absolute_source(source)).collect();
+        request.options.make_paths_absolute();
+        let dataset = open(request.spec()?);
         // One that cannot be read fails with its own error when it is prepared.
-        let manifest = if let [source] = sources.as_slice() {
-            local_manifest(source).ok().flatten()
-        } else {
-            None
+        let manifest = match request.sources.as_slice() {
+            [source] => local_manifest(source).ok().flatten(),
+            _ => request.manifest,
         };
         Ok(Self {
-            dataset: open(DatasetSpec::parse(sources.clone(), &options)?),
-            sources,
-            options,
+            dataset,
+            sources: request.sources,
+            options: request.options,
             manifest,
         })
     }
 
     pub(super) fn is_named_by(&self, request: &Request) -> bool {
-        match &request.manifest {
-            Some(manifest) => self.manifest.as_ref() == Some(manifest),
-            None => request.sources.is_empty() || request.sources == self.sources,
+        match (&request.manifest, &self.manifest) {
+            (Some(theirs), ours) => ours.as_ref() == Some(theirs),
+            // It is a source of a pinned mixture, which has no file of its own to be named by.
+            (None, Some(ours)) if self.sources.is_empty() => ours.source.lines().eq(&request.sources),
+            (None, _) => request.sources.is_empty() || request.sources == self.sources,
         }
+    }
+
+    /// How many of its dataset options the request leaves out.
+    pub(super) fn options_omitted_by(&self, request: &Request) -> usize {
+        let is_omitted = |name: &&str| self.options.has(name) && !request.options.has(name);
+        DATASET_OPTIONS
+            .iter()
+            .map(|option| option.name)
+            .filter(is_omitted)
+            .count()
     }
 
     /// Lays the request's options over the served ones, and says whether the served dataset is the outcome.
@@ -68,21 +75,29 @@ impl Served {
         }
         request.options.inherit(&inherited, DATASET_OPTIONS);
         request.sources.clone_from(&self.sources);
-        let unchanged = DatasetSpec::parse(self.sources.clone(), &request.options)? == *self.dataset.state().spec();
+        if self.sources.is_empty() {
+            request.manifest.clone_from(&self.manifest);
+        }
+        let spec = DatasetSpec {
+            manifest: self.dataset.state().spec().manifest.clone(),
+            ..DatasetSpec::parse(self.sources.clone(), &request.options)?
+        };
+        let unchanged = spec == *self.dataset.state().spec();
         Ok(unchanged
             && request.tokenizer_files.is_empty()
             && request.columns.as_ref().is_none_or(|wanted| holds(recipe, wanted)))
     }
 
+    /// Whether the request has a manifest of the served source.
+    pub(super) fn is_source_of(&self, request: &Request) -> bool {
+        let listed = || self.dataset.state().resolved().map(|resolved| &resolved.listing.source);
+        let mut manifests = request.manifest.iter();
+        manifests.any(|manifest| listed().is_ok_and(|source| *source == manifest.source))
+    }
+
     /// A manifest of the served source is fetched by the same ways.
     pub(super) fn lend_routes(&self, request: &mut Request) {
-        let Some(manifest) = &request.manifest else { return };
-        if self
-            .dataset
-            .state()
-            .resolved()
-            .is_ok_and(|resolved| resolved.listing.source == manifest.source)
-        {
+        if self.is_source_of(request) {
             let routes = DATASET_OPTIONS
                 .iter()
                 .copied()

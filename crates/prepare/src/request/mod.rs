@@ -2,6 +2,8 @@
 
 pub(crate) mod choice;
 pub(crate) mod image_size;
+mod mix;
+mod mix_toml;
 mod opening;
 mod options;
 pub(crate) mod reading;
@@ -10,6 +12,7 @@ mod spec;
 mod tokenizer_files;
 pub(crate) mod tuning;
 
+pub use mix::{MixFile, only_mix_file};
 pub use opening::Request;
 pub(crate) use options::sorted;
 pub use options::{CACHE_OPTIONS, DATASET_OPTIONS, OptionInfo, Options, environment_sources, keywords};

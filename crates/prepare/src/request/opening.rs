@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use shardfeed_error::Result;
 use shardfeed_fetch::{absolute_source, local_manifest};
-use shardfeed_manifest::Manifest;
+use shardfeed_manifest::{Manifest, RowSlice};
 
 use super::options::{CACHE_OPTIONS, Options, RANK_OPTIONS};
 use super::settings::Settings;
@@ -22,6 +22,7 @@ pub struct Request {
     pub manifest: Option<Manifest>,
     /// Stand in for a tokenizer's name.
     pub tokenizer_files: TokenizerFiles,
+    /// Once it is settled, without its slice.
     pub split: String,
     pub columns: Option<Vec<String>>,
 }
@@ -35,12 +36,21 @@ impl Request {
             .iter()
             .map(|source| absolute_source(source))
             .collect();
+        self.split = RowSlice::parse(&self.split)?.0.to_owned();
         self.options.fill_from_environment(CACHE_OPTIONS);
         self.options.fill_from_environment(RANK_OPTIONS);
         self.options.make_paths_absolute();
         read_chat_template(&mut self.options)?;
         DatasetSpec::parse(Vec::new(), &self.options)?;
         Ok(self)
+    }
+
+    /// Of a command, which has no columns or tokenizer files of its own.
+    pub(crate) fn spec(&self) -> Result<DatasetSpec> {
+        Ok(DatasetSpec {
+            manifest: self.manifest.clone(),
+            ..DatasetSpec::parse(self.sources.clone(), &self.options)?
+        })
     }
 
     pub fn settings(&self) -> Result<Settings> {

@@ -34,6 +34,8 @@ pub(crate) struct Part<'a> {
     pub shards: Vec<Shard<'a>>,
     /// The one to look at first. The default is the largest.
     pub witness: Option<usize>,
+    /// How many of the tables that are held at once are this part's, where that is known of all parts.
+    pub at_once: Option<usize>,
 }
 
 pub(crate) struct Load<'a> {
@@ -282,11 +284,13 @@ impl<'a> Load<'a> {
             };
         for (part, weights) in self.weights.iter().enumerate() {
             let sizes = self.sizes(part);
+            let mut own = Vec::new();
             for weight in weights {
                 let (files, table) = sizes(*weight);
                 downloads.extend(weight.is_download.then_some(files.saturating_add(4 * RECORD_BYTES)));
-                tables.push(table.saturating_add(records));
+                own.push(table.saturating_add(records));
             }
+            tables.extend(largest(own, self.parts[part].at_once.unwrap_or(usize::MAX)));
         }
         let keeps_blobs = matches!(self.purpose, Purpose::Command(goal) if goal.needs_blobs());
         let blobs = sum_of_largest(downloads, if keeps_blobs { usize::MAX } else { 1 });
@@ -300,7 +304,11 @@ impl<'a> Load<'a> {
     }
 }
 
-fn sum_of_largest(mut sizes: Vec<u64>, count: usize) -> u64 {
+fn largest(mut sizes: Vec<u64>, count: usize) -> impl Iterator<Item = u64> {
     sizes.sort_unstable();
-    sizes.into_iter().rev().take(count).fold(0, u64::saturating_add)
+    sizes.into_iter().rev().take(count)
+}
+
+fn sum_of_largest(sizes: Vec<u64>, count: usize) -> u64 {
+    largest(sizes, count).fold(0, u64::saturating_add)
 }

@@ -117,6 +117,22 @@ impl Book {
         self.tenants.iter().position(|id| *id == tenant)
     }
 
+    /// A rank may have had its turn first, and may even have read the table and passed on.
+    fn still_awaits(&mut self, table: Table) -> bool {
+        if self.holds.contains_key(&table) {
+            return false;
+        }
+        let wants = |(claim, retain): (&Claim, &Retain)| match retain {
+            Retain::All => claim.tables.iter().any(|tables| tables.contains(&table)),
+            Retain::Window => claim.now.contains(&table) || claim.next.contains(&table),
+        };
+        let is_wanted = self.claims.iter().zip(&self.retain).any(wants);
+        if !is_wanted && self.job(table).is_some() {
+            self.state.release(table);
+        }
+        is_wanted
+    }
+
     fn hold(&mut self, table: Table, hold: Option<Hold>) {
         self.state.ready(table);
         self.holds.insert(table, hold);
@@ -271,8 +287,7 @@ impl Residency {
         let preparer = &job.split.preparer;
         let shard = preparer.resolved()?.shard(&job.split.name, job.index)?;
         preparer.in_turn(shard, &preparer.cancel, |turn| {
-            // A rank may have had its turn first.
-            if self.0.lock().holds.contains_key(&job.table) {
+            if !self.0.lock().still_awaits(job.table) {
                 return Ok(());
             }
             let task = ShardTask::to_map(RoomWait::Ahead(job.table), Verify::IfChanged);

@@ -57,7 +57,7 @@ fn retain(claim: &Claim, state: &CacheState) -> Retain {
         // A command needs no copy, and must not keep those that ranks have passed.
         Scope::All => claim.role != Role::Command || !state.needs_copies,
         Scope::InOrder => !state.is_limited && !state.needs_copies,
-        Scope::Window => false,
+        Scope::Window | Scope::Streamed => false,
     };
     if keeps_all { Retain::All } else { Retain::Window }
 }

@@ -1,0 +1,26 @@
+//! What is known of a file before any of it is read.
+
+use shardfeed_manifest::{Checksum, Digest, FileEntry};
+
+use crate::SourceFile;
+use crate::place::Place;
+
+impl SourceFile {
+    /// Its `sha256` is the published one, or else a digest of all that the listing says of the content. That is the
+    /// same on every node, so a local file's time, which a copy changes, has no part in it.
+    pub fn listed_entry(&self) -> FileEntry {
+        let is_local = self.pack.is_some() || self.origin.as_ref().is_some_and(Place::is_local);
+        let stated = || {
+            let size = self.size.map(|size| size.to_string());
+            let checksum = self.checksum.as_ref().map(Checksum::to_string);
+            let version = self.version.clone().filter(|_| !is_local && checksum.is_none());
+            Digest::of_parts([Some(self.name.clone()), size, checksum, version].map(Option::unwrap_or_default))
+        };
+        let digest = self.checksum.as_ref().and_then(Checksum::sha256);
+        FileEntry {
+            revised: self.revised,
+            piece: self.piece.clone(),
+            ..FileEntry::new(self.name.clone(), self.size.unwrap_or(0), digest.unwrap_or_else(stated))
+        }
+    }
+}
