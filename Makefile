@@ -24,8 +24,8 @@ $(VENV)/.group-%: pyproject.toml | $(VENV)/bin/uv
 	$(UV) --group $*
 	touch $@
 
-$(VENV)/oldest: pyproject.toml | $(VENV)/bin/uv
-	$(UV) --no-deps --target $@ --group oldest
+$(VENV)/oldest $(VENV)/writers: pyproject.toml | $(VENV)/bin/uv
+	$(UV) --no-deps --target $@ --group $(@F)
 	touch $@
 
 # Puts the command in target/release/, and the package, editable, in .venv/.
@@ -63,7 +63,7 @@ test: lint test-rust test-python
 test-rust:
 	cargo test $(CARGO_FLAGS) $(foreach crate,$(notdir $(wildcard crates/*)),$(call checked,shardfeed-$(crate)))
 
-test-python: build $(VENV)/.group-test $(VENV)/oldest
+test-python: build $(VENV)/.group-test $(VENV)/oldest $(VENV)/writers
 	pytest --numprocesses 2
 
 # Needs root: it installs servers and starts them in namespaces of their own.
@@ -82,7 +82,7 @@ test-install: build $(VENV)/.group-test
 	pytest tests/install
 
 # BENCH takes the options of benches/compare, such as "--only fashion" or "--c4 FOLDER".
-bench: build $(VENV)/.group-bench
+bench: build $(VENV)/.group-bench $(VENV)/writers
 	PYTHONPATH=benches:tests python -m compare $(BENCH)
 	cargo bench --workspace --locked --bench stages -- --noplot
 

@@ -27,6 +27,7 @@ from compare import (
     report,
     resume,
     scaling,
+    token_files,
     tuning,
 )
 from compare.harness import Suite, measure
@@ -57,6 +58,8 @@ def suites(isolated: bool) -> dict[str, Suite]:
         "smollm2": preparing.other_tokens_suite(),
         "packed": packed.suite(),
         "mixture": packed.mixture_suite(),
+        "megatron": token_files.megatron_suite(),
+        "mds": token_files.mds_suite(),
         "chats": tuning.chats_suite(),
         "padded": tuning.padded_suite(),
         "images": images.suite(),

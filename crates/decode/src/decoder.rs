@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU64;
 
 use shardfeed_error::{Cancel, Result, catch_panic};
-use shardfeed_manifest::{Counts, FileFormat, Recipe, Rules, ShardRecipe};
+use shardfeed_manifest::{Counts, FileFormat, Reading, Recipe, Rules, ShardRecipe};
 use shardfeed_table::{Block, TableWriter};
 
 use crate::detect;
@@ -77,6 +77,9 @@ impl Decoder {
             .map(|(name, _)| Meter::new(name, progress, cancel))
             .collect();
         let part = catch_panic(&format!("decoding `{}`", shard.name), || {
+            if let Some(format) = self.recipe.file_format.filter(|format| format.has_pieces()) {
+                return reader(format).read(&job, ShardFile::stored(shard.data, &meter), Vec::new());
+            }
             let mut data = ShardFile::open(shard.data, &meter)?;
             let format = detect::format(shard.name, self.recipe.file_format, &mut data.stream)?;
             let format = format.ok_or_else(|| detect::unknown(shard.name))?;
@@ -93,8 +96,8 @@ impl Decoder {
             unseen: expected.filter(|path| !findings.has_seen(path)).collect(),
             rows: part.rows,
             source_rows: Some(part.source_rows),
-            largest_id: None,
-            tokens: self.recipe.tokenizer.as_ref().map(|_| part.tokens),
+            largest_id: self.recipe.is_pretokenised().then(|| findings.largest_id()),
+            tokens: self.recipe.has_tokens().then_some(part.tokens),
             skipped_rows: (self.recipe.skips_bad_rows() || self.recipe.task().is_some())
                 .then_some(part.skipped + findings.skipped()),
             truncated: findings.truncated(),
@@ -121,7 +124,10 @@ pub fn check(name: &str, recipe: &Recipe, data: &mut dyn Input, pool: &Pool, can
     let meter = Meter::new(name, &progress, cancel);
     let recipe = &Recipe {
         on_bad_row: recipe.on_bad_row,
-        reading: recipe.reading.clone(),
+        reading: Reading {
+            token_column: None,
+            ..recipe.reading.clone()
+        },
         ..Recipe::default()
     };
     let job = Job {

@@ -22,6 +22,12 @@ pub(crate) fn format(name: &str, forced: Option<FileFormat>, stream: &mut Stream
                 .with_hint("run `git lfs pull` in the repository, or name the dataset as hf://datasets/ORG/NAME"),
         );
     }
+    if head.starts_with(b"MMIDIDX\0\0") {
+        return Err(
+            Error::unreadable(format!("`{name}` is a Megatron index, among files of another kind"))
+                .with_hint("name its .bin by itself, or give --file-format megatron"),
+        );
+    }
     let is_data = named.is_some() || shardfeed_manifest::is_compressed_name(name);
     if forced != Some(FileFormat::Text) && (is_data || forced.is_some()) && (opens("<!doctype html") || opens("<html"))
     {
@@ -54,5 +60,8 @@ pub(crate) fn unknown(name: &str) -> Error {
     Error::unreadable(format!(
         "the format of `{name}` is not known from its name or its content"
     ))
-    .with_hint("say it with --file-format, or leave the file out with a glob; for images, name their local folder")
+    .with_hint(
+        "say it with --file-format, or leave the file out with a glob; for images, name their local folder; \
+         for bare token ids, give --token-dtype",
+    )
 }

@@ -1,7 +1,7 @@
 //! What reading a shard turns up besides its rows.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use shardfeed_manifest::Truncated;
@@ -19,6 +19,8 @@ pub(crate) struct Findings {
     skipped: AtomicU64,
     without_loss: AtomicU64,
     truncated: Mutex<Truncated>,
+    /// Of the ids that the file holds.
+    largest_id: AtomicU32,
     /// Of the rows that were parsed from text.
     table_bytes: AtomicU64,
 }
@@ -72,6 +74,14 @@ impl Findings {
 
     pub(crate) fn truncated(&self) -> Option<Truncated> {
         Some(*self.truncated.lock()).filter(|sum| sum.cut.texts > 0)
+    }
+
+    pub(crate) fn see_id(&self, id: u32) {
+        self.largest_id.fetch_max(id, Relaxed);
+    }
+
+    pub(crate) fn largest_id(&self) -> u32 {
+        self.largest_id.load(Relaxed)
     }
 
     /// Returns the total so far.

@@ -9,7 +9,7 @@ use arrow_schema::ArrowError;
 use arrow_select::filter::filter_record_batch;
 use shardfeed_condition::Condition;
 use shardfeed_error::{Cancel, Error, Kind, Result, catch_panic};
-use shardfeed_manifest::{Recipe, ShardRecipe};
+use shardfeed_manifest::{Column, FileFormat, Layout, Recipe, ShardRecipe, TokenizerRecipe};
 use shardfeed_table::{Loss, TableWriter, describe};
 
 use crate::findings::Findings;
@@ -66,10 +66,24 @@ impl Job<'_> {
 
     /// Whether rows must come with their [`Places`].
     pub(crate) fn names_rows(&self) -> bool {
-        self.recipe
-            .tokenizer
-            .iter()
-            .any(|tokenizer| !tokenizer.tuning.is_empty())
+        let is_tuned = |tokenizer: &TokenizerRecipe| !tokenizer.tuning.is_empty();
+        self.recipe.is_pretokenised() || self.recipe.tokenizer.iter().any(is_tuned)
+    }
+
+    fn holds_ids(&self, column: &str) -> bool {
+        let path = self.recipe.reading.token_column.as_ref();
+        path.is_some_and(|path| lies_in(path, column))
+    }
+
+    /// What the listing says of a piece.
+    pub(crate) fn layout(&self) -> Result<&Layout> {
+        self.shard.layout.as_ref().ok_or_else(|| self.not_listed_so())
+    }
+
+    pub(crate) fn not_listed_so(&self) -> Error {
+        let format = self.recipe.file_format.map_or("", FileFormat::name);
+        Error::usage(format!("`{}` was not listed as {format}", self.name))
+            .with_hint("name the source itself, and not a manifest that was made with another --file-format")
     }
 
     pub(crate) fn condition(&self) -> Option<&Condition> {
@@ -82,7 +96,8 @@ impl Job<'_> {
 
     /// Whether the column must be read.
     pub(crate) fn wants(&self, column: &str) -> bool {
-        self.recipe.keeps(column) || self.holds_text(column) || self.need(column).is_some() || self.chooses_by(column)
+        let makes_ids = self.holds_text(column) || self.holds_ids(column) || self.need(column).is_some();
+        self.recipe.keeps(column) || makes_ids || self.chooses_by(column)
     }
 
     pub(crate) fn error_at(&self, line: u64, cause: impl Display) -> Error {
@@ -106,9 +121,19 @@ impl Job<'_> {
         unfit(self.name, cause)
     }
 
-    /// Fails unless the column to tokenise is among `names`.
+    /// Fails unless the column to tokenise, or that of the ids, is among `names`.
     pub(crate) fn require_text<'n>(&self, names: impl Iterator<Item = &'n str>) -> Result<()> {
         let names: Vec<&str> = names.collect();
+        if let Some(ids) = &self.recipe.reading.token_column
+            && !names.iter().any(|name| self.holds_ids(name))
+        {
+            let message = format!(
+                "`{}` has no column `{ids}` of ids; it has: {:.300}",
+                self.name,
+                names.join(", ")
+            );
+            return Err(Error::unreadable(message).with_hint("name the column with --token-column"));
+        }
         let Some(text) = self
             .text_column()
             .filter(|_| !names.iter().any(|name| self.holds_text(name)))
@@ -181,6 +206,16 @@ impl Job<'_> {
 
     /// Stores rows of a format that declares its types. `before` rows of the file precede them.
     pub(crate) fn store_typed(&self, batch: &RecordBatch, before: u64) -> Result<Part> {
+        self.store_described(batch, before, describe)
+    }
+
+    /// The same, for a format that knows more of its columns than their Arrow types say.
+    pub(crate) fn store_described(
+        &self,
+        batch: &RecordBatch,
+        before: u64,
+        describe: impl Fn(&RecordBatch) -> Vec<Column>,
+    ) -> Result<Part> {
         let fields = batch.schema_ref().fields();
         self.require_text(fields.iter().map(|field| field.name().as_str()))?;
         let wanted: Vec<usize> = (0..fields.len()).filter(|at| self.wants(fields[*at].name())).collect();

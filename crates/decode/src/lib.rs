@@ -13,6 +13,7 @@ mod input;
 mod job;
 mod limits;
 mod meter;
+mod numbers;
 mod pool;
 mod rows;
 mod shard_file;

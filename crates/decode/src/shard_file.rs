@@ -38,6 +38,13 @@ impl<'a> ShardFile<'a> {
         })
     }
 
+    /// For a piece, whose layout says whether it is compressed.
+    pub(crate) fn stored(input: &'a mut dyn Input, meter: &'a Meter<'a>) -> Self {
+        let input = SharedInput(Rc::new(RefCell::new(input)));
+        let stream = Stream::stored(input.clone(), meter);
+        Self { stream, input }
+    }
+
     /// Waits for all of the file, for a format that reads it out of order or twice.
     pub(crate) fn read_whole<T>(self, read: impl FnOnce(&Seekable) -> Result<T>) -> Result<T> {
         let meter = self.stream.meter;

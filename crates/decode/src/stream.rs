@@ -23,6 +23,9 @@ enum Codec {
     Zstd,
     Bzip2,
     Xz,
+    /// These two have no magic, so only an index tells them.
+    Brotli,
+    Snappy,
 }
 
 impl Codec {
@@ -44,6 +47,8 @@ impl Codec {
             Self::Zstd => "zstd",
             Self::Bzip2 => "bzip2",
             Self::Xz => "xz",
+            Self::Brotli => "brotli",
+            Self::Snappy => "snappy",
         }
     }
 
@@ -63,8 +68,21 @@ impl Codec {
                 decoder.window_log_max(MAX_WINDOW_LOG)?;
                 Box::new(decoder)
             }
+            Self::Brotli => Box::new(brotli::Decompressor::new(packed, READ_BYTES)),
+            Self::Snappy => Box::new(io::Cursor::new(unsnap(packed)?)),
         })
     }
+}
+
+/// Snappy without frames can only be unpacked whole.
+fn unsnap(mut packed: BufReader<Stream>) -> Result<Vec<u8>> {
+    let meter = packed.get_ref().meter;
+    let mut bytes = Vec::new();
+    packed.read_to_end(&mut bytes).map_err(|cause| meter.failed(cause))?;
+    let failed = |cause| damaged(meter.name, "snappy", cause);
+    let len = snap::raw::decompress_len(&bytes).map_err(failed)?;
+    check_expansion(meter.name, bytes.len() as u64, len as u64)?;
+    snap::raw::Decoder::new().decompress_vec(&bytes).map_err(failed)
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -86,13 +104,42 @@ pub(crate) struct Stream<'a> {
 
 impl<'a> Stream<'a> {
     pub(crate) fn open(input: impl Read + 'a, meter: &'a Meter<'a>) -> Result<Self> {
-        let mut stream = Self::new(Box::new(input), Layer::Stored, meter);
+        let mut stream = Self::stored(input, meter);
         for _ in 0..MAX_LAYERS {
             let Some(codec) = Codec::of(stream.head()?) else { break };
-            let decoder = codec.decoder(stream).map_err(|cause| meter.failed(cause))?;
-            stream = Self::new(decoder, Layer::Unpacked(codec), meter);
+            stream = stream.unpacked_by(codec)?;
         }
         Ok(stream)
+    }
+
+    /// For bytes that may look like a compressor's by chance.
+    pub(crate) fn stored(input: impl Read + 'a, meter: &'a Meter<'a>) -> Self {
+        Self::new(Box::new(input), Layer::Stored, meter)
+    }
+
+    /// Reads the rest as a file with this extension is compressed.
+    pub(crate) fn unpacked(self, extension: &str) -> Result<Self> {
+        let codec = match extension {
+            "gz" => Codec::Gzip,
+            "zstd" => Codec::Zstd,
+            "bz2" => Codec::Bzip2,
+            "br" => Codec::Brotli,
+            "snappy" => Codec::Snappy,
+            _ => {
+                let message = format!(
+                    "`{}` has the compression `{extension:.40}`, which is not read",
+                    self.name()
+                );
+                return Err(Error::unreadable(message).with_hint("write it with zstd, gz, bz2, br or snappy"));
+            }
+        };
+        self.unpacked_by(codec)
+    }
+
+    fn unpacked_by(self, codec: Codec) -> Result<Self> {
+        let meter = self.meter;
+        let decoder = codec.decoder(self).map_err(|cause| meter.failed(cause))?;
+        Ok(Self::new(decoder, Layer::Unpacked(codec), meter))
     }
 
     fn new(source: Box<dyn Read + 'a>, layer: Layer, meter: &'a Meter<'a>) -> Self {

@@ -9,6 +9,7 @@ use shardfeed_manifest::{Checksum, Digest, FileEntry, Piece};
 
 use crate::pack::Pack;
 use crate::place::Place;
+use crate::validator::CutFrom;
 
 /// How exactly the user, or a card, asked for a file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,6 +36,10 @@ pub struct SourceFile {
     /// Absent where a manifest does not say; then only the cache or a mirror has the file.
     pub(crate) origin: Option<Place>,
     pub(crate) pack: Option<Pack>,
+    /// The files that were listed beside a token file and belong with it, such as its index.
+    pub(crate) beside: Arc<[SourceFile]>,
+    /// How a piece's files were when it was cut from them.
+    pub(crate) cut_from: Option<Arc<CutFrom>>,
     /// Folders that are tried instead of the origin.
     pub(crate) mirrors: Arc<[Place]>,
     /// What a listing said of the content, short of a digest: an ETag or a time.
@@ -60,6 +65,8 @@ impl SourceFile {
             needs_url: !matches!(origin, Some(Place::Hub(..))),
             origin,
             pack: None,
+            beside: Arc::default(),
+            cut_from: None,
             mirrors: Arc::default(),
             version: None,
             stale_pin: None,
@@ -122,7 +129,34 @@ impl SourceFile {
         if self.mirrors.is_empty() {
             return self.origin.iter().cloned().collect();
         }
-        self.mirrors.iter().map(|mirror| mirror.join(&self.name)).collect()
+        self.mirrors
+            .iter()
+            .map(|mirror| mirror.join(self.whole_name()))
+            .collect()
+    }
+
+    /// The name that its place knows.
+    pub(crate) fn whole_name(&self) -> &str {
+        self.piece.as_ref().map_or(&self.name, |piece| &piece.file)
+    }
+
+    /// Whether its bytes are not just those of one file.
+    pub(crate) fn is_cut(&self) -> bool {
+        self.piece.as_ref().is_some_and(|piece| piece.bytes.is_some())
+    }
+
+    /// Where the file `name` is that belongs with this one, which is at `place`. A listed URL may have its own signature.
+    pub(crate) fn place_beside(&self, place: &Place, name: &str) -> Place {
+        let listed = self.listed_beside(name).filter(|_| self.mirrors.is_empty());
+        listed
+            .and_then(|file| file.origin.clone())
+            .unwrap_or_else(|| place.sibling(name))
+    }
+
+    pub(crate) fn listed_beside(&self, name: &str) -> Option<&Self> {
+        self.beside
+            .iter()
+            .find(|file| file.name.rsplit('/').next() == Some(name))
     }
 }
 

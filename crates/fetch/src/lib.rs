@@ -8,6 +8,7 @@ mod file;
 mod net;
 mod pack;
 mod peers;
+mod piece;
 mod pins;
 mod place;
 mod progress;
@@ -24,6 +25,7 @@ pub use fetcher::Fetcher;
 pub use file::SourceFile;
 pub use progress::{Progress, Transfer};
 pub use redact::redact;
+pub use resolve::Cutting;
 pub use resolve::{
     CardOptions, Listing, TOKENIZER_FILES, TokenizerListing, absolute_source, find_split, local_manifest,
     torchvision_folder,

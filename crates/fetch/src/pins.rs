@@ -93,14 +93,21 @@ impl Fetcher {
     }
 
     fn in_place(&self, file: &SourceFile, path: &Path, verify: Verify, cancel: &Cancel) -> Result<Blob> {
-        let (blob, hashes) = self.store.local_blob(path, file.checksum.as_ref(), verify, cancel)?;
-        let Some(expected) = file.checksum.as_ref().filter(|expected| !hashes.satisfy(expected)) else {
+        let expected = file.checksum.as_ref();
+        let (blob, hashes) = if file.is_cut() {
+            self.store.local_parts(&file.extents(path)?, expected, verify, cancel)?
+        } else {
+            self.store.local_blob(path, expected, verify, cancel)?
+        };
+        let Some(expected) = expected.filter(|expected| !hashes.satisfy(expected)) else {
             return Ok(blob);
         };
         let path = path.display();
+        let piece = file.is_cut().then(|| format!("the piece `{}` of ", file.name));
+        let piece = piece.unwrap_or_default();
         let found = hashes.comparable();
         Err(Error::integrity(format!(
-            "checksum mismatch for `{path}`\n  expected {expected}, found {found}"
+            "checksum mismatch for {piece}`{path}`\n  expected {expected}, found {found}"
         ))
         .with_hint("restore the file; if it changed on purpose, write the manifest or the checksums again"))
     }

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use shardfeed_manifest::FileFormat;
+use shardfeed_manifest::{FileFormat, TokenType};
 
 #[derive(Clone)]
 pub struct Settings {
@@ -75,6 +75,8 @@ pub struct Selection {
     pub ignore: Vec<String>,
     /// When set, a folder's files need no known extension.
     pub file_format: Option<FileFormat>,
+    /// When set, files of no other format are taken for bare ids.
+    pub token_dtype: Option<TokenType>,
     /// Take notes and metadata too, as one split.
     pub every_file: bool,
 }

@@ -26,6 +26,8 @@ pub(crate) struct View {
     pub array: ArrayRef,
     /// The scalars of all rows, if the input has a stride.
     pub memory: Buffer,
+    /// The input's, except that a block's ids keep the width that they are stored in.
+    pub stride: usize,
     /// A byte for each token, where the table has them.
     pub marks: Option<ScalarBuffer<u8>>,
 }
@@ -58,11 +60,17 @@ impl Block {
                 Error::unreadable(format!("column `{name}` does not fit the manifest's schema: {cause}"))
                     .with_hint("write the manifest again with `shardfeed prefetch SOURCE -o FILE`")
             };
-            let array = conform(by_name.get(name).copied(), &input.data_type, rows).map_err(|cause| misfit(&cause))?;
-            let Some(stride) = input.stride else {
+            let own = by_name.get(name).copied();
+            let narrow = own.filter(|ids| input.tokens && input.stride.is_some() && holds_narrow_ids(ids));
+            let array = match narrow {
+                Some(ids) => ids.clone(),
+                None => conform(own, &input.data_type, rows).map_err(|cause| misfit(&cause))?,
+            };
+            let Some(stride) = narrow.map(|_| size_of::<u16>()).or(input.stride) else {
                 return Ok(View {
                     array,
                     memory: Buffer::default(),
+                    stride: 0,
                     marks: None,
                 });
             };
@@ -77,7 +85,12 @@ impl Block {
             let fits = memory.len() == stride * units && marks.iter().all(|marks| marks.len() == units);
             match (input.tokens, nulls) {
                 (false, true) => Err(has_nulls(name)),
-                _ if fits => Ok(View { array, memory, marks }),
+                _ if fits => Ok(View {
+                    array,
+                    memory,
+                    stride,
+                    marks,
+                }),
                 _ => Err(misfit(&"its rows have another length")),
             }
         };
@@ -92,6 +105,11 @@ impl Block {
             keys,
         })
     }
+}
+
+/// Widening them here would copy the table into each rank.
+fn holds_narrow_ids(array: &ArrayRef) -> bool {
+    matches!(array.data_type(), DataType::List(item) if *item.data_type() == DataType::UInt16)
 }
 
 pub(crate) fn has_nulls(name: &str) -> Error {

@@ -1,10 +1,11 @@
-//! What a Loader's sources have in common: one schema and one tokenizer.
+//! What a Loader's sources have in common: one schema and one vocabulary.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use shardfeed_error::{Error, Result};
 use shardfeed_manifest::{Column, Manifest, Recipe, Split, merge_schemas};
+use shardfeed_table::TOKENS;
 
 use crate::config::LoaderConfig;
 use crate::packing::Packing;
@@ -21,10 +22,72 @@ pub(crate) fn split_of(source: &Manifest) -> Result<(&str, &Split)> {
     Ok((name, split))
 }
 
-/// The recipe that says how batches are packed and padded.
+/// The recipe that says how batches are packed and padded: the first of those that know most of the vocabulary.
 pub(crate) fn common_recipe(sources: &[Arc<Manifest>]) -> Result<&Recipe> {
-    let first = sources.first().ok_or_else(|| Error::usage("a Mix needs a source"))?;
-    Ok(&first.recipe)
+    Ok(&leader(sources)?.recipe)
+}
+
+fn leader(sources: &[Arc<Manifest>]) -> Result<&Manifest> {
+    let ignorance = |source: &&Arc<Manifest>| match &source.recipe {
+        recipe if !recipe.is_pretokenised() => 0,
+        recipe if recipe.tokenizer.is_some() => 1,
+        recipe if recipe.eos_id().is_some() => 2,
+        _ => 3,
+    };
+    let first = sources.iter().min_by_key(ignorance);
+    Ok(first.ok_or_else(|| Error::usage("a Mix needs a source"))?)
+}
+
+fn differ(ours: (&Manifest, String), theirs: (&Manifest, String)) -> Error {
+    Error::usage(format!(
+        "the sources of a Mix must match: {} has {}, and {} has {}",
+        name_of(ours.0),
+        ours.1,
+        name_of(theirs.0),
+        theirs.1
+    ))
+}
+
+/// Refuses a source whose ids mean something else than the `leader`'s, as far as their manifests tell.
+fn check_vocabulary(leader: &Manifest, other: &Manifest) -> Result<()> {
+    let (ours, theirs) = (&leader.recipe, &other.recipe);
+    let agrees = match &theirs.tokenizer {
+        None if theirs.is_pretokenised() => {
+            ours.has_tokens() && ours.task().is_none() && ours.max_length() == theirs.max_length()
+        }
+        _ => tokenizer(leader) == tokenizer(other),
+    };
+    if !agrees {
+        let error = differ((leader, tokenizer(leader)), (other, tokenizer(other)));
+        return Err(error.with_hint("pass one tokenizer= for all"));
+    }
+    let Some(tokenizer) = ours.tokenizer.as_ref().filter(|_| theirs.is_pretokenised()) else {
+        return Ok(());
+    };
+    if tokenizer.vocab_size.is_none() {
+        let message = format!(
+            "the ids of {} cannot be checked, for {} does not record the size of its vocabulary",
+            name_of(other),
+            name_of(leader)
+        );
+        return Err(Error::usage(message).with_hint("prefetch that source again, or upgrade its daemon"));
+    }
+    let mut files = split_of(other)?.1.files.iter();
+    files.try_for_each(|file| tokenizer.check_ids(&file.name, file.largest_id))
+}
+
+/// A shard that has not been seen may have wider ids than those that have, unless the vocabulary rules that out.
+fn allow_wide_ids(schema: &mut [Column], sources: &[Arc<Manifest>], recipe: &Recipe) {
+    let stored = sources.iter().filter(|source| source.recipe.is_pretokenised());
+    let mut files = stored
+        .flat_map(|source| source.splits.values())
+        .flat_map(|split| &split.files);
+    let vocab_size = recipe.tokenizer.as_ref().and_then(|tokenizer| tokenizer.vocab_size);
+    if vocab_size.is_none_or(|size| size > 1 << 16) && files.any(|file| file.largest_id.is_none()) {
+        let ids = schema.iter_mut().filter(|column| column.name == TOKENS);
+        ids.flat_map(|column| &mut column.fields)
+            .for_each(|item| item.kind = "uint32".to_owned());
+    }
 }
 
 /// The columns that the options ask for.
@@ -40,7 +103,11 @@ fn columns(source: &Manifest, config: &LoaderConfig, packing: &dyn Packing) -> R
 
 fn tokenizer(source: &Manifest) -> String {
     let Some(tokenizer) = &source.recipe.tokenizer else {
-        return "no tokenizer".into();
+        return match (source.recipe.is_pretokenised(), source.recipe.max_length()) {
+            (false, _) => "no tokenizer".into(),
+            (true, None) => "ids of its own".into(),
+            (true, Some(most)) => format!("ids of its own and max_length={most}"),
+        };
     };
     let digest = tokenizer
         .file("tokenizer.json")
@@ -84,18 +151,11 @@ pub(crate) fn common_schema(
             }
         })
     };
-    let differ = |ours: String, theirs: String, other: &Manifest| {
-        Error::usage(format!(
-            "the sources of a Mix must match: {} has {ours}, and {} has {theirs}",
-            name_of(first),
-            name_of(other)
-        ))
-    };
+    let leader = leader(sources)?;
+    sources.iter().try_for_each(|source| check_vocabulary(leader, source))?;
+    let differ = |ours: String, theirs: String, other: &Manifest| differ((first, ours), (other, theirs));
     let mut schema = columns_of(first)?;
     for other in others {
-        if tokenizer(first) != tokenizer(other) {
-            return Err(differ(tokenizer(first), tokenizer(other), other).with_hint("pass one tokenizer= for all"));
-        }
         let theirs = columns_of(other)?;
         for name in schema.iter().map(|column| &column.name) {
             let [ours, theirs] = [first, other].map(|source| source.recipe.image_size.contains_key(name));
@@ -108,9 +168,11 @@ pub(crate) fn common_schema(
         for name in schema.iter().chain(&theirs).map(|column| &column.name) {
             let [ours, theirs] = both.each_ref().map(|columns| {
                 let found = columns.get(name);
-                found.map_or(format!("no column `{name}`"), |column| {
-                    format!("`{name}` as {}", column.describe_type())
-                })
+                match found {
+                    None => format!("no column `{name}`"),
+                    Some(_) if name == TOKENS && leader.recipe.has_tokens() => format!("`{name}` as ids of any width"),
+                    Some(column) => format!("`{name}` as {}", column.describe_type()),
+                }
             });
             if ours != theirs {
                 return Err(differ(ours, theirs, other).with_hint("name the columns that they share with columns=[…]"));
@@ -118,5 +180,6 @@ pub(crate) fn common_schema(
         }
         merge_schemas(&mut schema, &theirs);
     }
+    allow_wide_ids(&mut schema, sources, &leader.recipe);
     Ok(schema)
 }

@@ -25,6 +25,10 @@ pub enum FileFormat {
     /// An image folder's pack.
     Images,
     Idx,
+    Megatron,
+    /// Bare ids.
+    Tokens,
+    Mds,
 }
 
 struct Row {
@@ -33,6 +37,8 @@ struct Row {
     names: &'static [&'static str],
     /// How a data file's name ends, and how that of a file which joins its shard does.
     companion: Option<(&'static str, &'static str)>,
+    /// A listing tells it by content, and makes pieces of its files. Its names are no extensions.
+    has_pieces: bool,
 }
 
 const fn row(format: FileFormat, names: &'static [&'static str]) -> Row {
@@ -40,11 +46,19 @@ const fn row(format: FileFormat, names: &'static [&'static str]) -> Row {
         format,
         names,
         companion: None,
+        has_pieces: false,
+    }
+}
+
+const fn in_pieces(format: FileFormat, names: &'static [&'static str]) -> Row {
+    Row {
+        has_pieces: true,
+        ..row(format, names)
     }
 }
 
 /// In the enum's order, which is also that in which their contents are told.
-const FORMATS: [Row; 9] = [
+const FORMATS: [Row; 12] = [
     row(FileFormat::Json, &["json", "jsonl", "ndjson"]),
     row(FileFormat::Parquet, &["parquet", "parq", "pq"]),
     row(FileFormat::Arrow, &["arrow", "arrows", "feather", "ipc"]),
@@ -57,6 +71,9 @@ const FORMATS: [Row; 9] = [
         companion: Some(("images-idx3-ubyte", "labels-idx1-ubyte")),
         ..row(FileFormat::Idx, &["idx"])
     },
+    in_pieces(FileFormat::Megatron, &["megatron"]),
+    in_pieces(FileFormat::Tokens, &["tokens"]),
+    in_pieces(FileFormat::Mds, &["mds"]),
 ];
 
 impl FileFormat {
@@ -70,7 +87,17 @@ impl FileFormat {
         if name.ends_with("-ubyte") {
             return Some(Self::Idx);
         }
-        Self::named(name.rsplit_once('.')?.1)
+        Self::named(name.rsplit_once('.')?.1).filter(|format| !format.has_pieces())
+    }
+
+    /// Whether its shards are [`Piece`](crate::Piece)s.
+    pub fn has_pieces(self) -> bool {
+        FORMATS[self as usize].has_pieces
+    }
+
+    /// Whether its files hold nothing but token ids.
+    pub fn is_of_ids(self) -> bool {
+        matches!(self, Self::Megatron | Self::Tokens)
     }
 
     fn named(name: &str) -> Option<Self> {

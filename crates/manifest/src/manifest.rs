@@ -7,7 +7,8 @@ use shardfeed_error::{Error, Result};
 
 use crate::entry::FileEntry;
 use crate::{
-    BestFit, Column, Digest, Fitted, Recipe, Rules, ShardFiles, Truncated, check_name, group_shards, partitions,
+    BestFit, Column, Digest, FileFormat, Fitted, Recipe, Rules, ShardFiles, Truncated, check_name, group_shards,
+    partitions,
 };
 
 const KIND: &str = "shardfeed-manifest";
@@ -105,6 +106,7 @@ impl Split {
         let mut names = HashSet::new();
         for file in &self.files {
             check_name(&file.name)?;
+            file.piece.iter().try_for_each(|piece| piece.validate(file.size))?;
             if !names.insert(&file.name) {
                 return Err(Error::unreadable(format!("`{}` is listed twice", file.name)));
             }
@@ -129,12 +131,13 @@ impl Manifest {
     /// It has the oldest version that can hold it. A reader of version 1 would pass over a newer key, and misread.
     pub fn new(source: String, recipe: Recipe, splits: BTreeMap<String, Split>) -> Self {
         let is_new = |split: &Split| {
-            split.files.iter().any(|file| file.revised)
+            split.files.iter().any(|file| file.revised || file.piece.is_some())
                 || split.schema.iter().flatten().any(|column| column.kind == Column::JSON)
         };
         let is_first = recipe.image_size.is_empty()
             && recipe.reading.is_empty()
             && recipe.choice.is_empty()
+            && !recipe.file_format.is_some_and(FileFormat::has_pieces)
             && recipe.tokenizer.iter().all(|tokenizer| tokenizer.tuning.is_empty())
             && !splits.values().any(is_new);
         let version = if is_first { 1 } else { 2 };
@@ -284,6 +287,7 @@ impl Manifest {
         }
         for file in files {
             parts.push(format!("blob={}", file.sha256));
+            parts.extend(file.piece.iter().map(|piece| piece.layout.identity()));
             parts.extend(
                 file.revised
                     .then(|| format!("revised={:?}", partitions(&file.name).collect::<Vec<_>>())),

@@ -4,6 +4,10 @@ use std::fmt;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
+use shardfeed_error::{Error, Result};
+
+use crate::ids::TokenType;
+use crate::names::check_name;
 
 /// Its bytes are the `index`'s spans, and then the file's.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,33 +71,33 @@ pub enum Layout {
     Mds { samples: u64, compression: Option<String> },
 }
 
-/// How a file stores an id. All are little-endian.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum TokenType {
-    Uint8,
-    Int8,
-    Uint16,
-    Int16,
-    Uint32,
-    Int32,
-    Uint64,
-    Int64,
-}
-
-impl TokenType {
-    pub fn bytes(self) -> u64 {
-        match self {
-            Self::Uint8 | Self::Int8 => 1,
-            Self::Uint16 | Self::Int16 => 2,
-            Self::Uint32 | Self::Int32 => 4,
-            Self::Uint64 | Self::Int64 => 8,
-        }
+impl Piece {
+    /// The size of what it takes from its files, unless it is just the whole file.
+    pub fn size(&self) -> Option<u64> {
+        let of_index = self.index.iter().flat_map(|index| &index.bytes);
+        let spans = of_index.chain([self.bytes.as_ref()?]);
+        Some(spans.map(ByteSpan::size).fold(0, u64::saturating_add))
     }
 
-    /// As NumPy names it.
-    pub fn name(self) -> String {
-        format!("{self:?}").to_ascii_lowercase()
+    /// For a manifest's entry of `size` bytes.
+    pub(crate) fn validate(&self, size: u64) -> Result<()> {
+        check_name(&self.file)?;
+        self.index.iter().try_for_each(|index| check_name(&index.file))?;
+        match self.size() {
+            Some(spanned) if spanned == size => Ok(()),
+            None if self.index.is_none() => Ok(()),
+            _ => Err(Error::unreadable(format!(
+                "the spans of a piece of `{}` do not add up to its size",
+                self.file
+            ))),
+        }
+    }
+}
+
+impl Layout {
+    /// The same bytes make other rows in another layout, so this is part of keys and fingerprints.
+    pub fn identity(&self) -> String {
+        format!("layout={}", serde_json::json!(self))
     }
 }
 

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::ids::TokenType;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Quoting {
@@ -52,6 +54,11 @@ pub struct Reading {
     /// The source is tokenised already. For a file of ids it is set whether or not it was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub token_column: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token_dtype: Option<TokenType>,
+    /// In bytes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard_size: Option<u64>,
 }
 
 impl Reading {

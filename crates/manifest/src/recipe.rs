@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU16;
 
 use serde::{Deserialize, Serialize};
+use shardfeed_error::{Error, Result};
 
 use crate::formats::FileFormat;
-use crate::{BestFit, Choice, Digest, FileEntry, Padding, Reading, Task, Tuning};
+use crate::{BestFit, Choice, Digest, FileEntry, Layout, Padding, Reading, StoredIds, Task, Tuning};
 
 /// Raise this when the same blob would decode to another table; older tables are then rebuilt.
 const DECODER_VERSION: u32 = 1;
@@ -32,6 +33,9 @@ pub struct TokenizerRecipe {
     /// Release 1 did not record it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub padding: Option<Padding>,
+    /// One more than its largest id. Release 1 did not record it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vocab_size: Option<u64>,
     #[serde(flatten)]
     pub tuning: Tuning,
 }
@@ -39,6 +43,21 @@ pub struct TokenizerRecipe {
 impl TokenizerRecipe {
     pub fn file(&self, name: &str) -> Option<&FileEntry> {
         self.files.iter().find(|file| file.name == name)
+    }
+
+    /// Refuses a file whose largest id is past the vocabulary.
+    pub fn check_ids(&self, file: &str, largest_id: Option<u32>) -> Result<()> {
+        let Some((id, size)) = largest_id
+            .zip(self.vocab_size)
+            .filter(|(id, size)| u64::from(*id) >= *size)
+        else {
+            return Ok(());
+        };
+        let name = self.name.as_ref().map(|name| format!(" `{name}`")).unwrap_or_default();
+        Err(Error::unreadable(format!(
+            "`{file}` holds the id {id}, which is past the vocabulary of the tokenizer{name}, with its {size} ids"
+        ))
+        .with_hint("give the tokenizer that made the ids, and check token_dtype if you gave one"))
     }
 }
 
@@ -63,6 +82,8 @@ pub struct Recipe {
     pub reading: Reading,
     #[serde(flatten)]
     pub choice: Choice,
+    #[serde(flatten)]
+    pub stored_ids: StoredIds,
 }
 
 /// What a shard is read with besides the recipe.
@@ -78,6 +99,8 @@ pub struct ShardRecipe {
     pub side: Option<String>,
     /// Its sequences are to be counted too. That changes no table.
     pub best_fit: Option<BestFit>,
+    /// Where it is a piece.
+    pub layout: Option<Layout>,
 }
 
 impl Recipe {
@@ -95,6 +118,15 @@ impl Recipe {
         self.reading.token_column.is_some()
     }
 
+    pub fn eos_id(&self) -> Option<u32> {
+        self.stored_ids.eos_id.or_else(|| self.tokenizer.as_ref()?.eos_id)
+    }
+
+    pub fn max_length(&self) -> Option<u32> {
+        let of_tokenizer = || self.tokenizer.as_ref()?.tuning.max_length;
+        self.stored_ids.max_length.or_else(of_tokenizer)
+    }
+
     pub fn task(&self) -> Option<Task> {
         self.tokenizer.as_ref()?.tuning.task
     }
@@ -106,7 +138,11 @@ impl Recipe {
         let mut parts = Vec::new();
         parts.extend(self.file_format.map(|format| format!("format={}", format.name())));
         parts.extend(self.skips_bad_rows().then(|| "skip-bad-rows".to_owned()));
-        if let Some(tokenizer) = &self.tokenizer {
+        if let Some(column) = &self.reading.token_column {
+            parts.push(format!("ids={column}"));
+            parts.extend(self.reading.token_dtype.map(|dtype| format!("dtype={}", dtype.name())));
+            parts.extend(self.stored_ids.max_length.map(|most| format!("max_length={most}")));
+        } else if let Some(tokenizer) = &self.tokenizer {
             parts.extend(
                 tokenizer
                     .file("tokenizer.json")
@@ -128,9 +164,9 @@ impl Recipe {
 
     /// Whether the table holds the column.
     pub fn keeps(&self, column: &str) -> bool {
-        self.columns.as_ref().map_or(self.tokenizer.is_none(), |names| {
-            names.iter().any(|name| name == column)
-        })
+        self.columns
+            .as_ref()
+            .map_or(!self.has_tokens(), |names| names.iter().any(|name| name == column))
     }
 
     /// Names the table that this recipe makes of a shard. Of the file's name only the format it suggests counts.
@@ -148,6 +184,7 @@ impl Recipe {
         );
         parts.extend(shard.mixed_columns.iter().map(|column| format!("mixed={column}")));
         parts.extend(shard.side.iter().map(|split| format!("side={split}")));
+        parts.extend(shard.layout.iter().map(Layout::identity));
         parts.extend(blobs.into_iter().map(|digest| format!("blob={digest}")));
         Digest::of_parts(parts)
     }

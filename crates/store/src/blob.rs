@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 use shardfeed_error::{Cancel, Error, IoContext, Result};
 use shardfeed_manifest::{Checksum, Digest, Hasher, Hashes};
 
+use crate::extents::{Extent, Joined};
 use crate::layout::is_same_file;
-use crate::record::STAMP;
+use crate::record::{STAMP, encode};
 use crate::{EntryKind, Store, Temp};
 
 const LOCAL: &str = "local";
@@ -32,6 +33,8 @@ pub struct Blob {
     identity: Identity,
     /// Its content was hashed since it was opened.
     proved: bool,
+    /// Where it is not one whole file: its parts, each with the file that it lies in.
+    parts: Vec<(Extent, Blob)>,
 }
 
 /// How much a file that seems unchanged is trusted.
@@ -96,11 +99,39 @@ impl Blob {
             file,
             identity,
             proved: false,
+            parts: Vec::new(),
         })
+    }
+
+    /// Its digest is yet to be found.
+    fn of_user(path: &Path) -> Result<Self> {
+        let file = File::open(path).map_err(|cause| {
+            Error::source(format!("cannot open `{}`: {cause}", path.display()))
+                .with_hint("check the path and its permissions")
+        })?;
+        Self::new(file, path.to_owned(), Digest([0; 32]), false)
+    }
+
+    /// Else it is parts of a user's files, and has only [`Blob::content`].
+    pub fn is_one_file(&self) -> bool {
+        self.parts.is_empty()
+    }
+
+    /// Its bytes, from the start.
+    pub fn content(&self) -> impl Read + Send {
+        let whole = self.is_one_file().then_some((&self.file, 0..u64::MAX >> 1));
+        let parts = self
+            .parts
+            .iter()
+            .map(|(extent, blob)| (&blob.file, extent.bytes.clone()));
+        Joined::new(parts.chain(whole))
     }
 
     /// The file, from its start.
     pub fn reader(&self) -> Result<&File> {
+        if !self.is_one_file() {
+            return Err(Error::panicked("reading a piece as a file"));
+        }
         (&self.file).rewind().doing("read", &self.path)?;
         Ok(&self.file)
     }
@@ -112,11 +143,12 @@ impl Blob {
     }
 
     pub fn hashes(&self, expected: Option<&Checksum>, cancel: &Cancel) -> Result<Hashes> {
-        hash_reader(self.reader()?, Hasher::new(expected, self.size), cancel).doing("read", &self.path)
+        hash_reader(self.content(), Hasher::new(expected, self.size), cancel).doing("read", &self.path)
     }
 
     /// Fails if the file was written to since it was opened, for then what was read from it is not what was hashed.
     pub fn check_untouched(&self) -> Result<()> {
+        self.parts.iter().try_for_each(|(_, blob)| blob.check_untouched())?;
         let now = Identity::from(self.file.metadata().doing("read", &self.path)?);
         if (now.size, now.modified) == (self.identity.size, self.identity.modified) {
             return Ok(());
@@ -196,12 +228,51 @@ impl Store {
         verify: Verify,
         cancel: &Cancel,
     ) -> Result<(Blob, Hashes)> {
-        let file = File::open(path).map_err(|cause| {
-            Error::source(format!("cannot open `{}`: {cause}", path.display()))
-                .with_hint("check the path and its permissions")
-        })?;
-        let mut blob = Blob::new(file, path.to_owned(), Digest([0; 32]), false)?;
         let key = Digest::of(path.as_os_str().as_bytes());
+        self.hashed(Blob::of_user(path)?, key, expected, verify, cancel)
+    }
+
+    /// As [`Store::local_blob`], for parts of files. It is known by the last one's path.
+    pub fn local_parts(
+        &self,
+        extents: &[Extent],
+        expected: Option<&Checksum>,
+        verify: Verify,
+        cancel: &Cancel,
+    ) -> Result<(Blob, Hashes)> {
+        let last = extents.last().ok_or_else(|| Error::panicked("opening a piece"))?;
+        let open = |extent: &Extent| {
+            let blob = Blob::of_user(&extent.path)?;
+            if blob.size < extent.bytes.end {
+                let path = extent.path.display();
+                let message = format!(
+                    "`{path}` is cut short: it has {} of {} bytes or more",
+                    blob.size, extent.bytes.end
+                );
+                return Err(Error::integrity(message).with_hint("restore the file, or write the manifest again"));
+            }
+            Ok((extent.clone(), blob))
+        };
+        let parts: Vec<(Extent, Blob)> = extents.iter().map(open).collect::<Result<_>>()?;
+        let states: Vec<_> = parts.iter().map(|(extent, blob)| (extent, &blob.identity)).collect();
+        let key = Digest::of(&encode(&states));
+        let blob = Blob {
+            size: extents.iter().map(|extent| extent.bytes.end - extent.bytes.start).sum(),
+            parts,
+            ..Blob::of_user(&last.path)?
+        };
+        self.hashed(blob, key, expected, verify, cancel)
+    }
+
+    /// `key` names the record of its hashes.
+    fn hashed(
+        &self,
+        mut blob: Blob,
+        key: Digest,
+        expected: Option<&Checksum>,
+        verify: Verify,
+        cancel: &Cancel,
+    ) -> Result<(Blob, Hashes)> {
         let known = self
             .record::<(Identity, Hashes)>(LOCAL, key)
             .filter(|(identity, hashes)| {
@@ -216,7 +287,8 @@ impl Store {
                 let hashes = blob.hashes(expected, cancel)?;
                 blob.check_untouched()?;
                 blob.proved = true;
-                let (seconds, nanos) = blob.identity.changed;
+                let of_parts = blob.parts.iter().map(|(_, part)| part.identity.changed);
+                let (seconds, nanos) = of_parts.fold(blob.identity.changed, Ord::max);
                 let changed = SystemTime::UNIX_EPOCH + Duration::new(seconds.max(0) as u64, nanos as u32);
                 // No nanoseconds means a file system whose tick is a second or two.
                 if changed + if nanos == 0 { SETTLED * 40 } else { SETTLED } < started {
@@ -237,8 +309,11 @@ impl Store {
         if blob.in_cache {
             return self.blob(blob.digest, Verify::Rehash, cancel);
         }
-        Ok(Lookup::Found(
-            self.local_blob(&blob.path, None, Verify::Rehash, cancel)?.0,
-        ))
+        let extents: Vec<Extent> = blob.parts.into_iter().map(|(extent, _)| extent).collect();
+        let (blob, _) = match extents[..] {
+            [] => self.local_blob(&blob.path, None, Verify::Rehash, cancel)?,
+            _ => self.local_parts(&extents, None, Verify::Rehash, cancel)?,
+        };
+        Ok(Lookup::Found(blob))
     }
 }

@@ -7,6 +7,7 @@ mod blob;
 mod census;
 mod claim;
 mod evict;
+mod extents;
 mod layout;
 mod ledger;
 mod lock;
@@ -18,6 +19,7 @@ mod temp;
 
 pub use blob::{Blob, Lookup, Verify, hash_reader};
 pub use evict::{Entry, Sweep};
+pub use extents::Extent;
 pub use layout::{EntryKind, FOLDERS, Store};
 pub use lock::Lock;
 pub use output::{Output, link_or_copy, write_atomically};

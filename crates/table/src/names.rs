@@ -31,8 +31,8 @@ pub const MADE_OF_TOKENS: [&str; 8] = [
 
 /// The columns of ids in the recipe's tables.
 pub fn token_columns(recipe: &Recipe) -> impl Iterator<Item = String> {
-    let prefixes = recipe.tokenizer.iter().flat_map(|_| Task::prefixes(recipe.task()));
-    prefixes.map(|prefix| format!("{prefix}{TOKENS}"))
+    let prefixes = recipe.has_tokens().then(|| Task::prefixes(recipe.task()));
+    prefixes.into_iter().flatten().map(|prefix| format!("{prefix}{TOKENS}"))
 }
 
 /// Whether a batch gets the column from the recipe's tokenizer, and not from the source.
@@ -41,5 +41,5 @@ pub fn is_made(recipe: &Recipe, column: &str) -> bool {
     let mut names = Task::prefixes(recipe.task())
         .iter()
         .filter_map(|prefix| column.strip_prefix(prefix));
-    recipe.tokenizer.is_some() && names.any(|name| name == TOKENS || is_of_task(name))
+    recipe.has_tokens() && names.any(|name| name == TOKENS || is_of_task(name))
 }

@@ -9,11 +9,14 @@ mod format;
 mod idx;
 mod images;
 mod json;
+mod mds;
 mod parquet;
 mod parquet_footer;
 mod parquet_groups;
 mod tar;
 mod text;
+mod token_file;
+mod token_index;
 mod webdataset;
 
 use shardfeed_manifest::FileFormat;
@@ -32,5 +35,7 @@ pub(crate) fn reader(format: FileFormat) -> &'static dyn Format {
         FileFormat::Tar => &webdataset::WebDataset,
         FileFormat::Images => &images::Images,
         FileFormat::Idx => &idx::Idx,
+        FileFormat::Megatron | FileFormat::Tokens => &token_file::TokenFile,
+        FileFormat::Mds => &mds::Mds,
     }
 }

@@ -84,7 +84,7 @@ fn read(job: &Job, file: &Seekable) -> Result<Part> {
     let (footer, rows) = catch_damage(job.name, FORMAT, load)?;
     check_schema(job, footer.schema())?;
 
-    let is_as_stored = job.recipe.tokenizer.is_none()
+    let is_as_stored = !job.recipe.has_tokens()
         && job.shard.partitions.is_empty()
         && job.recipe.reading.is_empty()
         && job.recipe.choice.is_empty();

@@ -234,7 +234,7 @@ impl Samples {
             keys.push(sample.key.as_str());
         }
         let len = keys.len();
-        let keys = (job.wants(KEY) || job.recipe.tokenizer.is_none()).then(|| {
+        let keys = (job.wants(KEY) || !job.recipe.has_tokens()).then(|| {
             (
                 Column::new(KEY, "string"),
                 Arc::new(StringArray::from(keys)) as ArrayRef,

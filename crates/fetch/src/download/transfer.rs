@@ -51,6 +51,7 @@ impl Try<'_> {
         let asked = match size {
             // With no gap left, the last byte is asked for, to learn whether the file is still the same.
             Some(size) if resuming => Some(known.missing().first().cloned().unwrap_or(size - 1..size)),
+            Some(size) if self.download.file.is_cut() => Some(0..size),
             _ if !self.mirror.serves_ranges || self.mirror.visit.place.is_local() => None,
             Some(size) => (size > SMALL).then_some(0..size),
             None => Some(0..PROBE),
@@ -59,7 +60,7 @@ impl Try<'_> {
         let asked = asked.map(|gap| gap.start..gap.end.min(gap.start.saturating_add(longest)));
 
         let connection = self.connection().await;
-        let mut reply = self.download.fetcher.open(&self.mirror.visit, asked.clone()).await?;
+        let mut reply = self.open(asked.clone()).await?;
         self.mirror.encoded.set(reply.says("content-encoding", "gzip"));
         if resuming {
             self.check_part(&mut reply, asked.as_ref()).await?;
@@ -106,6 +107,14 @@ impl Try<'_> {
             }
         }
         Err(last)
+    }
+
+    async fn open(&self, range: Option<Range<u64>>) -> Result<Reply, Fault> {
+        let Download { fetcher, file, .. } = self.download;
+        match range {
+            Some(range) if file.is_cut() => fetcher.open_piece(file, &self.mirror.visit, range).await,
+            range => fetcher.open(&self.mirror.visit, range).await,
+        }
     }
 
     async fn connection(&self) -> Option<tokio::sync::SemaphorePermit<'_>> {
@@ -265,11 +274,7 @@ impl Try<'_> {
                 break;
             };
             let opened = async {
-                let mut reply = self
-                    .download
-                    .fetcher
-                    .open(&self.mirror.visit, Some(piece.clone()))
-                    .await?;
+                let mut reply = self.open(Some(piece.clone())).await?;
                 self.check_part(&mut reply, Some(&piece)).await.map(|()| reply)
             };
             let reply = opened

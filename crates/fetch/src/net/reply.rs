@@ -17,6 +17,8 @@ use crate::net::{Class, Fault, Net, Stated};
 use crate::net::{header, validator_of};
 
 const LOCAL_CHUNK: u64 = 1 << 20;
+/// The bytes that are read and dropped to reach a range, where a server sends only whole files.
+const MOST_PASSED_OVER: u64 = 64 << 20;
 
 pub(crate) struct Reply {
     /// Which bytes the body is, if it is not simply all of them.
@@ -112,6 +114,32 @@ impl Reply {
         Ok(Self {
             metered: false,
             ..Self::new(range, Some(meta.len()), Some(validator), stream::iter(chunks).boxed())
+        })
+    }
+
+    /// Keeps only the `wanted` bytes, or the first of them. Nothing may have been read, and `range` says which they are.
+    pub(crate) fn narrowed(self, wanted: &Range<u64>) -> Result<Self, Fault> {
+        let sent = self.range.clone().unwrap_or(0..u64::MAX);
+        if !sent.contains(&wanted.start) || wanted.start - sent.start > MOST_PASSED_OVER {
+            return Err(
+                Fault::new(Class::Refused, "the server does not send the range that is asked for").with_hint(
+                    "a token file is read in ranges; serve it from a bucket, or from a server that sends them",
+                ),
+            );
+        }
+        let range = wanted.start..wanted.end.min(sent.end);
+        let rest = (self.body, sent.start, range.clone());
+        let body = stream::try_unfold(rest, async |(mut body, at, range)| {
+            let Some(chunk) = body.try_next().await?.filter(|_| at < range.end) else {
+                return Ok(None);
+            };
+            let len = chunk.len() as u64;
+            let [start, end] = [range.start, range.end].map(|place| place.saturating_sub(at).min(len) as usize);
+            Ok(Some((chunk.slice(start..end), (body, at + len, range))))
+        });
+        Ok(Self {
+            metered: self.metered,
+            ..Self::new(Some(range), self.size, self.validator, body.boxed())
         })
     }
 

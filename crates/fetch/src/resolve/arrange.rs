@@ -1,16 +1,14 @@
 //! Puts the files that a resolver found into splits, and applies the options that all sources take.
 
-use std::sync::Arc;
-
 use shardfeed_error::{Error, Result};
 use shardfeed_manifest::check_name;
 
-use crate::place::Place;
 use crate::resolve::context::ListContext;
 use crate::resolve::found::Found;
-use crate::resolve::listing::{Listing, Splits};
+use crate::resolve::listing::{Layout, Listing, Splits};
 use crate::resolve::pattern::{Globs, base_name};
 use crate::resolve::split_names;
+use crate::{Selection, SourceFile};
 
 impl ListContext<'_> {
     pub(super) fn arrange(&self, found: Found) -> Result<Listing> {
@@ -49,20 +47,30 @@ impl ListContext<'_> {
         } else {
             self.apply_saved(&mut files)?
         };
-        let natural = || {
-            if self.selection.every_file {
-                return Ok(Splits::from_iter(
-                    (!files.is_empty()).then(|| ("train".to_owned(), files.clone())),
-                ));
-            }
-            if let Some(layout) = layout.as_ref().or(saved.as_ref()) {
-                return self.by_layout(&files, layout);
-            }
-            let mut data = files.clone();
-            self.keep_data(&mut data);
-            Ok(split_names::by_names(&data, &folder, all_named, &self.decisions))
+        let layout = layout.or(saved);
+        let in_splits = |cx: &ListContext, files: &[SourceFile]| {
+            cx.choose(&source, files, || {
+                cx.natural_splits(files, layout.as_ref(), &folder, all_named)
+            })
         };
-        let mut splits = self.choose(&source, &files, natural)?;
+        let as_plain_files = || in_splits(&self.aside(self.selection), &files);
+        let format_of_pieces = self.format_of_pieces(&files, as_plain_files)?;
+        let mut splits = match format_of_pieces {
+            Some(format) => {
+                let selection = Selection {
+                    file_format: Some(format),
+                    ..self.selection.clone()
+                };
+                let told = self.aside(&selection);
+                let splits = in_splits(&told, &told.data_files(format, files)?)?;
+                told.decisions
+                    .take()
+                    .into_iter()
+                    .for_each(|decision| self.decisions.add(decision));
+                splits
+            }
+            None => in_splits(self, &files)?,
+        };
         let decisions = self.decisions.take();
         if splits.is_empty() {
             let why: String = decisions
@@ -84,20 +92,36 @@ impl ListContext<'_> {
             config,
             splits,
             manifest: None,
+            format_of_pieces,
             card,
             classes,
             decisions,
         })
     }
 
+    fn natural_splits(
+        &self,
+        files: &[SourceFile],
+        layout: Option<&Layout>,
+        folder: &str,
+        all_named: bool,
+    ) -> Result<Splits> {
+        if self.selection.every_file {
+            return Ok(Splits::from_iter(
+                (!files.is_empty()).then(|| ("train".to_owned(), files.to_vec())),
+            ));
+        }
+        if let Some(layout) = layout {
+            return self.by_layout(files, layout);
+        }
+        let mut data = files.to_vec();
+        self.keep_data(&mut data);
+        Ok(split_names::by_names(&data, folder, all_named, &self.decisions))
+    }
+
     /// Applies `--mirror` and `--copy`.
     pub(super) fn direct(&self, splits: &mut Splits) -> Result<()> {
-        let mirrors: Arc<[Place]> = self
-            .selection
-            .mirrors
-            .iter()
-            .map(|mirror| Place::parse(mirror))
-            .collect::<Result<_>>()?;
+        let mirrors = self.mirrors()?;
         for file in splits.values_mut().flatten() {
             file.mirrors = mirrors.clone();
             file.copy = self.selection.copy;

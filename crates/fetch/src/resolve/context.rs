@@ -1,7 +1,10 @@
 //! What all the work of listing one source shares.
 
-use shardfeed_error::Cancel;
+use std::sync::Arc;
 
+use shardfeed_error::{Cancel, Result};
+
+use crate::place::Place;
 use crate::resolve::decisions::Decisions;
 use crate::{Fetcher, Selection};
 
@@ -22,5 +25,18 @@ impl<'a> ListContext<'a> {
             cancel,
             decisions: Decisions::default(),
         }
+    }
+
+    /// The same work by another `selection`, with decisions of its own.
+    pub(super) fn aside(&self, selection: &'a Selection) -> Self {
+        Self::new(self.fetcher, selection, self.revalidate, self.cancel)
+    }
+
+    pub(super) fn mirrors(&self) -> Result<Arc<[Place]>> {
+        self.selection
+            .mirrors
+            .iter()
+            .map(|mirror| Place::parse(mirror))
+            .collect()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use shardfeed_manifest::{Decision, Manifest};
+use shardfeed_manifest::{Decision, FileFormat, Manifest};
 
 use crate::SourceFile;
 use crate::resolve::card_options::CardOptions;
@@ -16,6 +16,8 @@ pub struct Listing {
     pub splits: BTreeMap<String, Vec<SourceFile>>,
     /// The source, if it was a manifest, cut down to the same splits and files.
     pub manifest: Option<Manifest>,
+    /// Megatron, bare tokens or MDS, which only a listing can tell.
+    pub format_of_pieces: Option<FileFormat>,
     pub card: CardOptions,
     /// An image folder's.
     pub classes: Vec<String>,

@@ -13,6 +13,7 @@ mod found;
 mod listing;
 mod memo;
 mod pattern;
+mod pieces;
 mod revalidate;
 mod saved;
 mod sources;
@@ -26,6 +27,7 @@ use shardfeed_manifest::Manifest;
 pub use self::card_options::CardOptions;
 use self::context::ListContext;
 pub use self::listing::Listing;
+pub use self::pieces::Cutting;
 pub use self::sources::{absolute_source, local_manifest, torchvision_folder};
 pub use self::split_names::find_split;
 pub use self::tokenizer::{TOKENIZER_FILES, TokenizerListing};
@@ -37,6 +39,11 @@ impl Fetcher {
         // A mistake in the options is reported before any server is asked.
         splits::wanted(selection)?;
         sources::list(&ListContext::new(self, selection, revalidate, cancel))
+    }
+
+    /// Puts their pieces in place of a listing's token files. It changes no other listing.
+    pub fn cut(&self, listing: &mut Listing, selection: &Selection, cutting: Cutting, cancel: &Cancel) -> Result<()> {
+        ListContext::new(self, selection, cutting.revalidate, cancel).cut(listing, cutting)
     }
 
     /// Applies `selection` to a manifest, in place of its own sources.

@@ -206,7 +206,8 @@ pub fn find_split<'a>(wanted: &str, known: impl Iterator<Item = &'a String>, sou
             .lines()
             .map(|line| base_name(line.split('?').next().unwrap_or_default()))
             .all(|name| {
-                (has_wildcard(name) || FileFormat::from_name(name).is_some()) && plain_split(name) == Some(split)
+                let is_file = FileFormat::from_name(name).is_some() || name.ends_with(".bin") || name.ends_with(".npy");
+                (has_wildcard(name) || is_file) && plain_split(name) == Some(split)
             })
     };
     match (&synonyms[..], &known[..]) {

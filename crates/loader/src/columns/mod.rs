@@ -24,7 +24,7 @@ use self::label::Label;
 use self::numbers::{Number, Numbers};
 pub(crate) use self::op::{ColumnOp, too_large};
 use self::plain::{Arrays, Tensors};
-use self::tokens::{Documents, Positions};
+use self::tokens::{Documents, PackedIds, Positions};
 use crate::batch::{Dtype, Tensor};
 use crate::block::{Input, has_nulls};
 use crate::classes::LABEL;
@@ -58,9 +58,12 @@ impl Chosen {
         packing: &dyn Packing,
     ) -> Result<Self> {
         let collates = config.collates_tokens(recipe);
-        if collates && recipe.tokenizer.is_none() {
-            return Err(Error::usage("padding is for tokens, and this dataset has no tokenizer")
-                .with_hint("pass tokenizer=NAME, or prefetch it with --tokenizer"));
+        if collates && !recipe.has_tokens() {
+            return Err(
+                Error::usage("padding is for tokens, and this dataset has no tokenizer").with_hint(
+                    "pass tokenizer=NAME, or prefetch it with --tokenizer; if it has ids, name their token_column",
+                ),
+            );
         }
         let mut chosen = Self {
             measures_sequences: collates && packing.sequence_length().is_some(),
@@ -196,23 +199,19 @@ impl Chosen {
             .filter(|ids| column.kind == "list" && [Dtype::U16, Dtype::U32].contains(ids));
         let ids = ids.ok_or_else(|| Error::unreadable(format!("`{TOKENS}` does not hold token ids")))?;
         self.inputs[input].stride = Some(ids.bytes);
-        if let Some(tokenizer) = recipe.tokenizer.as_ref().filter(|_| config.collates_tokens(recipe)) {
-            self.add(Collated::new(input, &column.name, ids, tokenizer, config)?);
+        if config.collates_tokens(recipe) {
+            self.add(Collated::new(input, &column.name, recipe, config)?);
         } else if let Some(seq_len) = self.sequence_length {
             let (output, convert) = Convert::Widen.plan(TOKENS, TensorType::new(ids, vec![seq_len]), self.form);
-            self.add(Tensors {
+            self.add(PackedIds(Tensors {
                 input,
                 stride: ids.bytes,
                 convert,
                 output,
-            });
+            }));
         } else {
             let output = Output::array(Field::new(TOKENS, DataType::new_list(DataType::Int64, true), true));
-            self.add(Documents {
-                input,
-                id_bytes: ids.bytes,
-                output,
-            });
+            self.add(Documents { input, output });
         }
         Ok(())
     }

@@ -6,17 +6,70 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, Int64Array, ListArray};
 use arrow_buffer::{NullBufferBuilder, OffsetBuffer};
 use arrow_schema::{ArrowError, DataType, Field};
-use bytemuck::cast_slice_mut;
+use bytemuck::{cast_slice, cast_slice_mut};
 use shardfeed_error::Result;
 
 use super::convert::Convert;
 use super::op::{ColumnOp, too_large};
+use super::plain::Tensors;
 use crate::batch::{Tensor, Values};
 use crate::block::Span;
 use crate::kernels;
 use crate::output::Output;
 use crate::picked::Picked;
 use crate::pool::Pool;
+
+/// The ids of packed sequences, from blocks of either width.
+pub(crate) struct PackedIds(pub Tensors);
+
+impl ColumnOp for PackedIds {
+    fn outputs(&self) -> &[Output] {
+        self.0.outputs()
+    }
+
+    fn fill(&self, rows: &Picked, pools: &[Arc<Pool>], out: &mut Vec<Values>) -> Result<()> {
+        let Tensors {
+            input,
+            stride,
+            convert,
+            output,
+        } = &self.0;
+        let stride_of = |span: &Span| span.block.views[*input].stride;
+        if rows.spans.iter().all(|span| stride_of(span) == *stride) {
+            return self.0.fill(rows, pools, out);
+        }
+        let mut memory = pools[0].take(output.row_bytes() * rows.len());
+        let mut rest = memory.as_mut();
+        let id_bytes = if *convert == Convert::Widen {
+            size_of::<i64>()
+        } else {
+            *stride
+        };
+        for spans in rows.spans.chunk_by(|a, b| stride_of(a) == stride_of(b)) {
+            let own = stride_of(&spans[0]);
+            let sources = spans
+                .iter()
+                .map(|span| &span.block.views[*input].memory[span.start * own..][..span.len * own]);
+            let sources: Vec<&[u8]> = sources.collect();
+            let ids: usize = spans.iter().map(|span| span.len).sum();
+            let part = rest.split_off_mut(..ids * id_bytes).unwrap_or_default();
+            if *convert == Convert::Widen || own == *stride {
+                convert.run(&sources, own, part);
+            } else {
+                widen_to_u32(&sources, cast_slice_mut(part));
+            }
+        }
+        out.push(Values::Tensor(Tensor::new(memory)));
+        Ok(())
+    }
+}
+
+fn widen_to_u32(sources: &[&[u8]], mut out: &mut [u32]) {
+    for ids in sources.iter().map(|source| cast_slice::<u8, u16>(source)) {
+        let part = out.split_off_mut(..ids.len()).unwrap_or_default();
+        part.iter_mut().zip(ids).for_each(|(out, id)| *out = (*id).into());
+    }
+}
 
 /// Each packed token's place in its document.
 pub(crate) struct Positions {
@@ -45,7 +98,6 @@ impl ColumnOp for Positions {
 /// Each document's ids, less an appended EOS.
 pub(crate) struct Documents {
     pub input: usize,
-    pub id_bytes: usize,
     pub output: Output,
 }
 
@@ -55,8 +107,7 @@ impl ColumnOp for Documents {
     }
 
     fn fill(&self, rows: &Picked, _: &[Arc<Pool>], out: &mut Vec<Values>) -> Result<()> {
-        let array =
-            documents(&rows.spans, self.input, self.id_bytes).map_err(|cause| too_large(&self.output, &cause))?;
+        let array = documents(&rows.spans, self.input).map_err(|cause| too_large(&self.output, &cause))?;
         out.push(Values::Array(array));
         Ok(())
     }
@@ -88,7 +139,7 @@ fn positions<T: From<u32>>(spans: &[Span], at: usize, seq_len: usize, out: &mut 
     }
 }
 
-fn documents(spans: &[Span], at: usize, id_bytes: usize) -> Result<ArrayRef, ArrowError> {
+fn documents(spans: &[Span], at: usize) -> Result<ArrayRef, ArrowError> {
     let mut sources = Vec::new();
     let mut valid = NullBufferBuilder::new(spans.len());
     for Span { block, start, len } in spans {
@@ -97,17 +148,22 @@ fn documents(spans: &[Span], at: usize, id_bytes: usize) -> Result<ArrayRef, Arr
         for row in *start..start + len {
             let appended = block.eos_appended.as_ref().is_some_and(|flags| flags.value(row));
             let ids = (offsets[row + 1] - offsets[row]) as usize - usize::from(appended);
-            sources.push(&view.memory[(offsets[row] - offsets[0]) as usize * id_bytes..][..ids * id_bytes]);
+            let start = (offsets[row] - offsets[0]) as usize;
+            sources.push((&view.memory[start * view.stride..][..ids * view.stride], view.stride));
             valid.append(view.array.is_valid(row));
         }
     }
-    let lengths = sources.iter().map(|source| source.len() / id_bytes);
+    let lengths = sources.iter().map(|(source, stride)| source.len() / stride);
     let total: usize = lengths.clone().sum();
     if total > i32::MAX as usize {
         return Err(ArrowError::OffsetOverflowError(total));
     }
     let mut ids = vec![0; total];
-    Convert::Widen.run(&sources, id_bytes, cast_slice_mut::<i64, _>(&mut ids));
+    let mut rest = &mut ids[..];
+    for (source, stride) in &sources {
+        let part = rest.split_off_mut(..source.len() / stride).unwrap_or_default();
+        Convert::Widen.run(&[source], *stride, cast_slice_mut::<i64, _>(part));
+    }
     let item = Arc::new(Field::new_list_field(DataType::Int64, true));
     let ids = Arc::new(Int64Array::from(ids));
     Ok(Arc::new(ListArray::try_new(

@@ -43,8 +43,9 @@ fn check(seq_len: u64, recipe: &Recipe) -> Result<()> {
         )));
     }
     match (&recipe.tokenizer, recipe.task()) {
+        _ if recipe.is_pretokenised() => Ok(()),
         (None, _) => Err(Error::usage("seq_len packs tokens, and this dataset has no tokenizer")
-            .with_hint("pass tokenizer=NAME, or prefetch it with --tokenizer")),
+            .with_hint("pass tokenizer=NAME, or prefetch it with --tokenizer; if it has ids, name their token_column")),
         (_, Some(Task::Preference)) => Err(Error::usage("seq_len would part a preference's two sides")
             .with_hint("use max_length with padding, or with padding_free")),
         (Some(tokenizer), None) if tokenizer.eos_id.is_none() => Err(Error::usage(

@@ -66,6 +66,15 @@ impl Dataset {
             )
             .with_hint("leave them out, or write a manifest with -o"));
         }
+        if outputs.export.is_some()
+            && let Some(format) = self.state().resolved()?.listing.format_of_pieces
+        {
+            let message = format!(
+                "--export gives other programs whole files, and {} is read in pieces",
+                format.name()
+            );
+            return Err(Error::usage(message).with_hint("give them the source itself, or write a manifest with -o"));
+        }
         for folder in outputs.export.iter().chain(&outputs.hub_cache).chain(&outputs.files) {
             std::fs::create_dir_all(folder).doing("create", folder)?;
         }

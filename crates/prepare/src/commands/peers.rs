@@ -25,6 +25,10 @@ impl Dataset {
         let Some((file, recipe)) = data.chain(tokenizer).find(|(file, _)| file.key() == key) else {
             return Ok(None);
         };
+        // Only a file can be sent, and a piece that is read in place is none.
+        if file.is_in_place() && file.piece.as_ref().is_some_and(|piece| piece.bytes.is_some()) {
+            return Ok(None);
+        }
         state.context().fetcher.own(file);
         state
             .context()

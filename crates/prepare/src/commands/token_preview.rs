@@ -26,9 +26,9 @@ pub struct Passage {
 impl DatasetState {
     pub(super) fn preview_tokens(&self, table: &Table) -> Result<Option<TokenPreview>> {
         let resolved = self.resolved()?;
-        let Some(tokenizer) = &resolved.tokenizer else {
+        if !resolved.recipe.has_tokens() {
             return Ok(None);
-        };
+        }
         let mut preview = TokenPreview {
             samples: Vec::new(),
             lengths: Vec::new(),
@@ -36,7 +36,8 @@ impl DatasetState {
             truncated: table.counts().truncated.unwrap_or_default(),
         };
         // Offline, the tables may be all that there is.
-        let json = tokenizer.json(self.context(), self.spec(), self.cancel()).ok();
+        let tokenizer = resolved.tokenizer.as_ref();
+        let json = tokenizer.and_then(|tokenizer| tokenizer.json(self.context(), self.spec(), self.cancel()).ok());
         for at in 0..table.block_sizes().len() {
             let block = table.block(at)?;
             for column in token_columns(&resolved.recipe) {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use shardfeed_error::{Error, Result};
-use shardfeed_manifest::{Choice, Column, ImageSizes, Manifest, Tuning};
+use shardfeed_manifest::{Choice, Column, ImageSizes, Manifest, Reading, Tuning};
 use shardfeed_table::is_made;
 
 use super::dataset::DatasetState;
@@ -30,8 +30,7 @@ impl DatasetState {
         let (file, schema) = self.first_file(split, self.spec().clone())?;
         let names: Vec<String> = schema.into_iter().map(|Column { name, .. }| name).collect();
         let was_read = |name: &String| holds(&manifest.recipe, std::slice::from_ref(name));
-        let is_missing =
-            |name: &&String| was_read(name) || manifest.recipe.tokenizer.is_none() && !names.contains(name);
+        let is_missing = |name: &&String| was_read(name) || !manifest.recipe.has_tokens() && !names.contains(name);
         let Some(missing) = absent.into_iter().find(is_missing) else {
             return Ok(());
         };
@@ -73,6 +72,10 @@ impl DatasetState {
             eos_id: None,
             tuning: Tuning::default(),
             best_fit: None,
+            reading: Reading {
+                token_column: None,
+                ..self.spec().reading.clone()
+            },
             ..self.spec().clone()
         };
         let (_, schema) = self.first_file(split, untokenised)?;

@@ -98,7 +98,7 @@ pub(crate) fn drop_restated(options: &mut Options, pinned: &Choice, holder: &str
 /// Refuses a choice that does not fit a manifest's schemas, if they have every column of the files.
 pub(crate) fn check_against(choice: &Choice, manifest: &Manifest) -> Result<()> {
     let recipe = &manifest.recipe;
-    let is_whole = recipe.columns.is_none() && recipe.tokenizer.is_none() && recipe.choice.is_empty();
+    let is_whole = recipe.columns.is_none() && !recipe.has_tokens() && recipe.choice.is_empty();
     let filled = manifest
         .splits
         .iter()

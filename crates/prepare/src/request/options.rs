@@ -90,7 +90,7 @@ pub const DATASET_OPTIONS: &[OptionInfo] = &[
     OptionInfo::one(
         "file_format",
         "FORMAT",
-        "json, parquet, arrow, csv, tsv, text, tar, images or idx [default: by content]",
+        "json, parquet, arrow, csv, tsv, text, tar, images, idx, megatron, tokens or mds [default: by content]",
     ),
     OptionInfo::one(
         "encoding",
@@ -154,10 +154,26 @@ pub const DATASET_OPTIONS: &[OptionInfo] = &[
         "What to do with a row that cannot be parsed [default: error]",
     ),
     OptionInfo::one("tokenizer", "NAME|PATH", "Store token ids instead of text"),
-    OptionInfo::many(
-        "text_column",
+    OptionInfo::one("text_column", "NAME", "The column to tokenise [default: text]"),
+    OptionInfo::one(
+        "text_pair",
         "NAME",
-        "The column to tokenise; two are a pair [default: text]",
+        "A second column, which is tokenised with it as a pair",
+    ),
+    OptionInfo::one(
+        "token_column",
+        "NAME",
+        "The source is tokenised already, and this column holds the ids",
+    ),
+    OptionInfo::one(
+        "token_dtype",
+        "TYPE",
+        "The type of bare token ids, such as uint16 or uint32",
+    ),
+    OptionInfo::one(
+        "shard_size",
+        "SIZE",
+        "Cut token files into shards of about this size [default: 64MiB]",
     ),
     OptionInfo::one("eos_id", "ID", "The id that ends a document [default: the tokenizer's]"),
     OptionInfo::one("max_length", "N", "Cut each text to this many tokens"),
@@ -272,6 +288,14 @@ impl Options {
                 let known = keywords().collect::<Vec<_>>().join(", ");
                 return Err(Error::usage(format!("there is no option `{name:.80}`")).with_hint(format!("use {known}")));
             };
+            // Python says a pair as a list of two.
+            if name == "text_column" && options.has(&name) {
+                if options.has("text_pair") {
+                    return Err(Error::usage("text_column takes one column, or a pair"));
+                }
+                options.push("text_pair", value);
+                continue;
+            }
             if !info.repeats && options.has(&name) {
                 return Err(Error::usage(format!("`{name}` takes one value")));
             }

@@ -1,8 +1,10 @@
 //! The options that say what a file is, which a manifest or a daemon pins.
 
+use std::fmt::Display;
+
 use shardfeed_decode::encoding_named;
 use shardfeed_error::{Error, Result};
-use shardfeed_manifest::{Quoting, Reading, SampleBy};
+use shardfeed_manifest::{FileFormat, Quoting, Reading, Recipe, SampleBy, StoredIds, TokenType};
 
 use super::options::{Options, sorted};
 
@@ -21,8 +23,22 @@ pub(crate) fn parse(options: &Options) -> Result<Reading> {
         sample_by: options.read("sample_by", "line, paragraph or document", sample_named)?,
         field: options.text("field").map(str::to_owned),
         json_columns: sorted(json_columns.map(str::to_owned)),
+        token_column: options.text("token_column").map(str::to_owned),
+        token_dtype: options.read("token_dtype", "an integer type, such as uint16 or uint32", type_named)?,
+        shard_size: shard_size(options)?,
         ..Reading::default()
     })
+}
+
+fn type_named(text: &str) -> Option<TokenType> {
+    serde_json::from_value(text.to_ascii_lowercase().into()).ok()
+}
+
+fn shard_size(options: &Options) -> Result<Option<u64>> {
+    match options.size("shard_size")? {
+        Some(0) => Err(Error::usage("shard_size must be more than 0").with_hint("give a size, such as 256MiB")),
+        size => Ok(size),
+    }
 }
 
 fn delimiter_named(text: &str) -> Option<char> {
@@ -83,20 +99,12 @@ pub(crate) fn with_card(asked: &Reading, card: &Reading) -> Result<Reading> {
 /// What is `asked` for may only repeat what `holder` has pinned.
 pub(crate) fn require_same(asked: &Reading, pinned: &Reading, holder: &str) -> Result<()> {
     let pinned = pinned.entries();
-    let Some((name, value)) = asked
+    let is_same = |(name, value)| require_same_value(name, [Some(value), pinned.get(name)], holder);
+    asked
         .entries()
-        .into_iter()
-        .find(|(name, value)| pinned.get(name) != Some(value))
-    else {
-        return Ok(());
-    };
-    let theirs = pinned.get(&name).map_or_else(|| "none".to_owned(), ToString::to_string);
-    Err(
-        Error::usage(format!("{name} is {value} here, and {holder} has {theirs}")).with_hint(format!(
-            "leave it out, or prefetch or serve the source itself with --{}",
-            name.replace('_', "-")
-        )),
-    )
+        .iter()
+        .map(|(name, value)| (name.as_str(), value))
+        .try_for_each(is_same)
 }
 
 /// Takes the options out if they repeat what is pinned, and refuses them otherwise.
@@ -104,5 +112,52 @@ pub(crate) fn drop_restated(options: &mut Options, pinned: &Reading, holder: &st
     let asked = parse(options)?;
     require_same(&asked, pinned, holder)?;
     asked.entries().keys().for_each(|name| options.remove(name));
+    Ok(())
+}
+
+/// A manifest's pieces are of its own format, and its plain files of none that has pieces.
+pub(crate) fn require_same_format(asked: Option<FileFormat>, pinned: Option<FileFormat>, holder: &str) -> Result<()> {
+    let has_pieces = asked.into_iter().chain(pinned).any(FileFormat::has_pieces);
+    let names = [asked.filter(|_| has_pieces), pinned].map(|format| format.map(FileFormat::name));
+    require_same_value("file_format", names, holder)
+}
+
+/// The first of the `values` is asked for, and may only repeat the second, which `holder` has pinned.
+pub(crate) fn require_same_value<T: PartialEq + Display>(
+    name: &str,
+    values: [Option<T>; 2],
+    holder: &str,
+) -> Result<()> {
+    match values {
+        [Some(ours), theirs] if theirs.as_ref() != Some(&ours) => {
+            let theirs = theirs.map_or_else(|| "none".to_owned(), |value| value.to_string());
+            let flag = name.replace('_', "-");
+            Err(
+                Error::usage(format!("{name} is {ours} here, and {holder} has {theirs}")).with_hint(format!(
+                    "leave it out, or prefetch or serve the source itself with --{flag}"
+                )),
+            )
+        }
+        _ => Ok(()),
+    }
+}
+
+/// As [`drop_restated`], for the other options of pieces and of stored ids.
+pub(crate) fn drop_restated_of_ids(options: &mut Options, pinned: &Recipe, holder: &str) -> Result<()> {
+    let format = options.text("file_format").map(str::parse).transpose()?;
+    require_same_format(format, pinned.file_format, holder)?;
+    if pinned.file_format.is_some_and(FileFormat::has_pieces) {
+        options.remove("file_format");
+    }
+    if !pinned.is_pretokenised() {
+        return Ok(());
+    }
+    let StoredIds { eos_id, max_length } = pinned.stored_ids;
+    require_same_value("max_length", [options.number("max_length", 1)?, max_length], holder)?;
+    options.remove("max_length");
+    if eos_id.is_some() {
+        require_same_value("eos_id", [options.number("eos_id", 0)?, eos_id], holder)?;
+        options.remove("eos_id");
+    }
     Ok(())
 }

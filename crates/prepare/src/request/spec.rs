@@ -45,6 +45,7 @@ impl DatasetSpec {
             "skip" => Some(BadRows::Skip),
             _ => None,
         };
+        let reading = reading::parse(options)?;
         let selection = Selection {
             sources,
             splits: options.all("splits").to_vec(),
@@ -55,6 +56,7 @@ impl DatasetSpec {
             copy: options.switch("copy")?,
             ignore: options.all("ignore").to_vec(),
             file_format: options.text("file_format").map(str::parse::<FileFormat>).transpose()?,
+            token_dtype: reading.token_dtype.filter(|_| reading.token_column.is_none()),
             every_file: false,
         };
         let columns = options
@@ -67,12 +69,12 @@ impl DatasetSpec {
             columns: sorted(columns),
             on_bad_row: options.read("on_bad_row", "error or skip", bad_rows)?,
             tokenizer: text("tokenizer"),
-            text_column: options.all("text_column").first().cloned(),
+            text_column: text("text_column"),
             tuning: tuning::parse(options)?,
             best_fit: tuning::best_fit(options)?,
             eos_id: options.number("eos_id", 0)?,
             image_size: image_size::parse(options)?,
-            reading: reading::parse(options)?,
+            reading,
             choice: choice::parse(options)?,
             ..Self::default()
         })

@@ -93,6 +93,7 @@ impl TokenizerFiles {
             text_column: "text".into(),
             eos_id: eos_id(&config),
             padding: Some(config.padding()),
+            vocab_size: config.vocab_size(),
             tuning: Tuning::default(),
         })
     }

@@ -25,15 +25,10 @@ pub(crate) fn parse(options: &Options) -> Result<Tuning> {
         variables.sort_keys();
         Some(variables)
     };
-    let text_pair = match options.all("text_column") {
-        [] | [_] => None,
-        [_, second] => Some(second.clone()),
-        _ => return Err(Error::usage("text_column takes one column, or a pair")),
-    };
     let template = |text: &str| is_template(text).then(|| text.to_owned());
     let variables = options.read("chat_template_kwargs", "a JSON object", variables)?;
     Ok(Tuning {
-        text_pair,
+        text_pair: options.text("text_pair").map(str::to_owned),
         max_length: options.number("max_length", 1)?,
         task: options.read("task", "sft or preference", named)?,
         loss_on: options.read("loss_on", "assistant, last or all", named)?,
@@ -65,7 +60,7 @@ pub fn read_chat_template(options: &mut Options) -> Result<()> {
 
 /// Refuses the options that mean nothing together.
 pub(crate) fn check(tuning: &Tuning, text_column: Option<&String>) -> Result<()> {
-    if tuning.task.is_some() && text_column.is_some() {
+    if tuning.task.is_some() && (text_column.is_some() || tuning.text_pair.is_some()) {
         return Err(Error::usage("a task reads columns of its own, and no text_column")
             .with_hint("leave one of them out; plain text needs no task"));
     }
@@ -88,7 +83,7 @@ pub(crate) fn require_same(asked: &Tuning, text_column: Option<&String>, pinned:
     };
     let [ours, theirs] = [&ours, &theirs].map(|it| it.get(name).map_or_else(|| "none".to_owned(), ToString::to_string));
     let (name, flag) = match name {
-        "text_pair" => ("the second text_column", "text-column".to_owned()),
+        "text_pair" => ("the second text_column", "text-pair".to_owned()),
         name => (name, name.replace('_', "-")),
     };
     Err(

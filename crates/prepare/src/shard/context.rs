@@ -57,6 +57,31 @@ impl Input for Follower {
     }
 }
 
+/// A blob that is here, as the decoder reads it.
+pub(super) struct BlobInput<'a> {
+    blob: &'a Blob,
+    content: Box<dyn std::io::Read + Send + 'a>,
+}
+
+impl<'a> BlobInput<'a> {
+    pub(super) fn new(blob: &'a Blob) -> Self {
+        let content = Box::new(blob.content());
+        Self { blob, content }
+    }
+}
+
+impl std::io::Read for BlobInput<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        self.content.read(buffer)
+    }
+}
+
+impl Input for BlobInput<'_> {
+    fn whole(&mut self) -> Result<std::fs::File> {
+        self.blob.reader()?.whole()
+    }
+}
+
 impl Context {
     pub(crate) fn new(settings: Settings, arbiter: Arc<dyn Arbiter>) -> Result<Self> {
         let store = Store::open(&settings.cache_dir)?;
@@ -161,7 +186,8 @@ impl Context {
             table_bytes: 0,
         };
         let _room = self.space.reserve(need, ShardTask::new(Goal::Blobs), cancel)?;
-        let Some(recipe) = recipe.filter(|_| file.checksum.is_none()) else {
+        // A piece's size is known, so a download that was cut shows without that.
+        let Some(recipe) = recipe.filter(|_| file.checksum.is_none() && file.piece.is_none()) else {
             return Ok(self.fetcher.download::<()>(file, None, cancel)?.0);
         };
         let check = |arriving| shardfeed_decode::check(&file.name, recipe, &mut Follower(arriving), &self.pool, cancel);

@@ -7,6 +7,7 @@ mod in_memory;
 mod info;
 mod note;
 mod preparer;
+mod pretokenised;
 mod resolved;
 mod sequences;
 mod space;

@@ -132,6 +132,7 @@ impl ShardPreparer {
         let json = resolved
             .tokenizer
             .as_ref()
+            .filter(|_| !resolved.recipe.is_pretokenised())
             .map(|tokenizer| tokenizer.json(&self.context, &self.spec, cancel));
         let made = Decoder::new(
             &resolved.recipe,

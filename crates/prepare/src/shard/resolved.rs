@@ -7,13 +7,14 @@ use shardfeed_error::{Cancel, Error, Result};
 use shardfeed_fetch::{Listing, SourceFile, find_split};
 use shardfeed_manifest::{
     BadRows, BestFit, Column, Digest, FileEntry, FileFormat, Manifest, Recipe, Rules, ShardFiles, ShardRecipe, Split,
-    group_shards, merge_schemas, partitions,
+    StoredIds, group_shards, merge_schemas, partitions,
 };
 use shardfeed_table::is_made;
 
 use super::chosen;
 use super::context::Context;
 use super::info::ShardInfo;
+use super::pretokenised;
 use super::tokenizer::Tokenizer;
 use crate::request::{DatasetSpec, image_size, reading, sorted};
 
@@ -69,14 +70,28 @@ impl ResolvedDataset {
         if listing.manifest.is_some() {
             image_size::require_same(&spec.image_size, &pinned.image_size, "the manifest")?;
             reading::require_same(&spec.reading, &pinned.reading, "the manifest")?;
+            reading::require_same_format(spec.selection.file_format, pinned.file_format, "the manifest")?;
         }
         let choice = chosen::settle(spec, &mut listing)?;
-        let tokenizer = Tokenizer::settle(context, spec, pinned.tokenizer.as_ref(), cancel)?;
+        let mut reading = reading::with_card(&spec.reading.or(&pinned.reading), &listing.card.reading)?;
+        pretokenised::name_column(&mut reading, &listing)?;
+        let (tokenizer, stored_ids) = if reading.token_column.is_some() {
+            pretokenised::settle(context, spec, &pinned, &mut listing, cancel)?
+        } else {
+            (
+                Tokenizer::settle(context, spec, pinned.tokenizer.as_ref(), cancel)?,
+                StoredIds::default(),
+            )
+        };
+        let has_tokens = tokenizer.is_some() || reading.token_column.is_some();
         let card = &listing.card;
-        let card_columns = sorted(card.columns.iter().flatten().cloned()).filter(|_| tokenizer.is_none());
+        let card_columns = sorted(card.columns.iter().flatten().cloned()).filter(|_| !has_tokens);
         let on_bad_row = spec.on_bad_row.or(pinned.on_bad_row).or(card.on_bad_row);
         let mut recipe = Recipe {
-            file_format: spec.selection.file_format.or(pinned.file_format),
+            file_format: listing
+                .format_of_pieces
+                .or(spec.selection.file_format)
+                .or(pinned.file_format),
             columns: spec.columns.clone().or(pinned.columns).or(card_columns),
             on_bad_row: on_bad_row.filter(|choice| *choice == BadRows::Skip),
             tokenizer: tokenizer.as_ref().map(|tokenizer| tokenizer.recipe.clone()),
@@ -85,11 +100,12 @@ impl ResolvedDataset {
             } else {
                 spec.image_size.clone()
             },
-            reading: reading::with_card(&spec.reading.or(&pinned.reading), &card.reading)?,
+            reading,
             choice,
+            stored_ids,
         };
         // Which rows are bad could depend on the columns read, and a Loader's choice of columns must not renumber rows.
-        let may_narrow = recipe.columns.is_none() && recipe.tokenizer.is_none() && !recipe.skips_bad_rows();
+        let may_narrow = recipe.columns.is_none() && !has_tokens && !recipe.skips_bad_rows();
         if let Some(wanted) = spec
             .wanted_columns
             .as_ref()
@@ -97,7 +113,7 @@ impl ResolvedDataset {
         {
             recipe.columns = Some(wanted.clone());
         }
-        if recipe.tokenizer.is_some() {
+        if has_tokens {
             recipe.columns = sorted(
                 recipe
                     .columns
@@ -261,7 +277,7 @@ impl ResolvedDataset {
 
     pub(crate) fn shard_recipe(&self, shard: Shard) -> ShardRecipe {
         // Columns that are not kept beside a tokenizer's ids change nothing, so its tables and states stay good.
-        let reads_all = self.recipe.tokenizer.is_none() || !self.recipe.choice.is_empty();
+        let reads_all = !self.recipe.has_tokens() || !self.recipe.choice.is_empty();
         let counts = |key: &str| !shard.by_first_rules && (reads_all || self.recipe.keeps(key));
         let partitions = partitions(&shard.data.name).filter(|(key, _)| counts(key));
         ShardRecipe {
@@ -272,6 +288,7 @@ impl ResolvedDataset {
             mixed_columns: shard.mixed_columns.to_vec(),
             side: self.recipe.choice.side_of(shard.split).map(|_| shard.split.to_owned()),
             best_fit: self.best_fit,
+            layout: shard.data.piece.as_ref().map(|piece| piece.layout.clone()),
         }
     }
 
@@ -282,8 +299,7 @@ impl ResolvedDataset {
 
     /// The keys of the tables that would do, the recipe's own first. A table of all columns serves for any few of them.
     pub(crate) fn table_keys(&self, shard: Shard, blobs: &[(Digest, u64)]) -> Vec<Digest> {
-        let is_narrowed =
-            self.recipe.columns.is_some() && self.recipe.tokenizer.is_none() && !self.recipe.skips_bad_rows();
+        let is_narrowed = self.recipe.columns.is_some() && !self.recipe.has_tokens() && !self.recipe.skips_bad_rows();
         let whole = is_narrowed.then(|| Recipe {
             columns: None,
             ..self.recipe.clone()
@@ -313,7 +329,7 @@ impl ResolvedDataset {
     }
 
     fn project(&self, schema: &mut Vec<Column>) {
-        if let (Some(columns), None) = (&self.recipe.columns, &self.recipe.tokenizer) {
+        if let Some(columns) = self.recipe.columns.as_ref().filter(|_| !self.recipe.has_tokens()) {
             let columns: HashSet<&String> = columns.iter().collect();
             schema.retain(|column| columns.contains(&column.name));
         }
@@ -361,6 +377,7 @@ impl ResolvedDataset {
                     entry.rows = Some(counts.rows);
                     if position == at.data {
                         entry.tokens = counts.tokens;
+                        entry.largest_id = counts.largest_id;
                         entry.skipped_rows = counts.skipped_rows;
                         entry.packed = match self.best_fit {
                             Some(_) => counts.packed.map(|(_, packed)| packed),
@@ -417,7 +434,7 @@ pub(crate) fn holds(recipe: &Recipe, wanted: &[String]) -> bool {
     let is_kept = |name: &String| match &kept {
         _ if is_made(recipe, name) => true,
         Some(columns) => columns.contains(name),
-        None => recipe.tokenizer.is_none(),
+        None => !recipe.has_tokens(),
     };
     wanted.iter().all(is_kept)
 }

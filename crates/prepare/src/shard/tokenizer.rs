@@ -100,7 +100,8 @@ impl Tokenizer {
 
 fn needs_none(spec: &DatasetSpec) -> Result<()> {
     if spec.text_column.is_some() || spec.eos_id.is_some() {
-        return Err(Error::usage("--text-column and --eos-id need a tokenizer").with_hint("add --tokenizer"));
+        return Err(Error::usage("--text-column and --eos-id need a tokenizer")
+            .with_hint("add --tokenizer, or --token-column if it has ids"));
     }
     let packing = spec.best_fit.map(|_| "packing".to_owned());
     match spec.tuning.entries().keys().next().or(packing.as_ref()) {

@@ -11,7 +11,7 @@ use shardfeed_manifest::{Counts, Digest};
 use shardfeed_store::{Blob, Entry, EntryKind, Lookup, Sweep, Verify};
 use shardfeed_table::TableWriter;
 
-use super::context::{Context, Follower};
+use super::context::{BlobInput, Context, Follower};
 use super::guess::Guess;
 use super::info::ShardInfo;
 use super::note::Note;
@@ -190,7 +190,7 @@ impl Work<'_> {
         else {
             return Ok(None);
         };
-        let decoded = self.decode_into(None, &mut blob.reader()?, &[]);
+        let decoded = self.decode_into(None, &mut BlobInput::new(&blob), &[]);
         blob.check_untouched().and(decoded).map(|decoded| Some(decoded.counts))
     }
 
@@ -198,6 +198,9 @@ impl Work<'_> {
         let name = &self.shard.data.name;
         let promised = self.shard.promised;
         let counts = info.counts.as_ref();
+        if let Some(tokenizer) = &self.resolved.recipe.tokenizer {
+            tokenizer.check_ids(name, counts.and_then(|counts| counts.largest_id))?;
+        }
         let claims = [
             (
                 "rows",
@@ -312,7 +315,7 @@ impl Work<'_> {
         let _decoding = context.activity.decoding.raise();
         let decode_blob = |blob: &Blob| {
             let _core = context.cores.take(self.cancel)?;
-            let drafted = self.decode(&mut blob.reader()?, companions, room);
+            let drafted = self.decode(&mut BlobInput::new(blob), companions, room);
             blob.check_untouched().and(drafted)
         };
         let (blob, drafted) = match cached {

@@ -131,6 +131,12 @@ impl<'a> TokenizerConfig<'a> {
             .collect()
     }
 
+    /// One more than the largest id, with the added tokens.
+    pub fn vocab_size(&self) -> Option<u64> {
+        let ids = self.pipeline.as_ref()?.vocabulary.iter().map(|(_, id)| u64::from(*id));
+        ids.max().map(|largest| largest + 1)
+    }
+
     pub fn padding(&self) -> Padding {
         let stated = side_named(&self.config["padding_side"]).or(side_named(self.in_pipeline("padding", "direction")));
         let inputs = self.config["model_input_names"].as_array();

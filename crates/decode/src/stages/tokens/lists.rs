@@ -56,6 +56,19 @@ impl TokenLists {
         self.appended.push(eos.is_some());
     }
 
+    /// For documents that were tokenised before, and stay as they are.
+    pub(super) fn push_stored<'a, T: Copy + Into<u32> + 'a>(&mut self, documents: impl Iterator<Item = &'a [T]>) {
+        for document in documents {
+            let ids = document.iter().map(|id| (*id).into());
+            match &mut self.ids {
+                Ids::Narrow(stored) => stored.extend(ids.map(|id| id as u16)),
+                Ids::Wide(stored) => stored.extend(ids),
+            }
+            self.lengths.push(document.len());
+            self.appended.push(false);
+        }
+    }
+
     /// The ids, and the marks if there are any.
     fn finish(self) -> Result<(Stored, Option<Stored>), ArrowError> {
         let tokens: usize = self.lengths.iter().sum();

@@ -10,6 +10,7 @@ mod lists;
 mod marked;
 mod metaspace;
 mod stable;
+mod stored;
 mod text;
 mod tokenizer;
 mod words;
@@ -30,6 +31,7 @@ pub(super) use self::lists::{TokenLists, tokenised};
 pub(super) use self::marked::Marked;
 use self::stable::Stable;
 pub use self::stable::spell;
+pub(super) use self::stored::StoredTokens;
 pub(super) use self::text::HasText;
 use self::text::{no_text, require_text, rows_with_text, text_of};
 pub(super) use self::tokenizer::{Cause, Encoder, Tokenizer};
@@ -138,7 +140,12 @@ fn with_second_text(cx: &StageContext, rows: Rows, path: &str) -> Result<Rows> {
     };
     for row in (0..len).filter(|row| !has_text(*row)) {
         let cause = format!("the row has no string `{path}` to tokenise");
-        cx.bad_row(&rows, row, &cause, "name both columns with --text-column")?;
+        cx.bad_row(
+            &rows,
+            row,
+            &cause,
+            "name the columns with --text-column and --text-pair",
+        )?;
     }
     let keep = BooleanArray::from((0..len).map(has_text).collect::<Vec<_>>());
     rows.filtered(&keep).map_err(|cause| cx.unfit(cause))

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use percent_encoding::percent_decode_str;
-use shardfeed_error::{Error, Result};
+use shardfeed_error::{Error, Kind, Result};
 use shardfeed_manifest::{Digest, FileFormat};
 use url::Url;
 
@@ -20,8 +20,24 @@ use crate::resolve::memo::{Fresh, Question};
 use crate::resolve::pattern::{Globs, expand_braces, goes_deep, has_wildcard, split_folder};
 use crate::{SourceFile, absolute_source, redact};
 
-/// A lone source may still turn out to be a manifest, once it is read.
+/// A source that names no file may be the prefix of a Megatron pair, or a URL of a folder of MDS.
 pub(super) fn list(cx: &ListContext, sources: &[String]) -> Result<Listing> {
+    let completed = || sources.iter().map(|source| cx.completed(source)).collect::<Vec<_>>();
+    // Offline nothing shows that a URL is not there, and nor does it among several.
+    if cx.fetcher.net.settings.offline || cx.selection.file_format.is_some_and(FileFormat::has_pieces) {
+        return list_as_named(cx, &completed());
+    }
+    match list_as_named(cx, sources) {
+        Err(error) if matches!(error.kind, Kind::Source | Kind::Usage) => match completed() {
+            same if same == sources => Err(error),
+            completed => list_as_named(cx, &completed),
+        },
+        listed => listed,
+    }
+}
+
+/// A lone source may still turn out to be a manifest, once it is read.
+fn list_as_named(cx: &ListContext, sources: &[String]) -> Result<Listing> {
     if let [source] = sources {
         if let Some(manifest) = local_manifest(source)? {
             return cx.manifest(manifest);

@@ -128,7 +128,8 @@ impl ListContext<'_> {
                 });
             }
             let own = entry.url.as_deref().map(Place::parse).transpose()?;
-            Ok(SourceFile::of_entry(entry, own.or_else(|| home.place_of(&entry.name))))
+            let name = entry.piece.as_ref().map_or(&entry.name, |piece| &piece.file);
+            Ok(SourceFile::of_entry(entry, own.or_else(|| home.place_of(name))))
         };
         let files_of =
             |(name, split): (&String, &Split)| Ok((name.clone(), split.files.iter().map(file).collect::<Result<_>>()?));
@@ -185,6 +186,7 @@ impl ListContext<'_> {
             revision,
             config,
             splits,
+            format_of_pieces: manifest.recipe.file_format.filter(|format| format.has_pieces()),
             manifest: Some(manifest),
             card,
             classes,
@@ -203,6 +205,7 @@ fn in_another_split(entry: &FileEntry, manifest: &Manifest) -> FileEntry {
         tokens: None,
         skipped_rows: None,
         packed: None,
+        largest_id: None,
         ..entry.clone()
     }
 }

@@ -10,7 +10,7 @@ use arrow_buffer::OffsetBuffer;
 use arrow_schema::{DataType, Field};
 use bytemuck::cast_slice_mut;
 use shardfeed_error::{Error, Result};
-use shardfeed_manifest::TokenizerRecipe;
+use shardfeed_manifest::Recipe;
 use shardfeed_table::TOKENS;
 
 use self::plan::{Made, Plan, Shape};
@@ -28,7 +28,6 @@ const NO_LOSS: i64 = -100;
 
 pub(super) struct Collated {
     input: usize,
-    id_bytes: usize,
     is_packed: bool,
     /// The marks say which tokens carry loss.
     is_task: bool,
@@ -37,21 +36,14 @@ pub(super) struct Collated {
 }
 
 impl Collated {
-    pub(super) fn new(
-        input: usize,
-        column: &str,
-        ids: Dtype,
-        tokenizer: &TokenizerRecipe,
-        config: &LoaderConfig,
-    ) -> Result<Self> {
-        let plan = Plan::new(tokenizer, config)?;
+    pub(super) fn new(input: usize, column: &str, recipe: &Recipe, config: &LoaderConfig) -> Result<Self> {
+        let plan = Plan::new(recipe, config)?;
         let prefix = column.strip_suffix(TOKENS).unwrap_or_default();
         let output = |(name, made): &(&str, Made)| plan.output(&format!("{prefix}{name}"), *made, config.form);
         Ok(Self {
             input,
-            id_bytes: ids.bytes,
             is_packed: config.seq_len.is_some(),
-            is_task: tokenizer.tuning.task.is_some(),
+            is_task: recipe.task().is_some(),
             outputs: plan.made.iter().map(output).collect(),
             plan,
         })
@@ -86,8 +78,8 @@ impl Collated {
 
     fn write(&self, made: Made, runs: &Runs, out: &mut [i64]) {
         match made {
-            Made::Ids => runs.fill(out, |run, out| runs.widen(run, self.plan.pad_id, out)),
-            Made::Labels => runs.fill(out, |run, out| self.write_labels(runs, run, out)),
+            Made::Ids => runs.fill(out, |run, out| run.widen(self.plan.pad_id, out)),
+            Made::Labels => runs.fill(out, |run, out| self.write_labels(run, out)),
             Made::AttentionMask => runs.fill(out, |run, out| out.fill(run.ids.is_some().into())),
             Made::Positions => runs.fill(out, |_, out| kernels::count_from(0, out)),
             _ => runs.fill(out, |run, out| match run.marks {
@@ -97,8 +89,8 @@ impl Collated {
         }
     }
 
-    fn write_labels(&self, runs: &Runs, run: &Run, out: &mut [i64]) {
-        runs.widen(run, NO_LOSS, out);
+    fn write_labels(&self, run: &Run, out: &mut [i64]) {
+        run.widen(NO_LOSS, out);
         for (label, mark) in out
             .iter_mut()
             .zip(run.marks.filter(|_| self.is_task).unwrap_or_default())
@@ -123,7 +115,7 @@ impl ColumnOp for Collated {
         } else {
             Runs::of_rows
         };
-        let mut runs = cut(picked, self.input, self.id_bytes);
+        let mut runs = cut(picked, self.input);
         let rows = self.arrange(&mut runs)?;
         let tokens = runs.tokens();
         for (((_, made), output), pool) in self.plan.made.iter().zip(&self.outputs).zip(pools) {

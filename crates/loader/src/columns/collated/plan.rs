@@ -2,7 +2,7 @@
 
 use arrow_schema::{DataType, Field};
 use shardfeed_error::{Error, Result};
-use shardfeed_manifest::{Side, TokenizerRecipe};
+use shardfeed_manifest::{Padding, Recipe, Side};
 
 use crate::batch::Dtype;
 use crate::config::{Form, LoaderConfig};
@@ -42,21 +42,26 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub(super) fn new(tokenizer: &TokenizerRecipe, config: &LoaderConfig) -> Result<Self> {
+    pub(super) fn new(recipe: &Recipe, config: &LoaderConfig) -> Result<Self> {
         let text = &config.text;
         let multiple = text.pad_to_multiple_of.unwrap_or(1) as usize;
-        let shape = shape_of(tokenizer, config, multiple)?;
+        let shape = shape_of(recipe, config, multiple)?;
         let pads = text.padding.is_some() || multiple > 1 || text.makes_labels() && !text.padding_free;
-        let pad_id = text
-            .pad_id
-            .or(tokenizer.padding.as_ref().and_then(|it| it.id))
-            .or(tokenizer.eos_id);
+        let stated = recipe
+            .tokenizer
+            .as_ref()
+            .and_then(|tokenizer| tokenizer.padding.as_ref());
+        let pad_id = text.pad_id.or(stated.and_then(|it| it.id)).or(recipe.eos_id());
         if pads && pad_id.is_none() {
-            return Err(Error::usage("the tokenizer has neither a padding token nor an EOS").with_hint("pass pad_id=N"));
+            let cause = match recipe.tokenizer {
+                Some(_) => "the tokenizer has neither a padding token nor an EOS",
+                None => "padding needs an id, and the source has neither a tokenizer nor an eos_id",
+            };
+            return Err(Error::usage(cause).with_hint("pass pad_id=N"));
         }
         let isolates = text.best_fit.is_some() || text.padding_free || config.seq_len.is_some() && config.position_ids;
-        let has_types = tokenizer.padding.as_ref().is_some_and(|it| it.token_type_ids);
-        let is_task = tokenizer.tuning.task.is_some();
+        let has_types = stated.is_some_and(|it| it.token_type_ids);
+        let is_task = recipe.task().is_some();
         let has_scalars = config.form != Form::Arrow && !config.random_access;
         // Given an attention mask or a cache, transformers would ignore the bounds that the positions show.
         let all = [
@@ -114,7 +119,7 @@ impl Plan {
     }
 }
 
-fn shape_of(tokenizer: &TokenizerRecipe, config: &LoaderConfig, multiple: usize) -> Result<Shape> {
+fn shape_of(recipe: &Recipe, config: &LoaderConfig, multiple: usize) -> Result<Shape> {
     let text = &config.text;
     let width = match (config.seq_len, text.padding) {
         _ if text.padding_free => return Ok(Shape::Flat),
@@ -127,15 +132,18 @@ fn shape_of(tokenizer: &TokenizerRecipe, config: &LoaderConfig, multiple: usize)
         (None, None) => return Ok(Shape::Ragged),
         (None, Some(PadTo::Longest)) => None,
         (None, Some(PadTo::MaxLength)) => {
-            let most = tokenizer.tuning.max_length;
+            let most = recipe.max_length();
             let most = most.ok_or_else(|| Error::usage("padding=\"max_length\" needs max_length"))?;
             Some((most as usize).next_multiple_of(multiple))
         }
     };
-    let stated = tokenizer.padding.as_ref().ok_or_else(|| {
-        Error::usage("this manifest or daemon is from a release that did not record how a tokenizer pads")
-            .with_hint("write the manifest again with `shardfeed prefetch SOURCE -o FILE`, or upgrade the daemon")
-    })?;
+    let of_tokenizer = recipe.tokenizer.as_ref().map(|tokenizer| tokenizer.padding.clone());
+    let stated = of_tokenizer
+        .unwrap_or_else(|| Some(Padding::default()))
+        .ok_or_else(|| {
+            Error::usage("this manifest or daemon is from a release that did not record how a tokenizer pads")
+                .with_hint("write the manifest again with `shardfeed prefetch SOURCE -o FILE`, or upgrade the daemon")
+        })?;
     let side = text.padding_side.unwrap_or(stated.side);
     Ok(Shape::Padded { width, side })
 }

@@ -10,7 +10,7 @@ use crate::block::{Block, View};
 use crate::columns::convert::Convert;
 use crate::picked::Picked;
 
-/// A document or the part of one that a sequence has, or else padding.
+/// A document or the part of one that a sequence has, or else padding. It is never empty.
 #[derive(Clone, Copy)]
 pub(super) struct Run<'a> {
     pub len: usize,
@@ -23,7 +23,6 @@ pub(super) struct Runs<'a> {
     pub all: Vec<Run<'a>>,
     /// The tokens of each sample.
     pub lengths: Vec<usize>,
-    id_bytes: usize,
 }
 
 impl<'a> Run<'a> {
@@ -35,33 +34,40 @@ impl<'a> Run<'a> {
         })
     }
 
-    fn of(view: &'a View, tokens: Range<usize>, id_bytes: usize) -> Self {
+    fn of(view: &'a View, tokens: Range<usize>) -> Self {
         Self {
             len: tokens.len(),
-            ids: Some(&view.memory[tokens.start * id_bytes..tokens.end * id_bytes]),
+            ids: Some(&view.memory[tokens.start * view.stride..tokens.end * view.stride]),
             marks: view.marks.as_ref().map(|marks| &marks[tokens]),
+        }
+    }
+
+    pub(super) fn widen(&self, padding: i64, out: &mut [i64]) {
+        match self.ids {
+            Some(ids) => Convert::Widen.run(&[ids], ids.len() / self.len, cast_slice_mut(out)),
+            None => out.fill(padding),
         }
     }
 }
 
 impl<'a> Runs<'a> {
     /// Where samples are rows. An appended EOS is left out.
-    pub(super) fn of_rows(rows: &'a Picked, input: usize, id_bytes: usize) -> Self {
+    pub(super) fn of_rows(rows: &'a Picked, input: usize) -> Self {
         let document = |(block, row): (&'a Block, usize)| {
             let view = &block.views[input];
             let offsets = view.array.as_list::<i32>().value_offsets();
             let appended = block.eos_appended.as_ref().is_some_and(|flags| flags.value(row));
             let [start, end] = [row, row + 1].map(|at| (offsets[at] - offsets[0]) as usize);
-            Run::of(view, start..end - usize::from(appended), id_bytes)
+            Run::of(view, start..end - usize::from(appended))
         };
         let mut all: Vec<Run> = rows.rows().map(document).collect();
         let lengths = all.iter().map(|run| run.len).collect();
         all.retain(|run| run.len > 0);
-        Self { all, lengths, id_bytes }
+        Self { all, lengths }
     }
 
     /// Where samples are sequences. A run ends with its document, and with its sequence.
-    pub(super) fn of_sequences(rows: &'a Picked, input: usize, id_bytes: usize) -> Self {
+    pub(super) fn of_sequences(rows: &'a Picked, input: usize) -> Self {
         let mut all = Vec::new();
         let mut sequences = rows.tokens.iter();
         let mut left = 0;
@@ -76,7 +82,7 @@ impl<'a> Runs<'a> {
                 }
                 let next_document = place(&offsets[offsets.partition_point(|offset| place(offset) <= tokens.start)]);
                 let end = tokens.end.min(next_document).min(tokens.start.saturating_add(left));
-                all.push(Run::of(view, tokens.start..end, id_bytes));
+                all.push(Run::of(view, tokens.start..end));
                 left -= end - tokens.start;
                 tokens.start = end;
             }
@@ -84,7 +90,6 @@ impl<'a> Runs<'a> {
         Self {
             all,
             lengths: rows.tokens.clone(),
-            id_bytes,
         }
     }
 
@@ -119,13 +124,6 @@ impl<'a> Runs<'a> {
     pub(super) fn fill(&self, mut out: &mut [i64], write: impl Fn(&Run, &mut [i64])) {
         for run in &self.all {
             write(run, out.split_off_mut(..run.len).unwrap_or_default());
-        }
-    }
-
-    pub(super) fn widen(&self, run: &Run, padding: i64, out: &mut [i64]) {
-        match run.ids {
-            Some(ids) => Convert::Widen.run(&[ids], self.id_bytes, cast_slice_mut(out)),
-            None => out.fill(padding),
         }
     }
 }
