@@ -141,8 +141,8 @@ def test_manifests_fingerprints_and_table_keys(cli, cache_dir, tmp_path, name):
     manifest = (tmp_path / "manifest.json").read_text().replace(str(INPUTS), "INPUTS")
     # Release 1 did not name the classes, and ignores the key.
     manifest = re.sub(r'  "classes": \[.*?\],\n', "", manifest, flags=re.S)
-    # The same goes for how a tokenizer pads.
-    manifest = re.sub(r',\n    "padding": \{.*?\}', "", manifest, flags=re.S)
+    # The same goes for how a tokenizer pads, and for the size of its vocabulary.
+    manifest = re.sub(r',\n    ("padding": \{.*?\}|"vocab_size": \d+)', "", manifest, flags=re.S)
     check("recipes", name, [fingerprint, [table.name for table in cache.tables(cache_dir)], manifest])
 
 

@@ -264,6 +264,7 @@ impl MappedSplit {
                 mapped => break mapped?,
             }
         };
+        self.layout.check_ids(&shard.name, table.counts())?;
         let table = Arc::new(Self::checked(shard, table, index, repairs)?);
         *lock(&shard.table) = Some(table.clone());
         Ok(table)

@@ -113,6 +113,7 @@ impl Served {
 pub(super) fn drop_pinned(options: &mut Options, pinned: &Recipe, holder: &str) -> Result<()> {
     image_size::drop_restated(options, &pinned.image_size, holder)?;
     choice::drop_restated(options, &pinned.choice, holder)?;
+    reading::drop_restated_of_ids(options, pinned, holder)?;
     if let Some(tokenizer) = &pinned.tokenizer {
         tuning::drop_restated(options, &tokenizer.tuning, holder)?;
     }
@@ -135,6 +136,7 @@ fn drop_restated(request: &mut Request, served: &TokenizerRecipe, same_path: boo
         }
         if request.options.all("text_column").first() == Some(&served.text_column) {
             request.options.remove("text_column");
+            request.options.remove("text_pair");
         }
     }
 }
