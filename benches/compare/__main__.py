@@ -27,6 +27,8 @@ from compare import (
     report,
     resume,
     scaling,
+    streaming,
+    token_files,
     tuning,
 )
 from compare.harness import Suite, measure
@@ -38,6 +40,7 @@ PEERS = [
     "datasets",
     "litdata",
     "webdataset",
+    "zephon",
     "ray",
     "transformers",
     "trl",
@@ -57,6 +60,10 @@ def suites(isolated: bool) -> dict[str, Suite]:
         "smollm2": preparing.other_tokens_suite(),
         "packed": packed.suite(),
         "mixture": packed.mixture_suite(),
+        "start": streaming.start_suite(),
+        "streamed": streaming.mixture_suite(),
+        "megatron": token_files.megatron_suite(),
+        "mds": token_files.mds_suite(),
         "chats": tuning.chats_suite(),
         "padded": tuning.padded_suite(),
         "images": images.suite(),

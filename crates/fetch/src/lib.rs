@@ -9,6 +9,7 @@ mod listed;
 mod net;
 mod pack;
 mod peers;
+mod piece;
 mod pins;
 mod place;
 mod progress;
@@ -25,6 +26,7 @@ pub use fetcher::Fetcher;
 pub use file::SourceFile;
 pub use progress::{Progress, Transfer};
 pub use redact::redact;
+pub use resolve::Cutting;
 pub use resolve::{
     CardOptions, Listing, TOKENIZER_FILES, TokenizerListing, absolute_source, find_split, local_manifest,
     torchvision_folder,

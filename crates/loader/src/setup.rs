@@ -13,7 +13,7 @@ use crate::fingerprint::{Fingerprints, sliced_rows};
 use crate::layout::BatchLayout;
 use crate::lengths::{require_counts_for_windows, sorted_by_length};
 use crate::packing::Packing;
-use crate::sources::name_of;
+use crate::sources::{common_recipe, name_of};
 use crate::split::MappedSplit;
 use crate::stats::Notice;
 
@@ -31,13 +31,14 @@ impl Setup<'_> {
         let classes = SharedClasses::of(self.sources);
         self.notices
             .extend(classes.iter().map(|classes| Notice::Warning(classes.describe())));
+        let vocabulary = common_recipe(self.sources)?.tokenizer.clone().map(Arc::new);
         let mut splits = Vec::new();
         for (at, source) in self.sources.iter().enumerate() {
             classes
                 .iter()
                 .try_for_each(|classes| classes.refuse_conditions_on_labels(source))?;
             let renumbering = classes.as_ref().and_then(|classes| classes.renumbering(source));
-            let mut split = MappedSplit::new(source, self.packing.clone(), renumbering)?;
+            let mut split = MappedSplit::new(source, self.packing.clone(), renumbering, vocabulary.clone())?;
             require_counts_for_windows(&split, self.config)?;
             if let Some(rows) = sliced_rows(source, at, self.config)? {
                 split.narrow(rows, self.feed, at)?;

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use arrow_array::cast::AsArray;
 use shardfeed_error::{Error, Kind, Result};
 use shardfeed_feed::{Feed, Lease, TableId};
-use shardfeed_manifest::{Digest, Fitted, Manifest, Piece as FilePiece};
+use shardfeed_manifest::{Digest, Fitted, Manifest, Piece as FilePiece, TokenizerRecipe};
 use shardfeed_order::ShardSizes;
 use shardfeed_table::{Documents, KEY, Table};
 
@@ -64,6 +64,8 @@ pub(crate) struct Reader<'a> {
 pub(crate) struct MappedSplit {
     packing: Arc<dyn Packing>,
     renumbering: Option<Renumbering>,
+    /// It may be another source's.
+    vocabulary: Option<Arc<TokenizerRecipe>>,
     /// The tables lack some of the files' rows.
     pub is_filtered: bool,
     /// The manifest has each file's rows and tokens.
@@ -81,7 +83,7 @@ pub(crate) fn counted<T>(threads: &AtomicUsize, work: impl FnOnce() -> T) -> T {
 }
 
 impl MappedSplit {
-    pub(crate) fn new(source: &Manifest, packing: Arc<dyn Packing>, renumbering: Option<Renumbering>) -> Result<Self> {
+    pub(crate) fn new(source: &Manifest, packing: Arc<dyn Packing>, renumbering: Option<Renumbering>, vocabulary: Option<Arc<TokenizerRecipe>>) -> Result<Self> {
         let (_, split) = split_of(source)?;
         let is_pinned = source.best_fit.is_some() && source.best_fit == packing.best_fit();
         let files = split.shards().into_iter().map(|shard| &split.files[shard.data]);
@@ -110,6 +112,7 @@ impl MappedSplit {
             has_counts,
             packing,
             renumbering,
+            vocabulary,
             is_filtered,
             shards: shards.collect(),
             checking: 0.into(),
@@ -294,6 +297,9 @@ impl MappedSplit {
                 mapped => break mapped?,
             }
         };
+        if let Some(tokenizer) = &self.vocabulary {
+            tokenizer.check_ids(&shard.name, table.counts().largest_id)?;
+        }
         if self.has_counts {
             Self::require_counts(shard, &table, &index)?;
         }

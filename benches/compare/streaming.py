@@ -1,0 +1,187 @@
+"""Pre-training with nothing prepared: the time to the first batch, and a cold mixture of json.gz."""
+
+import gzip
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from compare import frontier
+from compare.harness import Bar, Contender, Suite, Trial
+from compare.inputs import TOKENIZER, Inputs, empty
+
+FEW, MANY, ROWS, TEXTS = 64, 10_000, 175, 64
+SOURCES = {"web": 0.6, "code": 0.4}
+SHARDS, DOCUMENTS = 40, 750
+BATCH, LENGTH, STEPS = 8, 2048, 1000
+
+
+def write_shards(folder: Path, lines: Iterator[bytes], count: int, rows: int) -> None:
+    """Zephon knows JSON Lines only by this name."""
+    folder.mkdir()
+    for at in range(count):
+        (folder / f"{at:05}.jsonl.gz").write_bytes(gzip.compress(b"".join(itertools.islice(lines, rows)), 6))
+
+
+def listing(inputs: Inputs, shards: int) -> Path:
+    few, folder = inputs.work / f"listing-{FEW}", inputs.work / f"listing-{shards}"
+    if not few.exists():
+        write_shards(few, inputs.lines(), FEW, ROWS)
+    if not folder.exists():
+        folder.mkdir()
+        for at in range(shards):
+            os.link(few / f"{at % FEW:05}.jsonl.gz", folder / f"{at:05}.jsonl.gz")
+    return folder
+
+
+def our_start(inputs: Inputs, shards: int, is_listed: bool) -> Iterator[Trial]:
+    import shardfeed
+
+    folder, cache = listing(inputs, shards), inputs.scratch()
+    loaders: list[shardfeed.Loader] = []
+
+    def make() -> None:
+        options = {"columns": "text", "format": "numpy", "cache_dir": cache}
+        loaders.append(shardfeed.Loader(folder, batch_size=TEXTS, shuffle=shardfeed.Streamed(4), **options))
+
+    def reset() -> None:
+        while loaders:
+            loaders.pop().close()
+        empty(cache)
+        if is_listed:
+            make()
+
+    def work(_: bool) -> tuple[float, float | None]:
+        if not is_listed:
+            make()
+        assert len(next(iter(loaders[0]))["text"]) == TEXTS
+        return 1, None
+
+    yield Trial(work, reset)
+
+
+def datasets_start(inputs: Inputs, shards: int) -> Iterator[Trial]:
+    import datasets
+
+    pattern = str(listing(inputs, shards) / "*.jsonl.gz")
+
+    def work(_: bool) -> tuple[float, float | None]:
+        stream = datasets.load_dataset("json", data_files=pattern, split="train", streaming=True)
+        rows = itertools.islice(stream.shuffle(seed=0, buffer_size=4 * ROWS), TEXTS)
+        assert len([row["text"] for row in rows]) == TEXTS
+        return 1, None
+
+    yield Trial(work)
+
+
+def zephon_pipeline(folders: dict[Path, float]) -> Any:
+    from zephon import Pipeline
+    from zephon.io import Dataset
+    from zephon.work import MixtureSpec, StaticMixtureWorkSource
+
+    return Pipeline(
+        StaticMixtureWorkSource(
+            datasets=[Dataset.from_path(folder.name, str(folder)) for folder in folders],
+            mixture=MixtureSpec({folder.name: weight for folder, weight in folders.items()}),
+            chunk_size=1024,
+            seed=0,
+            shuffle_within_shard=True,
+        )
+    )
+
+
+def zephon_start(inputs: Inputs, shards: int) -> Iterator[Trial]:
+    folder = listing(inputs, shards)
+
+    def work(_: bool) -> tuple[float, float | None]:
+        batch = next(iter(zephon_pipeline({folder: 1.0}).batch(TEXTS).options(runner="inline")))
+        assert len(batch.records) == TEXTS
+        return 1, None
+
+    yield Trial(work)
+
+
+def start_suite() -> Suite:
+    contenders = []
+    for shards in (FEW, MANY):
+        size = {"shards": shards}
+        contenders += [
+            Contender(f"shardfeed, {shards:,} shards", "ours", our_start, size | {"is_listed": False}),
+            Contender(f"shardfeed once listed, {shards:,} shards", "ours", our_start, size | {"is_listed": True}),
+            Contender(f"datasets streaming, {shards:,} shards", "peer", datasets_start, size),
+            Contender(f"Zephon, {shards:,} shards", "peer", zephon_start, size),
+        ]
+    return Suite(
+        "First streamed batch",
+        f"From a folder of json.gz shards of {ROWS} rows and an empty cache to {TEXTS} shuffled rows of text. Ours is "
+        f"`Streamed(shards=4)`, and `datasets` has a buffer of as many rows. The {MANY:,} shards are links to the {FEW}.",
+        "starts",
+        contenders,
+        [
+            Bar(f"shardfeed once listed, {MANY:,}", f"shardfeed once listed, {FEW}", 0.9),
+            Bar(f"shardfeed, {MANY:,}", f"datasets streaming, {MANY:,}", None),
+            Bar(f"shardfeed, {MANY:,}", f"Zephon, {MANY:,}", None),
+        ],
+        findings=frontier.findings,
+    )
+
+
+def mixture(inputs: Inputs) -> dict[Path, float]:
+    folders = {inputs.work / name: weight for name, weight in SOURCES.items()}
+    lines = inputs.lines()
+    for folder in folders:
+        if not folder.exists():
+            write_shards(folder, lines, SHARDS, DOCUMENTS)
+    return folders
+
+
+def tokens_in(batches: Iterable[Any]) -> tuple[float, float | None]:
+    sizes = [batch.numel() for batch in itertools.islice(batches, STEPS) if str(batch.dtype) == "torch.int64"]
+    assert sizes == [BATCH * LENGTH] * STEPS
+    return sum(sizes), None
+
+
+def our_mixture(inputs: Inputs) -> Iterator[Trial]:
+    import torch  # noqa: F401
+
+    import shardfeed
+
+    mix, cache = shardfeed.Mix(mixture(inputs)), inputs.scratch()
+
+    def work(_: bool) -> tuple[float, float | None]:
+        options = {"tokenizer": TOKENIZER, "seq_len": LENGTH, "cache_dir": cache}
+        with shardfeed.Loader(mix, batch_size=BATCH, shuffle=shardfeed.Streamed(2), **options) as loader:
+            return tokens_in(batch["input_ids"] for batch in loader)
+
+    yield Trial(work, lambda: empty(cache))
+
+
+def zephon_mixture(inputs: Inputs, runner: str) -> Iterator[Trial]:
+    folders = mixture(inputs)
+    options = {"tokenizer_id": str(TOKENIZER), "field": "text", "special_tokens": "eos", "add_attention_mask": False}
+
+    def work(_: bool) -> tuple[float, float | None]:
+        tokens = zephon_pipeline(folders).tokenize(parallelism=len(os.sched_getaffinity(0)), **options)
+        packed = tokens.ensure_mixture().pack_flat(LENGTH, algorithm="wrap", emit_positions=False)
+        return tokens_in(batch.to_training()["input_ids"] for batch in packed.batch(BATCH).options(runner=runner))
+
+    yield Trial(work)
+
+
+def mixture_suite() -> Suite:
+    return Suite(
+        "A cold, streamed mixture",
+        f"From two folders of {SHARDS} json.gz shards of {DOCUMENTS} C4 documents, and an empty cache, to {STEPS:,} "
+        f"shuffled batches of {BATCH}×{LENGTH} GPT-2 tokens, mixed 60:40 by tokens. Opening and loading the tokenizer "
+        "are timed too. Zephon tokenises with the `tokenizers` that transformers installs, on every core.",
+        "tokens",
+        [
+            Contender("shardfeed", "ours", our_mixture),
+            *(
+                Contender(f"Zephon, {runner}", "peer", zephon_mixture, {"runner": runner}, alone=True)
+                for runner in ("threads", "process")
+            ),
+        ],
+        [Bar("shardfeed", "Zephon", 30, "A cold mixture of json.gz to batches")],
+    )
