@@ -1,4 +1,5 @@
-"""Packs several corpora into one weighted stream, and shows that a resume on three ranks goes on exactly.
+"""Packs several corpora into one weighted stream, and shows that a resume on three ranks goes on exactly, with
+equal weights from the step after.
 
 python examples/mixture.py --tokenizer gpt2 web.manifest.json=0.7 'code/*.jsonl.gz=0.3'
 """
@@ -27,11 +28,15 @@ def main() -> None:
     for source, count in zip(weights, np.bincount(drawn, minlength=len(weights)), strict=True):
         print(f"{count / len(drawn):.1%} of the first {len(drawn)} sequences are from {source}")
 
-    ranks = [shardfeed.Loader(mix, batch_size=4, rank=rank, world_size=3, **options) for rank in range(3)]
+    later = mix.then(dict.fromkeys(weights, 1), at=loader.position + 12)
+    ranks = [shardfeed.Loader(later, batch_size=4, rank=rank, world_size=3, **options) for rank in range(3)]
     for rank in ranks:
         rank.load_state_dict(loader.state_dict())
-    resumed = np.concatenate([next(iter(rank))["input_ids"] for rank in ranks])
+    steps = zip(*ranks, strict=True)
+    resumed = np.concatenate([batch["input_ids"] for batch in next(steps)])
     print("three ranks resume with the same next step:", np.array_equal(resumed, next(batches)["input_ids"]))
+    drawn = np.concatenate([batch["source"] for step in itertools.islice(steps, 50) for batch in step])
+    print("then the sources give", *np.bincount(drawn), "sequences")
 
 
 if __name__ == "__main__":

@@ -40,5 +40,22 @@ def test_a_member_of_the_group_cannot_make_the_daemon_open_anything_else(as_othe
     assert not origin.requests()
 
 
+def test_a_member_of_the_group_streams_a_served_mix_file_and_mixes_its_sources_anew(cli, public_dir, tmp_path):
+    os.chown(public_dir, 0, GROUP)
+    public_dir.chmod(0o2755)
+    variables = {"SHARDFEED_SOCKET": public_dir / "socket"}
+    folders = [data.write_all(tmp_path / name, data.shards(2, start=at)) for name, at in [("a", 0), ("b", 100)]]
+    sources = "".join(f'[[sources]]\nsource = "{folder.name}"\nweight = 1\n' for folder in folders)
+    mix = data.write(tmp_path / "mix.toml", f'kind = "shardfeed-mix"\n{sources}')
+    cli.start("serve", env=variables | {"SHARDFEED_SOURCE": mix, "SHARDFEED_STREAMED": 1})
+    cli("wait", env=variables)
+    script = CLIENT.partition("try:")[0] + (
+        "for source in [None, sys.argv[2], shardfeed.Mix({sys.argv[3]: 1, sys.argv[4]: 3})]:\n"
+        "    loader = shardfeed.Loader(source, batch_size=40, format='numpy', shuffle=shardfeed.Streamed())\n"
+        "    print(sum(next(iter(loader))['id'] < 100))"
+    )
+    assert cli.python(script, [GROUP], mix, *folders, env=variables, cwd=public_dir).stdout.split() == ["20", "20", "10"]
+
+
 def test_anyone_else_is_told_about_the_group(as_other_user):
     assert "for its owner and group" in as_other_user([])

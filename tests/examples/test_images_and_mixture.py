@@ -31,4 +31,5 @@ def test_the_mixture_has_its_weights_and_resumes(cli, tmp_path):
         "75.0% of the first 600 sequences are from web",
         "25.0% of the first 600 sequences are from code",
         "three ranks resume with the same next step: True",
+        "then the sources give 300 300 sequences",
     ]

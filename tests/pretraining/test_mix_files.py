@@ -1,9 +1,10 @@
 """A mix file is a source everywhere."""
 
 import json
+import re
 
 import pytest
-from support import cache, data
+from support import REPO, cache, data
 
 import shardfeed
 from pretraining.corpus import fetched, rows, source_of
@@ -177,3 +178,20 @@ def test_what_takes_no_mixture_says_so(cli, either, mixes):
     with pytest.raises(shardfeed.UsageError, match="a Dataset has none"):
         shardfeed.Dataset(mixes[0])
     assert "export each source" in cli("prefetch", mixes[0], "--export", "out", code=2).stderr
+
+
+def test_the_manuals_file_and_code_say_the_same(hub, make, tmp_path, monkeypatch):
+    page = (REPO / "docs/mixtures.md").read_text().replace("s3://bucket/code/", "code/")
+    rows_of = {"text": "the shard " * 3000, "content": "of rank " * 3000, "score": 3}
+    hub.upload("ORG/web", {"train.jsonl": data.jsonl([rows_of] * 9)})
+    hub.upload("gpt2", data.tokenizer_files(), kind="models")
+    data.write_all(tmp_path, {f"{name}/0.jsonl": data.jsonl([rows_of] * 9) for name in ("code", "math")})
+    monkeypatch.chdir(tmp_path)
+    names = {"shardfeed": shardfeed}
+    first, resumed = re.findall(r"```python\n(.*?)```", page, re.S)
+    with pytest.warns(UserWarning, match="tails"):
+        exec(first, names)
+        path = data.write(tmp_path / "mix.toml", re.search(r"```toml\n(.*?)```", page, re.S)[1])
+        written = make(path, seq_len=4096, shuffle=True)
+        assert (written.fingerprint, written._order["mix"]) == (names["loader"].fingerprint, names["loader"]._order["mix"])
+        exec(resumed, names)

@@ -42,13 +42,14 @@ def test_the_public_names_are_those_that_were_meant():
         "ByLength CenterCrop ColorJitter Dataset DecodeImage Error From GaussianBlur IntegrityError Like Loader Mix "
         "NoSpaceError "
         "Normalize OfflineError RandAugment RandomApply RandomCrop RandomErasing RandomGrayscale RandomHorizontalFlip "
-        "RandomResizedCrop RandomSolarize RandomVerticalFlip Resize SourceError TrivialAugmentWide UnreadableError "
-        "UsageError Windowed rng"
+        "RandomResizedCrop RandomSolarize RandomVerticalFlip Resize Source SourceError Streamed TrivialAugmentWide "
+        "UnreadableError UsageError Windowed rng"
     )
     assert public(shardfeed.Loader) == (
-        "batch_size classes close columns epoch fingerprint load_state_dict num_samples sampler schema seek set_epoch "
-        "state_dict stats valid_rows"
+        "batch_size classes close columns epoch fingerprint lane_state load_state_dict num_samples position sampler "
+        "schema seek set_epoch state_dict stats trace valid_rows"
     )
+    assert (public(shardfeed.Mix), public(shardfeed.Source)) == ("sources then", "")
     assert public(shardfeed.Dataset) == "classes close columns fingerprint schema to_datasets"
     assert " ".join(inspect.signature(shardfeed.Loader).parameters) == (
         "source split columns batch_size shuffle indices seed drop_last format device resident transforms map "

@@ -83,7 +83,12 @@ pub(crate) fn counted<T>(threads: &AtomicUsize, work: impl FnOnce() -> T) -> T {
 }
 
 impl MappedSplit {
-    pub(crate) fn new(source: &Manifest, packing: Arc<dyn Packing>, renumbering: Option<Renumbering>, vocabulary: Option<Arc<TokenizerRecipe>>) -> Result<Self> {
+    pub(crate) fn new(
+        source: &Manifest,
+        packing: Arc<dyn Packing>,
+        renumbering: Option<Renumbering>,
+        vocabulary: Option<Arc<TokenizerRecipe>>,
+    ) -> Result<Self> {
         let (_, split) = split_of(source)?;
         let is_pinned = source.best_fit.is_some() && source.best_fit == packing.best_fit();
         let files = split.shards().into_iter().map(|shard| &split.files[shard.data]);

@@ -381,12 +381,15 @@ fn phases_windowed_mixtures_and_streams_are_pinned() {
         case.config.windowed = windowed;
         case.config.streamed = streamed;
         let samples = case
-            .steps(Position::default(), 1, 3)
+            .steps(Position::default(), 1, 2)
             .into_iter()
             .flat_map(|(_, samples)| samples);
         samples
             .map(|(source, shard, row, _)| format!("{source}{shard}{row} "))
             .collect::<String>()
     });
-    assert_eq!(shown, ["", "", ""]);
+    assert_eq!(shown, [
+"031 030 000 022 024 023 020 021 002 001 023 111 110 021 103 112 030 113 100 020 120 101 ",
+"000 030 002 102 100 024 022 023 110 112 120 031 103 101 021 111 020 113 001 023 031 001 ",
+"002 030 000 112 102 103 023 021 024 022 020 022 031 111 101 001 113 100 120 030 021 023 031 024 "]);
 }
