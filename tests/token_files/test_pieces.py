@@ -198,3 +198,25 @@ def test_an_index_that_cannot_be_reached_is_not_taken_for_none(url, origin):
     origin.fault("status", code=503, path=".idx", times=ALWAYS)
     with pytest.raises(shardfeed.SourceError, match=r"corpus\.idx.*503"):
         rows(url, token_dtype="uint16", retries=0)
+
+
+def test_a_client_s_tokenizer_leaves_the_daemon_s_documents_as_they_are(cli, words, tmp_path):
+    source = write(tmp_path / "a.bin", np.array([2, 3, 9, 4, EOS, 9], np.uint16).tobytes())
+    socket = Daemon(cli, tmp_path / "socket", source, "--token-dtype", "uint16", "--eos-id", 9).socket
+    for options in ({}, {"eos_id": 9}):
+        assert rows(None, socket=socket, tokenizer=words, **options) == [[2, 3, 9], [4, EOS, 9]]
+
+
+def test_pieces_can_be_copied_and_listed_from_a_mirror(written, cache_dir, dead_url):
+    assert rows(written / "megatron", copy=True, shard_size=9000) == DOCUMENTS
+    assert len(blobs(cache_dir)) == 4
+    assert rows(f"{dead_url}/corpus.bin", mirror=written / "megatron", shard_size=5000) == DOCUMENTS
+
+
+def test_each_signed_url_keeps_its_signature_and_none_is_recorded(cli, url, origin):
+    manifest = cli.prefetch(f"{url}?X-Amz-Signature=first", f"{url[:-3]}idx?X-Amz-Signature=second", *CUT)
+    assert {(request.path[-3:], request.target.rpartition("=")[2]) for request in origin.requests()} == {
+        ("bin", "first"),
+        ("idx", "second"),
+    }
+    assert "=first" not in json.dumps(manifest) and "=second" not in json.dumps(manifest)

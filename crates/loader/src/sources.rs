@@ -79,11 +79,10 @@ fn check_vocabulary(leader: &Manifest, other: &Manifest) -> Result<()> {
 /// A shard that has not been seen may have wider ids than those that have, unless the vocabulary rules that out.
 fn allow_wide_ids(schema: &mut [Column], sources: &[Arc<Manifest>], recipe: &Recipe) {
     let stored = sources.iter().filter(|source| source.recipe.is_pretokenised());
-    let mut files = stored
-        .flat_map(|source| source.splits.values())
-        .flat_map(|split| &split.files);
+    let mut splits = stored.flat_map(|source| source.splits.values());
+    let has_unseen = |split: &Split| split.rows.is_none() || split.files.iter().any(|file| file.largest_id.is_none());
     let vocab_size = recipe.tokenizer.as_ref().and_then(|tokenizer| tokenizer.vocab_size);
-    if vocab_size.is_none_or(|size| size > 1 << 16) && files.any(|file| file.largest_id.is_none()) {
+    if vocab_size.is_none_or(|size| size > 1 << 16) && splits.any(has_unseen) {
         let ids = schema.iter_mut().filter(|column| column.name == TOKENS);
         ids.flat_map(|column| &mut column.fields)
             .for_each(|item| item.kind = "uint32".to_owned());

@@ -155,6 +155,8 @@ pub(crate) fn drop_restated_of_ids(options: &mut Options, pinned: &Recipe, holde
     let StoredIds { eos_id, max_length } = pinned.stored_ids;
     require_same_value("max_length", [options.number("max_length", 1)?, max_length], holder)?;
     options.remove("max_length");
+    // It is for the other sources of a Mix.
+    options.remove("text_column");
     if eos_id.is_some() {
         require_same_value("eos_id", [options.number("eos_id", 0)?, eos_id], holder)?;
         options.remove("eos_id");

@@ -35,10 +35,13 @@ struct Config {
 
 impl Config {
     fn describe(&self, batch: &RecordBatch) -> Vec<Column> {
-        let encodings = || self.column_names.iter().zip(&self.column_encodings);
-        let is_json = |column: &Column| encodings().any(|(name, encoding)| *name == column.name && encoding == "json");
+        let columns = self.column_names.iter().zip(&self.column_encodings);
+        let of_json: HashSet<&String> = columns
+            .filter(|(_, encoding)| *encoding == "json")
+            .map(|(name, _)| name)
+            .collect();
         let marked = |column: Column| {
-            if is_json(&column) {
+            if of_json.contains(&column.name) {
                 Column::new(column.name, Column::JSON)
             } else {
                 column

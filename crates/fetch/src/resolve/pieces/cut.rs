@@ -48,7 +48,7 @@ impl ListContext<'_> {
         listing
             .decisions
             .extend(some_of(in_runs.map(SourceFile::whole_name)).map(|names| Decision {
-                text: format!("nothing tells the documents of {names}, so rows are of one length; --eos-id ends them"),
+                text: format!("the rows of {names} are of one length; in a flat array, --eos-id would end documents"),
                 is_plain: true,
             }));
         let pieces: HashMap<&String, Vec<SourceFile>> = files.iter().map(|file| &file.name).zip(cut).collect();
