@@ -64,7 +64,11 @@ impl Served {
         }
         let mut inherited = self.options.clone();
         if request.options.has("tokenizer") || !request.tokenizer_files.is_empty() {
-            ["tokenizer", "eos_id"].iter().for_each(|name| inherited.remove(name));
+            inherited.remove("tokenizer");
+            // Stored ids keep the EOS that parts their documents.
+            if !recipe.is_pretokenised() {
+                inherited.remove("eos_id");
+            }
         }
         request.options.inherit(&inherited, DATASET_OPTIONS);
         request.sources.clone_from(&self.sources);
