@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use shardfeed_error::{Error, Result};
-use shardfeed_manifest::{Decision, Digest, FileFormat, IndexPart, Layout, Piece, is_compressed_name, some_of};
+use shardfeed_manifest::{
+    Checksum, Decision, Digest, FileFormat, IndexPart, Layout, Piece, is_compressed_name, some_of,
+};
 
 use super::headers::Ids;
 use super::plan::{Cutting, Part, Plan};
@@ -160,7 +162,7 @@ impl ListContext<'_> {
                 },
                 size: Some(size),
                 checksum: None,
-                version: Some(Digest::of(serde_json::json!((&*from, &piece)).to_string().as_bytes()).to_string()),
+                version: Some(version_of(file, &from, &piece)),
                 piece: Some(piece),
                 cut_from: Some(from.clone()),
                 stale_pin: None,
@@ -169,6 +171,18 @@ impl ListContext<'_> {
         };
         Ok(parts.into_iter().enumerate().map(piece).collect())
     }
+}
+
+/// It changes whenever the piece's bytes may have. Mirrors differ between nodes, so what they say has no part in it.
+fn version_of(file: &SourceFile, from: &CutFrom, piece: &Piece) -> String {
+    let mut parts = vec![serde_json::json!(piece).to_string()];
+    parts.extend(file.checksum.as_ref().map(Checksum::to_string).or(file.version.clone()));
+    for seen in std::iter::once(&from.data).chain(&from.index) {
+        parts.push(seen.size.to_string());
+        let validator = seen.validator.as_ref().filter(|_| file.mirrors.is_empty());
+        parts.extend(validator.map(|validator| validator.value.clone()));
+    }
+    Digest::of_parts(parts).to_string()
 }
 
 async fn plan(file: &SourceFile, format: FileFormat, data: &Probe<'_>, cutting: Cutting) -> Result<Plan, Fault> {
