@@ -54,7 +54,11 @@ def test_a_member_of_the_group_streams_a_served_mix_file_and_mixes_its_sources_a
         "    loader = shardfeed.Loader(source, batch_size=40, format='numpy', shuffle=shardfeed.Streamed())\n"
         "    print(sum(next(iter(loader))['id'] < 100))"
     )
-    assert cli.python(script, [GROUP], mix, *folders, env=variables, cwd=public_dir).stdout.split() == ["20", "20", "10"]
+    assert cli.python(script, [GROUP], mix, *folders, env=variables, cwd=public_dir).stdout.split() == [
+        "20",
+        "20",
+        "10",
+    ]
 
 
 def test_anyone_else_is_told_about_the_group(as_other_user):

@@ -100,8 +100,3 @@ def test_an_empty_source_is_named(make, corpora, tmp_path):
 def test_weights_that_make_no_sense_are_refused(weights):
     with pytest.raises(shardfeed.UsageError, match="Mix"):
         Mix(weights)
-
-
-def test_a_mix_is_not_windowed(make, corpora):
-    with pytest.raises(shardfeed.UsageError, match="Windowed"):
-        make(Mix({corpora[0]: 1}), shuffle=shardfeed.Windowed())

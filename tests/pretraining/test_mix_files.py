@@ -193,5 +193,15 @@ def test_the_manuals_file_and_code_say_the_same(hub, make, tmp_path, monkeypatch
         exec(first, names)
         path = data.write(tmp_path / "mix.toml", re.search(r"```toml\n(.*?)```", page, re.S)[1])
         written = make(path, seq_len=4096, shuffle=True)
-        assert (written.fingerprint, written._order["mix"]) == (names["loader"].fingerprint, names["loader"]._order["mix"])
+        assert (written.fingerprint, written._order["mix"]) == (
+            names["loader"].fingerprint,
+            names["loader"]._order["mix"],
+        )
         exec(resumed, names)
+
+
+def test_an_option_for_all_sources_may_only_be_repeated(make, mixes):
+    path = data.write(mixes[0], mixes[0].read_text().replace("[options]", '[options]\nwhere = "score > 0"'))
+    assert rows([make(path, where="score > 0")], 9) == rows([make(path)], 9)
+    with pytest.raises(shardfeed.UsageError, match="where is `score > 1` here, and the mix file has `score > 0`"):
+        make(path, where="score > 1")

@@ -76,8 +76,15 @@ def test_a_state_resumes_on_cold_caches_and_with_hints_fetches_no_finished_shard
     first = ranks(make, mix, 4, 8, **options)
     steps(first, 80, "input_ids")
     state, lanes = json.loads(json.dumps([first[0].state_dict(), [loader.lane_state() for loader in first]]))
-    later = {(row["source"], doc["file"]) for step in range(80, 130) for row in first[0].trace(step) for doc in row["documents"]}
-    earlier = {(row["source"], doc["file"]) for step in range(80) for row in first[0].trace(step) for doc in row["documents"]}
+    later = {
+        (row["source"], doc["file"])
+        for step in range(80, 130)
+        for row in first[0].trace(step)
+        for doc in row["documents"]
+    }
+    earlier = {
+        (row["source"], doc["file"]) for step in range(80) for row in first[0].trace(step) for doc in row["documents"]
+    }
     finished = {f"{['web', 'code'][source]}/{int(name[:3])}" for source, name in earlier - later}
     expected = steps(first, 30, "input_ids")
     for loader in first:

@@ -32,7 +32,9 @@ def open_loader(folder, order, **options):
     mix = shardfeed.Mix(first, max_passes=dict.fromkeys(paths[::10], 1))
     mix = mix.then(last, at_tokens=TOKENS * 8 // 10, ramp_tokens=TOKENS // 20)
     ranks = {"rank": RANKS // 3, "world_size": RANKS, "batch_size": 1}
-    return shardfeed.Loader(mix, seq_len=SEQ_LEN, shuffle=ORDERS[order], format="numpy", offline=True, **ranks, **options)
+    return shardfeed.Loader(
+        mix, seq_len=SEQ_LEN, shuffle=ORDERS[order], format="numpy", offline=True, **ranks, **options
+    )
 
 
 def seek_late(loader):

@@ -220,3 +220,20 @@ def test_each_signed_url_keeps_its_signature_and_none_is_recorded(cli, url, orig
         ("idx", "second"),
     }
     assert "=first" not in json.dumps(manifest) and "=second" not in json.dumps(manifest)
+
+
+@pytest.mark.filterwarnings("ignore:packing leaves")
+def test_pieces_stream_beside_text_and_trace_names_the_whole_files_rows(origin, tmp_path, words):
+    documents = [[2 + (at + step) % 12 for step in range(at % 40)] + [1] for at in range(3000)]
+    url = origin.put("train.bin", np.concatenate(documents).astype(np.uint16).tobytes())
+    stored = shardfeed.Source(url, token_dtype="uint16", shard_size="8KB")
+    mix = shardfeed.Mix({stored: 1, data.write_all(tmp_path / "text", data.shards(4)): 1})
+    options = {"tokenizer": words, "seq_len": 16, "batch_size": 8, "format": "numpy"}
+    with shardfeed.Loader(mix, shuffle=shardfeed.Streamed(2, 2), **options) as loader:
+        for step, batch in zip(range(20), loader, strict=False):
+            traced = [(row, ids) for row, ids in zip(loader.trace(step), batch["input_ids"], strict=True)]
+            own = [(row["documents"], ids.tolist()) for row, ids in traced if row["source"] == 0]
+            assert len(own) == 4
+            for places, ids in own:
+                assert {place["file"] for place in places} == {"train.bin"}
+                assert [id for it in places for id in documents[it["row"]][it["start"] : it["end"]]] == ids

@@ -47,6 +47,10 @@ const SERVING: &[OptionInfo] = &[
         "on_demand",
         "Be ready once the rows are counted, and fetch shards as ranks ask for them",
     ),
+    OptionInfo::switch(
+        "streamed",
+        "Be ready once the files are listed, for Loaders with shuffle=Streamed",
+    ),
     OptionInfo::one(
         "listen",
         "ADDR",
@@ -73,6 +77,18 @@ const VERIFY: &[OptionInfo] = &[OptionInfo::switch(
     "repair",
     "Fetch and build again whatever is damaged or missing",
 )];
+const TRACE: &[OptionInfo] = &[
+    OptionInfo::one(
+        "state",
+        "FILE",
+        "A Loader's state_dict() as JSON, or a Trainer's trainer_state.json",
+    ),
+    OptionInfo::one("step", "N", "The step to show [default: the one that comes next]"),
+    OptionInfo::one("epoch", "N", "The epoch of that step [default: the state's]"),
+    OptionInfo::one("batch_size", "N", "Each rank's rows [default: 1, or one for each lane]"),
+    OptionInfo::one("world_size", "N", "The job's ranks [default: 1]"),
+    OptionInfo::one("split", "NAME", "The Loader's split, with any slice [default: train]"),
+];
 const INITIALIZER: &[OptionInfo] = &[OptionInfo::one(
     "output",
     "DIR",
@@ -88,6 +104,7 @@ pub(crate) fn options_of(command: &str) -> Vec<OptionInfo> {
         "wait" => WAIT.to_vec(),
         "status" => STATUS.to_vec(),
         "verify" => VERIFY.to_vec(),
+        "trace" => TRACE.to_vec(),
         "initializer" => INITIALIZER.to_vec(),
         "rm" => REMOVE.to_vec(),
         _ => Vec::new(),
@@ -104,6 +121,7 @@ pub(crate) fn all_options() -> Vec<OptionInfo> {
         WAIT,
         STATUS,
         VERIFY,
+        TRACE,
         INITIALIZER,
         REMOVE,
         DATASET_OPTIONS,
@@ -240,6 +258,12 @@ pub(crate) fn command() -> Command {
                 "Show the splits, schema, counts and first rows",
                 &[],
                 "inspect data/",
+            )),
+            with_dataset(plain(
+                "trace",
+                "Print the documents of a step, from a saved state",
+                TRACE,
+                "trace data.json --state state.json --batch-size 8 --world-size 64 --step 41200",
             )),
             plain(
                 "status",

@@ -14,7 +14,7 @@ use crate::report::{RankReport, WaitCause};
 pub struct Lease {
     pub file: File,
     pub key: Digest,
-    /// Names the bytes that the table was made of. A daemon of the first release does not say.
+    /// Names the bytes that the table was made of, for a streamed rank, whose manifests do not.
     pub content: Option<Digest>,
 }
 

@@ -14,7 +14,8 @@ impl SourceFile {
             let size = self.size.map(|size| size.to_string());
             let checksum = self.checksum.as_ref().map(Checksum::to_string);
             let version = self.version.clone().filter(|_| !is_local && checksum.is_none());
-            Digest::of_parts([Some(self.name.clone()), size, checksum, version].map(Option::unwrap_or_default))
+            let piece = self.piece.as_ref().map(|piece| serde_json::json!(piece).to_string());
+            Digest::of_parts([Some(self.name.clone()), size, checksum, version, piece].map(Option::unwrap_or_default))
         };
         let digest = self.checksum.as_ref().and_then(Checksum::sha256);
         FileEntry {

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use shardfeed_error::{Error, Result};
-use shardfeed_manifest::{Column, Counts, Recipe, TokenizerRecipe};
+use shardfeed_manifest::{Column, Recipe};
 
 use crate::batch::Values;
 use crate::block::Input;
@@ -28,8 +28,6 @@ pub(crate) struct BatchLayout {
     pub measures_sequences: bool,
     /// What the ops have to tell the user.
     pub notices: Notices,
-    /// Whose vocabulary all sources' ids must be in.
-    tokenizer: Option<TokenizerRecipe>,
 }
 
 impl BatchLayout {
@@ -41,20 +39,13 @@ impl BatchLayout {
         packing: &dyn Packing,
     ) -> Result<Self> {
         let names = batch_columns(schema, config)?;
-        let mut layout = Self::of(
+        let layout = Self::of(
             Chosen::new(schema, &names, recipe, config, packing)?,
             &names,
             config.form,
         );
-        layout.tokenizer.clone_from(&recipe.tokenizer);
         layout.check_outputs(config)?;
         Ok(layout)
-    }
-
-    /// Refuses the table of the file `name` if it has an id past the vocabulary, which may be another source's.
-    pub(crate) fn check_ids(&self, name: &str, counts: &Counts) -> Result<()> {
-        let mut tokenizer = self.tokenizer.iter();
-        tokenizer.try_for_each(|tokenizer| tokenizer.check_ids(name, counts.largest_id))
     }
 
     /// For a consumer that keeps the samples.
@@ -90,7 +81,6 @@ impl BatchLayout {
             form,
             measures_sequences,
             notices,
-            tokenizer: None,
         }
     }
 

@@ -47,7 +47,7 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
         .map(|revision| format!(" at {revision}"))
         .unwrap_or_default();
     let limits = Limits {
-        max_length: manifest.recipe.tokenizer.as_ref().and_then(|it| it.tuning.max_length),
+        max_length: manifest.recipe.max_length(),
         seq_len: options
             .number("seq_len", 1)?
             .or(manifest.best_fit.map(|fit| fit.seq_len)),

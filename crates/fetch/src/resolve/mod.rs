@@ -16,6 +16,7 @@ mod pattern;
 mod pieces;
 mod revalidate;
 mod saved;
+mod small_file;
 mod sources;
 mod split_names;
 mod splits;

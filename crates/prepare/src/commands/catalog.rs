@@ -8,6 +8,7 @@ use shardfeed_manifest::Digest;
 use shardfeed_store::{Entry, EntryKind, Store, Sweep};
 
 use crate::engine::Engine;
+use crate::request::{MixFile, Request};
 use crate::shard::{Context, Note};
 
 /// Fewer hex digits could be the name of a file.
@@ -71,38 +72,51 @@ impl Catalog {
         Ok(sweep)
     }
 
-    /// The items that a source, a manifest, or the start of a digest stands for.
+    /// The items that a source, a manifest, a mix file or the start of a digest stands for.
     pub fn matching(&self, target: &str) -> Result<Vec<Item>> {
-        let selection = Selection {
+        let asked = Request {
             sources: vec![target.to_owned()],
-            ..Selection::default()
+            ..Request::default()
         };
-        let fetcher = self.0.offline().fetcher;
-        let listing = fetcher.resolve(&selection, false, &Cancel::default()).ok();
-        let files = listing.iter().flat_map(|listing| listing.splits.values().flatten());
-        let blobs: HashSet<Digest> = files.filter_map(|file| Some(fetcher.pinned(file)?.0)).collect();
-        // A manifest stands for its own files, not for all that came from its source.
-        let source = listing
-            .filter(|listing| listing.manifest.is_none())
-            .map_or_else(|| redact(&absolute_source(target)), |listing| listing.source);
-        let prefix = Some(target.trim_start_matches("sha256:")).filter(|prefix| prefix.len() >= SHORTEST_PREFIX);
-        let is_named = |digest: &Digest| {
-            blobs.contains(digest) || prefix.is_some_and(|prefix| digest.to_string().starts_with(prefix))
+        let requests = match MixFile::local(&asked.sources)? {
+            Some(mix) => mix.requests(&asked)?,
+            None => vec![asked],
         };
+        let owners: Vec<_> = requests.into_iter().map(|request| self.owner_test(request)).collect();
         let mut items = self.items();
-        items.retain(|item| {
-            let made_from = if item.entry.kind == EntryKind::Tables {
-                item.blobs.as_slice()
-            } else {
-                &[]
-            };
-            is_named(&item.entry.name) || made_from.iter().any(is_named) || item.source.as_ref() == Some(&source)
-        });
+        items.retain(|item| owners.iter().any(|owns| owns(item)));
         if items.is_empty() {
             return Err(Error::usage(format!("the cache holds nothing of `{}`", redact(target)))
                 .with_hint("`shardfeed cache ls` shows what it holds"));
         }
         Ok(items)
+    }
+
+    fn owner_test(&self, request: Request) -> impl Fn(&Item) -> bool {
+        let target = request.sources.join("\n");
+        let selection = Selection {
+            sources: request.sources,
+            ..Selection::default()
+        };
+        let fetcher = self.0.offline().fetcher;
+        let listing = match request.manifest {
+            Some(manifest) => fetcher.resolve_manifest(manifest, &selection, &Cancel::default()).ok(),
+            None => fetcher.resolve(&selection, false, &Cancel::default()).ok(),
+        };
+        let files = listing.iter().flat_map(|listing| listing.splits.values().flatten());
+        let blobs: HashSet<Digest> = files.filter_map(|file| Some(fetcher.pinned(file)?.0)).collect();
+        // A manifest stands for its own files, not for all that came from its source.
+        let source = listing
+            .filter(|listing| listing.manifest.is_none())
+            .map_or_else(|| redact(&absolute_source(&target)), |listing| listing.source);
+        move |item| {
+            let prefix = Some(target.trim_start_matches("sha256:")).filter(|prefix| prefix.len() >= SHORTEST_PREFIX);
+            let is_named = |digest: &Digest| {
+                blobs.contains(digest) || prefix.is_some_and(|prefix| digest.to_string().starts_with(prefix))
+            };
+            let is_made_of_one = item.entry.kind == EntryKind::Tables && item.blobs.iter().any(is_named);
+            is_named(&item.entry.name) || is_made_of_one || item.source.as_ref() == Some(&source)
+        }
     }
 
     /// Leaves what a job has leased.

@@ -261,7 +261,7 @@ impl Feed for LocalFeed {
         Ok(Lease {
             file,
             key: table.key,
-            content: Some(content),
+            content: (self.scope == Scope::Streamed).then_some(content),
         })
     }
 

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use shardfeed_error::Result;
 use shardfeed_feed::WaitCause;
+use shardfeed_manifest::MAX_MANIFEST_BYTES;
 
 use super::dataset::{Dataset, WeakDataset};
 use super::datasets::Datasets;
@@ -61,7 +62,21 @@ impl Engine {
 
     /// The one that `sources` are, if they are one.
     pub(super) fn mix_file(&self, sources: &[String]) -> Result<Option<MixFile>> {
-        MixFile::local(sources)
+        let [source] = sources else { return Ok(None) };
+        let name = source.split('?').next().and_then(|path| path.rsplit('/').next());
+        let name = name.unwrap_or_default().to_ascii_lowercase();
+        let is_toml = name.ends_with(".toml");
+        let is_pattern = source.contains('{') || name.contains('*');
+        if is_pattern || !(is_toml || name.contains("mix") && name.ends_with(".json")) {
+            return MixFile::local(sources);
+        }
+        let Context { fetcher, stopped, .. } = &self.0.context;
+        match fetcher.small_file(source, MAX_MANIFEST_BYTES, |head| MixFile::is_one(&name, head), stopped) {
+            Ok(Some(text)) => MixFile::parse(text.as_bytes(), source).map(Some),
+            Err(error) if is_toml => Err(error),
+            // It may be data, which a mirror or the cache has.
+            Ok(None) | Err(_) => MixFile::local(sources),
+        }
     }
 
     /// What a command's sources are, and a request for each dataset of those.

@@ -142,16 +142,22 @@ impl MixFile {
         }
     }
 
-    /// One for each source, whose own options win over those that are `asked` for.
+    /// One for each source, whose own options win over those that are `asked` for. The file's other options may only
+    /// be repeated.
     pub fn requests(&self, asked: &Request) -> Result<Vec<Request>> {
+        let mut given = asked.options.clone();
+        given.make_paths_absolute();
         let request = |member: &Member| {
             let has_tokenizer = member.own_options.iter().any(|name| name == "tokenizer");
-            let mut common: Options = asked.options.clone();
+            let mut common = given.clone();
             member.own_options.iter().for_each(|name| common.remove(name));
+            let mut options = member.options.clone();
             if has_tokenizer {
                 common.remove("eos_id");
+            } else if !asked.tokenizer_files.is_empty() {
+                options.remove("tokenizer");
             }
-            let mut options = member.options.clone();
+            require_repeated(&common, &options)?;
             for table in [DATASET_OPTIONS, CACHE_OPTIONS, RANK_OPTIONS] {
                 options.inherit(&common, table);
             }
@@ -171,6 +177,18 @@ impl MixFile {
         };
         self.members.iter().map(request).collect()
     }
+}
+
+fn require_repeated(asked: &Options, written: &Options) -> Result<()> {
+    let differs = |name: &&str| asked.has(name) && written.has(name) && asked.all(name) != written.all(name);
+    let Some(name) = DATASET_OPTIONS.iter().map(|option| option.name).find(differs) else {
+        return Ok(());
+    };
+    let [ours, theirs] = [asked, written].map(|options| shardfeed_fetch::redact(&options.all(name).join(", ")));
+    Err(Error::usage(format!(
+        "{name} is `{ours:.200}` here, and the mix file has `{theirs:.200}`"
+    ))
+    .with_hint("leave it out, or change the file's [options]"))
 }
 
 fn parse_pinned(text: &[u8]) -> Result<(MixPlan, Vec<Member>)> {

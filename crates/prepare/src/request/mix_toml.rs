@@ -26,8 +26,9 @@ pub(crate) struct Member {
     pub manifest: Option<Manifest>,
     /// With any slice.
     pub split: Option<String>,
+    /// With those for all sources.
     pub options: Options,
-    /// The names of the options that the mix file sets for it.
+    /// The names of the options that it has for itself.
     pub own_options: Vec<String>,
 }
 
@@ -256,7 +257,7 @@ impl WrittenSource {
             manifest: None,
             split: self.split.clone(),
             options,
-            own_options: given.keys().cloned().collect(),
+            own_options: self.options.keys().cloned().collect(),
         })
     }
 }
