@@ -115,7 +115,7 @@ def start_suite() -> Suite:
     return Suite(
         "First streamed batch",
         f"From a folder of json.gz shards of {ROWS} rows and an empty cache to {TEXTS} shuffled rows of text. Ours is "
-        f"`Streamed(shards=4)`, and `datasets` has a buffer of as many rows. The {MANY:,} shards are links to the {FEW}.",
+        f"`Streamed(shards=4)`, and `datasets` has a buffer of as many rows. The {MANY:,} shards link to the {FEW}.",
         "starts",
         contenders,
         [

@@ -8,7 +8,7 @@ import pytest
 from daemon.conftest import Daemon
 from fetch.test_peers import Cluster
 from support.cache import blobs, flip_byte, tables
-from support.data import sha256, sums, write, write_all
+from support.data import sha256, shards, sums, write, write_all
 from support.servers import ALWAYS
 
 import shardfeed
@@ -227,7 +227,7 @@ def test_pieces_stream_beside_text_and_trace_names_the_whole_files_rows(origin, 
     documents = [[2 + (at + step) % 12 for step in range(at % 40)] + [1] for at in range(3000)]
     url = origin.put("train.bin", np.concatenate(documents).astype(np.uint16).tobytes())
     stored = shardfeed.Source(url, token_dtype="uint16", shard_size="8KB")
-    mix = shardfeed.Mix({stored: 1, data.write_all(tmp_path / "text", data.shards(4)): 1})
+    mix = shardfeed.Mix({stored: 1, write_all(tmp_path / "text", shards(4)): 1})
     options = {"tokenizer": words, "seq_len": 16, "batch_size": 8, "format": "numpy"}
     with shardfeed.Loader(mix, shuffle=shardfeed.Streamed(2, 2), **options) as loader:
         for step, batch in zip(range(20), loader, strict=False):
