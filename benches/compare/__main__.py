@@ -16,6 +16,7 @@ from pathlib import Path
 from support import RELEASE, REPO
 
 from compare import (
+    arrays,
     fashion,
     fetching,
     images,
@@ -64,6 +65,7 @@ def suites(isolated: bool) -> dict[str, Suite]:
         "streamed": streaming.mixture_suite(),
         "megatron": token_files.megatron_suite(),
         "mds": token_files.mds_suite(),
+        "npy": arrays.suite(),
         "chats": tuning.chats_suite(),
         "padded": tuning.padded_suite(),
         "images": images.suite(),

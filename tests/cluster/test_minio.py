@@ -5,9 +5,9 @@ import subprocess
 from urllib.parse import quote
 
 import pytest
-from support import MIB, wait_until
+from support import MIB, iceberg, wait_until
 from support.command import Command
-from support.data import bulky_rows, digests, files_of, jsonl, shards, write_all
+from support.data import bulky_rows, digests, files_of, jsonl, read_rows, shards, write_all
 
 ENDPOINT = "http://127.0.0.1:9000"
 KEYS = {"AWS_ACCESS_KEY_ID": "testkey", "AWS_SECRET_ACCESS_KEY": "testsecret"}
@@ -102,3 +102,16 @@ def test_a_refusal_fails_at_once_and_says_why(cli, source, variables, said):
     result = cli("prefetch", f"s3://{source}", env=variables, code=3)
     assert said in result.stderr
     assert "trying again" not in result.stderr
+
+
+def test_an_iceberg_table_gives_pyicebergs_rows_and_then_needs_no_bucket(cli, tmp_path):
+    keys = {"s3.access-key-id": "testkey", "s3.secret-access-key": "testsecret"}
+    options = keys | {"s3.endpoint": ENDPOINT, "s3.region": "us-east-1"}
+    with iceberg.catalog(tmp_path, "s3://private/warehouse", **options) as catalog:
+        table = iceberg.evolved(catalog)
+        expected = iceberg.rows_of(table)
+    # As Kubeflow's data cache spells it.
+    cli("prefetch", iceberg.source(table).replace("s3:", "s3a:"), "-o", "m.json", env=KEYS)
+    cli("prefetch", "m.json", "--cache-dir", "second", env=KEYS)
+    rows = read_rows(tmp_path / "m.json", offline=True)
+    assert sorted(rows, key=lambda row: row["id"]) == expected

@@ -5,6 +5,7 @@ use shardfeed_error::{Error, Result};
 
 use crate::bounds::{Bounds, Groups};
 use crate::evaluate::Evaluation;
+use crate::known;
 use crate::parse::parse;
 use crate::tree::{Fault, Node, Place, Term};
 use crate::values::Values;
@@ -92,6 +93,19 @@ impl Condition {
             bounds: bounds.collect(),
         }
         .may_be(&self.root, true)
+    }
+
+    /// Whether it may hold for a row, of which `find` has some of the values.
+    pub fn may_hold_with(&self, find: impl Fn(&str) -> Option<Values>) -> bool {
+        let columns = self
+            .columns
+            .iter()
+            .filter_map(|column| Some((column.path.as_str(), find(&column.path)?)));
+        let evaluation = Evaluation {
+            rows: 1,
+            columns: columns.collect(),
+        };
+        known::may_be(&evaluation, &self.root, true)
     }
 
     /// `holder` has just the `known` columns.

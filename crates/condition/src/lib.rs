@@ -5,6 +5,7 @@
 mod bounds;
 mod condition;
 mod evaluate;
+mod known;
 mod operations;
 mod parse;
 mod tree;

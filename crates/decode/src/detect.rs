@@ -36,6 +36,10 @@ pub(crate) fn format(name: &str, forced: Option<FileFormat>, stream: &mut Stream
     }
     let binary = FileFormat::all().find(|format| reader(*format).sniff(head));
     let is_json = opens("{") || opens("[");
+    let is_named_numpy = forced.or_else(|| FileFormat::from_any_name(name)) == Some(FileFormat::Numpy);
+    if is_named_numpy && (forced.is_some() || binary.is_none() && !is_json) {
+        return Ok(Some(FileFormat::Numpy));
+    }
     if let Some(archive) = archive(head).filter(|_| named.or(forced).is_some()) {
         return Err(Error::unreadable(format!("`{name}` is a {archive}")).with_hint("unpack it, or export its data"));
     }

@@ -8,6 +8,7 @@ mod damage;
 mod decoder;
 mod detect;
 mod findings;
+mod folders;
 mod formats;
 mod input;
 mod job;
@@ -19,8 +20,10 @@ mod rows;
 mod shard_file;
 mod stages;
 mod stream;
+mod table_types;
 
 pub use decoder::{Decoded, Decoder, Shard, check, may_be_revised};
+pub use folders::folders_may_match;
 pub use formats::encoding_named;
 pub use input::Input;
 pub use pool::Pool;

@@ -66,7 +66,7 @@ pub(crate) struct FileAt {
 }
 
 impl FileAt {
-    fn new(file: File) -> io::Result<Self> {
+    pub(crate) fn new(file: File) -> io::Result<Self> {
         Ok(Self {
             len: file.metadata()?.len(),
             file: Arc::new(file),

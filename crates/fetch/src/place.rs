@@ -60,8 +60,13 @@ impl Place {
 
     /// The file `name` in the folder that this file lies in.
     pub(crate) fn sibling(&self, name: &str) -> Self {
+        self.folder().join(name)
+    }
+
+    /// The folder that it lies in.
+    pub(crate) fn folder(&self) -> Self {
         let folder_of = |path: &str| path.rsplit_once('/').unwrap_or_default().0.to_owned();
-        let folder = match self {
+        match self {
             Self::Http(url) => {
                 let mut folder = url.clone();
                 folder.set_path(&folder_of(url.path()));
@@ -70,8 +75,7 @@ impl Place {
             Self::Hub(repo, path) => Self::Hub(repo.clone(), folder_of(path)),
             Self::Object(bucket, key) => Self::Object(bucket.clone(), folder_of(key)),
             Self::Path(path) => Self::Path(path.parent().unwrap_or(path).to_owned()),
-        };
-        folder.join(name)
+        }
     }
 
     /// The same text for the same file, whoever signed its URL. Only its hash is kept.

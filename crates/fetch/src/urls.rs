@@ -27,3 +27,6 @@ pub(crate) fn join_url(base: &Url, name: &str) -> Url {
 
 /// These are followed by `CONTAINER@ACCOUNT.dfs.core.windows.net`.
 pub(crate) const AZURE_HOST_SCHEMES: [&str; 4] = ["abfs", "abfss", "wasb", "wasbs"];
+
+/// Stands before the URL or path of a table's metadata file.
+pub(crate) const ICEBERG: &str = "iceberg+";

@@ -29,6 +29,8 @@ pub enum FileFormat {
     /// Bare ids.
     Tokens,
     Mds,
+    /// `.npy` and `.npz`.
+    Numpy,
 }
 
 struct Row {
@@ -39,6 +41,8 @@ struct Row {
     companion: Option<(&'static str, &'static str)>,
     /// A listing tells it by content, and makes pieces of its files. Its names are no extensions.
     has_pieces: bool,
+    /// Its files are a folder's data only where nothing else is, so [`FileFormat::from_name`] passes over them.
+    is_last_resort: bool,
 }
 
 const fn row(format: FileFormat, names: &'static [&'static str]) -> Row {
@@ -47,6 +51,7 @@ const fn row(format: FileFormat, names: &'static [&'static str]) -> Row {
         names,
         companion: None,
         has_pieces: false,
+        is_last_resort: false,
     }
 }
 
@@ -58,7 +63,7 @@ const fn in_pieces(format: FileFormat, names: &'static [&'static str]) -> Row {
 }
 
 /// In the enum's order, which is also that in which their contents are told.
-const FORMATS: [Row; 12] = [
+const FORMATS: [Row; 13] = [
     row(FileFormat::Json, &["json", "jsonl", "ndjson"]),
     row(FileFormat::Parquet, &["parquet", "parq", "pq"]),
     row(FileFormat::Arrow, &["arrow", "arrows", "feather", "ipc"]),
@@ -74,6 +79,10 @@ const FORMATS: [Row; 12] = [
     in_pieces(FileFormat::Megatron, &["megatron"]),
     in_pieces(FileFormat::Tokens, &["tokens"]),
     in_pieces(FileFormat::Mds, &["mds"]),
+    Row {
+        is_last_resort: true,
+        ..row(FileFormat::Numpy, &["numpy", "npy", "npz"])
+    },
 ];
 
 impl FileFormat {
@@ -83,11 +92,20 @@ impl FileFormat {
 
     /// What the extension suggests. Content has the last word wherever it can tell.
     pub fn from_name(name: &str) -> Option<Self> {
+        Self::from_any_name(name).filter(|format| !format.is_last_resort())
+    }
+
+    /// The same, with the formats of last resort.
+    pub fn from_any_name(name: &str) -> Option<Self> {
         let name = without_compression(name);
         if name.ends_with("-ubyte") {
             return Some(Self::Idx);
         }
         Self::named(name.rsplit_once('.')?.1).filter(|format| !format.has_pieces())
+    }
+
+    pub fn is_last_resort(self) -> bool {
+        FORMATS[self as usize].is_last_resort
     }
 
     /// Whether its shards are [`Piece`](crate::Piece)s.

@@ -15,6 +15,7 @@ mod reading;
 mod recipe;
 mod schema;
 mod slice;
+mod table_schema;
 mod tuning;
 mod widening;
 
@@ -33,4 +34,5 @@ pub use reading::{Decision, Quoting, Reading, Rules, SampleBy, some_of};
 pub use recipe::{BadRows, ImageSizes, Recipe, ShardRecipe, TokenizerRecipe};
 pub use schema::{Clash, Column, Evidence, Place, Sighting};
 pub use slice::RowSlice;
+pub use table_schema::{NULL_PARTITION, OPAQUE_PARTITION, TableField};
 pub use tuning::{Amount, BestFit, Fitted, LossOn, Overlong, Padding, Side, Task, Truncated, Tuning};

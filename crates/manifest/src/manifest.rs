@@ -7,8 +7,7 @@ use shardfeed_error::{Error, Result};
 
 use crate::entry::FileEntry;
 use crate::{
-    BestFit, Column, Digest, FileFormat, Fitted, Recipe, Rules, ShardFiles, Truncated, check_name, group_shards,
-    partitions,
+    BestFit, Column, Digest, Fitted, Recipe, Rules, ShardFiles, Truncated, check_name, group_shards, partitions,
 };
 
 const KIND: &str = "shardfeed-manifest";
@@ -137,7 +136,10 @@ impl Manifest {
         let is_first = recipe.image_size.is_empty()
             && recipe.reading.is_empty()
             && recipe.choice.is_empty()
-            && !recipe.file_format.is_some_and(FileFormat::has_pieces)
+            && recipe.table_schema.is_empty()
+            && !recipe
+                .file_format
+                .is_some_and(|format| format.has_pieces() || format.is_last_resort())
             && recipe.tokenizer.iter().all(|tokenizer| tokenizer.tuning.is_empty())
             && !splits.values().any(is_new);
         let version = if is_first { 1 } else { 2 };

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use shardfeed_error::{Error, Result};
 
 use crate::formats::FileFormat;
-use crate::{BestFit, Choice, Digest, FileEntry, Layout, Padding, Reading, StoredIds, Task, Tuning};
+use crate::{BestFit, Choice, Digest, FileEntry, Layout, Padding, Reading, StoredIds, TableField, Task, Tuning};
 
 /// Raise this when the same blob would decode to another table; older tables are then rebuilt.
 const DECODER_VERSION: u32 = 1;
@@ -84,6 +84,9 @@ pub struct Recipe {
     pub choice: Choice,
     #[serde(flatten)]
     pub stored_ids: StoredIds,
+    /// An Iceberg table's columns.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub table_schema: Vec<TableField>,
 }
 
 /// What a shard is read with besides the recipe.
@@ -159,6 +162,11 @@ impl Recipe {
                 .map(|(column, side)| format!("image_size={side}:{column}")),
         );
         parts.extend(self.choice.identity());
+        parts.extend(
+            self.table_schema
+                .iter()
+                .map(|field| format!("field={}", serde_json::json!(field))),
+        );
         parts
     }
 

@@ -6,10 +6,12 @@ mod chunks;
 mod class_labels;
 mod csv;
 mod format;
+mod iceberg;
 mod idx;
 mod images;
 mod json;
 mod mds;
+mod numpy;
 mod parquet;
 mod parquet_footer;
 mod parquet_groups;
@@ -37,5 +39,6 @@ pub(crate) fn reader(format: FileFormat) -> &'static dyn Format {
         FileFormat::Idx => &idx::Idx,
         FileFormat::Megatron | FileFormat::Tokens => &token_file::TokenFile,
         FileFormat::Mds => &mds::Mds,
+        FileFormat::Numpy => &numpy::Numpy,
     }
 }

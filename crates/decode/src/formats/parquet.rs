@@ -9,6 +9,7 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader
 use parquet::errors::ParquetError;
 use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::reader::{ChunkReader, Length};
+use shardfeed_condition::Condition;
 use shardfeed_error::{Error, Result};
 use shardfeed_manifest::Column;
 use shardfeed_manifest::Counts;
@@ -17,6 +18,7 @@ use shardfeed_table::column_of;
 use super::arrow::{check_schema, store_batches};
 use super::class_labels::name_classes;
 use super::format::Format;
+use super::iceberg::Projection;
 use super::{parquet_footer, parquet_groups};
 use crate::damage::{catch_damage, damaged};
 use crate::job::{Depth, Job};
@@ -82,6 +84,10 @@ fn read(job: &Job, file: &Seekable) -> Result<Part> {
     let bytes = file.unpacked()?;
     let load = || parquet_footer::load(job, &bytes).map_err(|cause| failed(job, cause));
     let (footer, rows) = catch_damage(job.name, FORMAT, load)?;
+    if let Some(projection) = Projection::of(job, footer.schema())? {
+        let mask = ProjectionMask::roots(footer.parquet_schema(), projection.roots(footer.schema()));
+        return read_groups(job, file, &bytes, &footer, &mask, Some(&projection));
+    }
     check_schema(job, footer.schema())?;
 
     let is_as_stored = !job.recipe.has_tokens()
@@ -113,6 +119,7 @@ fn read(job: &Job, file: &Seekable) -> Result<Part> {
             &bytes,
             &footer,
             &ProjectionMask::roots(footer.parquet_schema(), read),
+            None,
         )?;
     }
     if only_counts && rows > 0 {
@@ -136,7 +143,13 @@ fn read_groups(
     bytes: &FileAt,
     footer: &ArrowReaderMetadata,
     mask: &ProjectionMask,
+    projection: Option<&Projection>,
 ) -> Result<Part> {
+    let projected = |batch| projection.map_or(Ok(RecordBatch::clone(&batch)), |it| it.apply(&batch));
+    let has_statistics = |condition: &&Condition| {
+        let mut paths = condition.columns().iter().map(|column| &column.path);
+        projection.is_none_or(|it| paths.all(|path| it.is_named_alike(path, footer.schema())))
+    };
     let groups = footer.metadata().row_groups();
     let may_match = |condition| {
         catch_damage(job.name, FORMAT, || {
@@ -145,6 +158,7 @@ fn read_groups(
     };
     let may_match = job
         .condition()
+        .filter(has_statistics)
         .map_or_else(|| Ok(vec![true; groups.len()]), may_match)?;
     let chosen = || (0..groups.len()).filter(|at| may_match[*at]);
     let mut unread = chosen();
@@ -155,7 +169,7 @@ fn read_groups(
             if let Some(batch) = reader.as_mut().and_then(Iterator::next) {
                 let batch = batch.map_err(|cause| failed(job, cause))?;
                 found += batch.num_rows() as i64;
-                return Ok(Some(batch));
+                return projected(batch).map(Some);
             }
             let at = unread.next();
             file.reach(at.unwrap_or(groups.len()), groups.len());
@@ -177,7 +191,7 @@ fn read_groups(
     }
     // The stages still check the columns, and tell them.
     if found == 0 && job.condition().is_some() {
-        part = job.store_typed(&RecordBatch::new_empty(footer.schema().clone()), 0)?;
+        part = job.store_typed(&projected(RecordBatch::new_empty(footer.schema().clone()))?, 0)?;
     }
     count_unread(&mut part, groups, &may_match);
     Ok(part)

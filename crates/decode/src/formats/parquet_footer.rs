@@ -20,7 +20,9 @@ const TIMES_AT_ONCE: usize = 8192;
 
 /// With the number of rows.
 pub(crate) fn load(job: &Job, file: &FileAt) -> Result<(ArrowReaderMetadata, u64)> {
-    let mut footer = ArrowReaderMetadata::load(file, ArrowReaderOptions::new())?;
+    // An Iceberg table has its own types, and needs the field ids of Parquet's schema.
+    let options = || ArrowReaderOptions::new().with_skip_arrow_metadata(!job.recipe.table_schema.is_empty());
+    let mut footer = ArrowReaderMetadata::load(file, options())?;
     let groups = footer.metadata().row_groups();
     let about = footer.metadata().file_metadata();
     let rows = groups.iter().try_fold(0i64, |sum, group| {
@@ -32,7 +34,7 @@ pub(crate) fn load(job: &Job, file: &FileAt) -> Result<(ArrowReaderMetadata, u64
         let keys = about.key_value_metadata().cloned();
         let about = FileMetaData::new(about.version(), rows, None, keys, about.schema_descr_ptr(), None);
         let mended = Arc::new(ParquetMetaData::new(about, groups.to_vec()));
-        footer = ArrowReaderMetadata::try_new(mended, ArrowReaderOptions::new())?;
+        footer = ArrowReaderMetadata::try_new(mended, options())?;
     }
     let far = if job.shard.by_first_rules {
         Vec::new()

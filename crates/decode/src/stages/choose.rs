@@ -21,13 +21,12 @@ pub(super) struct Choose {
 }
 
 impl Choose {
-    pub(super) fn new(choice: &Choice, tokenised: Vec<String>) -> Result<Self> {
-        let condition = choice.condition.as_deref().map(Condition::parse).transpose()?;
-        Ok(Self {
+    pub(super) fn new(condition: Option<Condition>, choice: &Choice, tokenised: Vec<String>) -> Self {
+        Self {
             condition,
             holdout_key: choice.holdout_key.clone(),
             tokenised,
-        })
+        }
     }
 
     fn paths(&self, shard: &ShardRecipe) -> impl Iterator<Item = &String> {

@@ -11,6 +11,7 @@ mod row_hash;
 mod stage;
 mod tokens;
 
+use shardfeed_condition::Condition;
 use shardfeed_error::{Error, Result};
 use shardfeed_manifest::Recipe;
 
@@ -27,7 +28,12 @@ pub use self::tokens::{TokenizerConfig, eos_id, spell};
 
 /// The recipe's stages, in their order.
 pub(crate) fn of(recipe: &Recipe, tokenizer_json: Option<&[u8]>, threads: usize) -> Result<Vec<Box<dyn TableStage>>> {
-    let mut stages: Vec<Box<dyn TableStage>> = vec![Box::new(JsonText), Box::new(Partitions)];
+    let condition = recipe.choice.condition.as_deref().map(Condition::parse).transpose()?;
+    let tested = condition.iter().flat_map(Condition::columns);
+    let partitions = Partitions {
+        tested: tested.map(|column| column.path.clone()).collect(),
+    };
+    let mut stages: Vec<Box<dyn TableStage>> = vec![Box::new(JsonText), Box::new(partitions)];
     let tokenizer = recipe.tokenizer.as_ref().filter(|_| !recipe.is_pretokenised());
     let of_texts = tokenizer.filter(|_| recipe.task().is_none());
     if !recipe.choice.is_empty() {
@@ -40,7 +46,7 @@ pub(crate) fn of(recipe: &Recipe, tokenizer_json: Option<&[u8]>, threads: usize)
             .chain(&recipe.reading.token_column)
             .cloned()
             .chain(of_task.map(|name| (*name).to_owned()));
-        stages.push(Box::new(Choose::new(&recipe.choice, tokenised.collect())?));
+        stages.push(Box::new(Choose::new(condition, &recipe.choice, tokenised.collect())));
         let column = of_texts.map(|tokenizer| tokenizer.text_column.clone());
         stages.extend(column.map(|column| Box::new(HasText { column }) as _));
     }

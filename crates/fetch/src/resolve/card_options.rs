@@ -34,6 +34,8 @@ pub struct CardOptions {
     pub on_bad_row: Option<BadRows>,
     /// All the columns of the files, as a card or a preset declares them. A type may be empty.
     pub features: Option<Vec<Column>>,
+    /// An Iceberg table's columns.
+    pub table_schema: Vec<shardfeed_manifest::TableField>,
 }
 
 /// A number too, which a name such as `2019` is to YAML.

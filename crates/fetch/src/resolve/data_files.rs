@@ -80,7 +80,7 @@ fn stem_and_extension(name: &str) -> (String, String) {
 
 /// The delimiter is found for each file, so these two are one.
 fn family(name: &str) -> Option<FileFormat> {
-    FileFormat::from_name(name).map(|format| {
+    FileFormat::from_any_name(name).map(|format| {
         if format == FileFormat::Tsv {
             FileFormat::Csv
         } else {
@@ -163,6 +163,12 @@ impl ListContext<'_> {
             is_in_log,
         );
         if self.selection.file_format.is_none() {
+            let is_last_resort = |name: &str| family(name).is_some_and(FileFormat::is_last_resort);
+            let is_plain_data = |name: &str| FileFormat::from_name(name).is_some() && !is_about_data(name);
+            if files.iter().any(|file| is_plain_data(&file.name)) {
+                let why = "arrays among files of another format; --file-format numpy chooses them";
+                self.leave_out(files, why, is_last_resort);
+            }
             let is_unknown = |file: &mut SourceFile| file.naming == Naming::Found && family(&file.name).is_none();
             let unknown: Vec<SourceFile> = files.extract_if(.., is_unknown).collect();
             let why = "not named for a format that is read; --file-format says one";

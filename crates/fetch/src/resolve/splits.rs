@@ -68,7 +68,7 @@ impl ListContext<'_> {
             {
                 let rank = members.len();
                 members.extend(matches.into_iter().map(|at| SourceFile {
-                    rank,
+                    rank: rank + files[at].rank,
                     ..named_by(glob, &files[at])
                 }));
             }

@@ -1,8 +1,12 @@
 //! Settles `where` and `holdout` for a listing: checks them as far as its columns are known, and adds the new splits.
 
+use std::collections::{HashMap, HashSet};
+
+use shardfeed_condition::Condition;
+use shardfeed_decode::folders_may_match;
 use shardfeed_error::{Error, Result};
 use shardfeed_fetch::{Listing, Selection, find_split};
-use shardfeed_manifest::{Choice, Column, Manifest, partitions};
+use shardfeed_manifest::{Choice, Column, Decision, Manifest, group_shards, partitions};
 
 use crate::request::{DatasetSpec, choice};
 
@@ -48,6 +52,7 @@ pub(super) fn settle(spec: &DatasetSpec, listing: &mut Listing) -> Result<Choice
     if let Some(columns) = declared_columns(spec, listing) {
         choice::check_columns(asked, &columns, &format!("`{}`", listing.source))?;
     }
+    prune(asked, listing)?;
     carve(asked, listing)?;
     Ok(asked.clone())
 }
@@ -68,6 +73,53 @@ fn declared_columns(spec: &DatasetSpec, listing: &Listing) -> Option<Vec<Column>
         }
     }
     Some(columns)
+}
+
+/// Leaves out the files whose `key=value` folders rule out all their rows. A split keeps one, to tell its columns.
+fn prune(choice: &Choice, listing: &mut Listing) -> Result<()> {
+    let Some(condition) = choice.condition.as_deref().map(Condition::parse).transpose()? else {
+        return Ok(());
+    };
+    let pinned = listing
+        .manifest
+        .as_ref()
+        .map(|manifest| manifest.recipe.table_schema.clone());
+    let table_schema = pinned.as_ref().unwrap_or(&listing.card.table_schema);
+    let folder_of = |name: &str| name.rsplit_once('/').unwrap_or_default().0.to_owned();
+    for (split, files) in &mut listing.splits {
+        let mut may_match = HashMap::new();
+        for file in &*files {
+            let ask =
+                || partitions(&file.name).next().is_none() || folders_may_match(&condition, &file.name, table_schema);
+            may_match.entry(folder_of(&file.name)).or_insert_with(ask);
+        }
+        let all = files.len();
+        if may_match.values().any(|may| *may) {
+            files.retain(|file| may_match[&folder_of(&file.name)]);
+        } else if let Some(first) = group_shards(files.iter().map(|file| file.name.as_str())).first() {
+            *files = first.all().map(|at| files[at].clone()).collect();
+        }
+        if files.len() == all {
+            continue;
+        }
+        listing.decisions.push(Decision {
+            text: format!(
+                "`where` skips {} of the {all} files of {split} by their folders",
+                all - files.len()
+            ),
+            is_plain: true,
+        });
+        if let Some(pinned) = listing
+            .manifest
+            .as_mut()
+            .and_then(|manifest| manifest.splits.get_mut(split))
+        {
+            let kept: HashSet<&String> = files.iter().map(|file| &file.name).collect();
+            pinned.files.retain(|file| kept.contains(&file.name));
+            pinned.add_up();
+        }
+    }
+    Ok(())
 }
 
 fn carve(choice: &Choice, listing: &mut Listing) -> Result<()> {

@@ -103,6 +103,7 @@ impl ResolvedDataset {
             reading,
             choice,
             stored_ids,
+            table_schema: [&pinned.table_schema[..], &card.table_schema].concat(),
         };
         // Which rows are bad could depend on the columns read, and a Loader's choice of columns must not renumber rows.
         let may_narrow = recipe.columns.is_none() && !has_tokens && !recipe.skips_bad_rows();

@@ -3,10 +3,13 @@
 use std::path::{Component, Path, PathBuf};
 
 use super::presets::Preset;
-use crate::urls::split_scheme;
+use crate::urls::{ICEBERG, split_scheme};
 
 /// Makes a local path or glob absolute, so that it means the same to another process. Presets and URLs stay.
 pub fn absolute_source(source: &str) -> String {
+    if let Some(metadata) = source.strip_prefix(ICEBERG) {
+        return format!("{ICEBERG}{}", absolute_source(metadata));
+    }
     if split_scheme(source).is_some() || Preset::named(source).is_some() {
         return source.to_owned();
     }

@@ -3,6 +3,7 @@
 mod absolute;
 mod gather;
 mod hub;
+mod iceberg;
 mod image_classes;
 mod image_folder;
 mod local;
@@ -21,7 +22,7 @@ use crate::resolve::context::ListContext;
 use crate::resolve::listing::Listing;
 
 /// The first that claims a source has it. What none claims is plain files: paths, URLs and buckets.
-const RESOLVERS: [&dyn Resolver; 3] = [&hub::Hub, &presets::Presets, &manifest::ManifestFile];
+const RESOLVERS: [&dyn Resolver; 4] = [&hub::Hub, &iceberg::Iceberg, &presets::Presets, &manifest::ManifestFile];
 
 pub(super) fn list(cx: &ListContext) -> Result<Listing> {
     let sources = &cx.selection.sources;
