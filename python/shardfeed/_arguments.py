@@ -5,6 +5,7 @@ import inspect
 import json
 import operator
 import os
+import re
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any
@@ -64,6 +65,11 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def shown(given: Any) -> str:
+    """Its repr for an error, without any secret of the URLs in it."""
+    return re.sub(r"\w+://[^\s'\"]+", lambda url: _native.redact(url[0]), repr(given))[:200]
+
+
 def texts(name: str, given: Any) -> list[str]:
     """One string or path, or several."""
     several = isinstance(given, Iterable) and not isinstance(given, str | bytes | os.PathLike)
@@ -71,7 +77,7 @@ def texts(name: str, given: Any) -> list[str]:
         values = [os.fsdecode(value) for value in (given if several else [given])]
         "".join(values).encode()
     except (TypeError, UnicodeError):
-        raise UsageError(f"{name} must be UTF-8 text or a path, or a list of those, not {given!r}") from None
+        raise UsageError(f"{name} must be UTF-8 text or a path, or a list of those, not {shown(given)}") from None
     return values
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
-from shardfeed._arguments import whole
+from shardfeed._arguments import shown, whole
 from shardfeed._config import MixPlan, Phase
 from shardfeed._errors import UsageError
 from shardfeed._source import as_source
@@ -126,7 +126,7 @@ def _checked(weights: Mapping[Any, float], may_be_zero: bool) -> dict[Any, float
     if not isinstance(weights, Mapping) or not 1 <= len(weights) <= _MAX_SOURCES:
         raise UsageError(
             f'Mix takes from 1 to {_MAX_SOURCES} sources with their weights, as in {{"a.json": 3, "b.json": 1}}, '
-            f"not {weights!r:.200}"
+            f"not {shown(weights)}"
         )
     for at, weight in enumerate(weights.values()):
         is_number = isinstance(weight, numbers.Real) and not isinstance(weight, bool)

@@ -22,7 +22,7 @@ class Source:
     def __init__(self, source: Location | Sequence[Location], split: str | None = None, **options: Any) -> None:
         self._names = tuple(_arguments.texts("source", source))
         if not (self._names and all(self._names)):
-            raise UsageError(f"source is empty: {source!r}")
+            raise UsageError(f"source is empty: {_arguments.shown(source)}")
         self._split = None if split is None else _rows.split(split)
         shared = sorted(options.keys() & set(_native.keywords()) - set(_native.dataset_keywords()))
         if shared:

@@ -91,7 +91,9 @@ def test_every_type_keeps_its_values_also_as_a_partition(catalog):
 
 @pytest.mark.parametrize("version", ["1", "2"])
 def test_added_files_are_matched_by_name_and_older_ones_take_a_default(catalog, tmp_path, version):
-    table = catalog.create_table("db.added", pa.schema({"id": pa.int64(), "old": pa.string()}), properties={"format-version": version})
+    table = catalog.create_table(
+        "db.added", pa.schema({"id": pa.int64(), "old": pa.string()}), properties={"format-version": version}
+    )
     paths = [tmp_path / name / "part-0.parquet" for name in ("k=x", "k=y")]
     for at, path in enumerate(paths):
         path.parent.mkdir()

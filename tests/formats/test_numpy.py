@@ -27,7 +27,9 @@ def npz(save=np.savez, **arrays):
 
 def any_bits(dtype, shape):
     dtype = np.dtype(dtype)
-    bits = np.random.default_rng(0).integers(0, 2 if dtype == bool else 256, np.prod(shape) * dtype.itemsize, np.uint8)
+    bits = np.random.default_rng(0).integers(
+        0, 2 if dtype.kind == "b" else 256, np.prod(shape) * dtype.itemsize, np.uint8
+    )
     return bits.view(dtype).reshape(shape)
 
 

@@ -205,3 +205,15 @@ def test_an_option_for_all_sources_may_only_be_repeated(make, mixes):
     assert rows([make(path, where="score > 0")], 9) == rows([make(path)], 9)
     with pytest.raises(shardfeed.UsageError, match="where is `score > 1` here, and the mix file has `score > 0`"):
         make(path, where="score > 1")
+
+
+def test_a_file_with_no_kind_and_a_mixture_within_another_say_so(make, local, cli, tmp_path):
+    sources = '[[sources]]\nsource = "{}"\nweight = 1\n'
+    (tmp_path / "bare.toml").write_text(sources.format(local("web", 4)))
+    with pytest.raises(shardfeed.UnreadableError, match='kind = "shardfeed-mix"'):
+        make(tmp_path / "bare.toml", shuffle=True)
+    for name, source in [("inner", "web"), ("outer", "inner.json")]:
+        (tmp_path / f"{name}.toml").write_text('kind = "shardfeed-mix"\n' + sources.format(source))
+    cli("prefetch", "inner.toml", "-o", "inner.json")
+    with pytest.raises(shardfeed.UsageError, match="cannot be a source of another"):
+        make(tmp_path / "outer.toml", shuffle=True)

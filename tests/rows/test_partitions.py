@@ -7,8 +7,6 @@ import pyarrow as pa
 import pyarrow.dataset
 import pytest
 
-import shardfeed
-
 ROWS = [
     {"id": at, "year": 2020 + at % 3, "lang": ["en", "a/b c", None, "7"][at % 4], "score": at % 5} for at in range(60)
 ]

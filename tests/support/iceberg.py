@@ -6,7 +6,9 @@ from pyiceberg.types import DoubleType, LongType, StringType
 
 
 def catalog(folder, warehouse=None, **properties):
-    found = SqlCatalog("tests", uri=f"sqlite:///{folder}/catalog.db", warehouse=warehouse or f"file://{folder}", **properties)
+    found = SqlCatalog(
+        "tests", uri=f"sqlite:///{folder}/catalog.db", warehouse=warehouse or f"file://{folder}", **properties
+    )
     found.create_namespace("db")
     return found
 

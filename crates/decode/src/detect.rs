@@ -28,6 +28,12 @@ pub(crate) fn format(name: &str, forced: Option<FileFormat>, stream: &mut Stream
                 .with_hint("name its .bin by itself, or give --file-format megatron"),
         );
     }
+    if name.ends_with(".toml") && forced.is_none() && !opens("{") {
+        return Err(
+            Error::unreadable(format!("`{name}` is not data, and does not say that it is a mix file"))
+                .with_hint("begin it with the line kind = \"shardfeed-mix\", and name it as the only source"),
+        );
+    }
     let is_data = named.is_some() || shardfeed_manifest::is_compressed_name(name);
     if forced != Some(FileFormat::Text) && (is_data || forced.is_some()) && (opens("<!doctype html") || opens("<html"))
     {

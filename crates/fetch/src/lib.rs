@@ -2,6 +2,7 @@
 //!
 //! The API blocks. Sockets are driven by a runtime that starts with the first request, so a warm cache starts no thread.
 
+mod changed;
 mod download;
 mod fetcher;
 mod file;

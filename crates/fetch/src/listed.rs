@@ -15,7 +15,20 @@ impl SourceFile {
             let checksum = self.checksum.as_ref().map(Checksum::to_string);
             let version = self.version.clone().filter(|_| !is_local && checksum.is_none());
             let piece = self.piece.as_ref().map(|piece| serde_json::json!(piece).to_string());
-            Digest::of_parts([Some(self.name.clone()), size, checksum, version, piece].map(Option::unwrap_or_default))
+            // Else two datasets whose files are named alike would be one.
+            let url = self
+                .origin
+                .as_ref()
+                .filter(|_| !is_local && checksum.is_none() && version.is_none());
+            let parts = [
+                Some(self.name.clone()),
+                size,
+                checksum,
+                version,
+                piece,
+                url.map(Place::to_string),
+            ];
+            Digest::of_parts(parts.map(Option::unwrap_or_default))
         };
         let digest = self.checksum.as_ref().and_then(Checksum::sha256);
         FileEntry {

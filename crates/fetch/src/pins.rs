@@ -50,7 +50,11 @@ impl Fetcher {
     }
 
     pub(crate) fn pin_of(&self, file: &SourceFile) -> Option<Pin> {
-        self.pin_at(file.key()).filter(|pin| Some(pin.time) != file.stale_pin)
+        // An object that was overwritten after an earlier listing may since have been restored.
+        let is_outdated =
+            |pin: &Pin| pin.time < self.started && !self.net.settings.offline && file.is_contradicted_by(pin);
+        self.pin_at(file.key())
+            .filter(|pin| Some(pin.time) != file.stale_pin && !is_outdated(pin))
     }
 
     pub(crate) fn pin_at(&self, key: Digest) -> Option<Pin> {

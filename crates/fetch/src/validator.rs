@@ -19,6 +19,10 @@ impl Validator {
             value,
         }
     }
+
+    pub(crate) fn is_from(&self, place: &Place) -> bool {
+        self.place == Digest::of(place.identity().as_bytes())
+    }
 }
 
 /// A file as a listing found it.

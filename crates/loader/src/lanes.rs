@@ -10,6 +10,7 @@ use shardfeed_order::{LaneCursor, Mark, Stream, Streamed, tables_of};
 use crate::loader::Loader;
 use crate::sampler::Sampler;
 use crate::shape::Shape;
+use crate::sync::lock;
 
 const VERSION: u32 = 1;
 
@@ -26,6 +27,9 @@ struct SourceHints {
     cursors: Vec<Hint>,
     /// By shard.
     pins: BTreeMap<usize, Digest>,
+    /// Those of the first window, so that a resume, which starts in another, has their types too.
+    #[serde(default)]
+    columns: Vec<Column>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,7 +58,7 @@ impl Loader {
         let mut tables = self.course.order.demand(&step).now;
         tables.retain(|id| supply.held(*id).is_some());
         tables.extend(tables_of(&picks));
-        let mut seen: BTreeMap<usize, Vec<Column>> = BTreeMap::new();
+        let mut seen = lock(&self.first_columns).clone();
         for id in tables {
             let table = supply.open(id, None)?;
             let mut schema = table.table.counts().schema.clone();
@@ -71,6 +75,7 @@ impl Loader {
         let shape = Shape::of_first_tables(&self.sources, schema_of, &self.config, &*self.packing)?;
         shape.check_batch(self.config.batch_size)?;
         self.shape.get_or_init(|| shape);
+        *lock(&self.first_columns) = seen;
         Ok(())
     }
 
@@ -110,7 +115,14 @@ impl Loader {
         } in cursors
         {
             let split = &self.course.supply.splits[source];
+            // Its manifest has all that a hint would say.
+            if split.is_counted() {
+                continue;
+            }
             let hints = sources.entry(keys[source]).or_default();
+            if self.packing.sequence_length().is_none() {
+                hints.columns = lock(&self.first_columns).get(&source).cloned().unwrap_or_default();
+            }
             hints.cursors.push(Hint { lane, mark });
             hints.pins.extend(
                 shards
@@ -141,6 +153,9 @@ impl Loader {
                     state.version
                 )));
             }
+            if state.sources.is_empty() {
+                continue;
+            }
             // A source that was to join later may since have been replaced.
             let known = state
                 .sources
@@ -160,6 +175,13 @@ impl Loader {
             return Err(refuse("a lane or a shard that this stream does not have"));
         }
         for (source, hints) in all {
+            if !hints.columns.is_empty() {
+                let mut known = lock(&self.first_columns);
+                let earlier = known
+                    .entry(source)
+                    .and_modify(|earlier| merge_schemas(earlier, &hints.columns));
+                earlier.or_insert(hints.columns);
+            }
             for (shard, content) in hints.pins {
                 splits[source].pin(shard, content)?;
             }

@@ -3,13 +3,14 @@
 //! A consumer asks which step is `wanted`, gets its batch from `ready` (calling `attend` until it is), and then says
 //! that it was `delivered`. Only that last call moves the position, so an interrupted wait loses nothing.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use arrow_schema::SchemaRef;
 use shardfeed_error::{Error, Result};
 use shardfeed_feed::{Feed, RankReport, WaitCause};
-use shardfeed_manifest::{Digest, Manifest};
+use shardfeed_manifest::{Column, Digest, Manifest};
 use shardfeed_order::{Chosen, Cursor, Pick, Position, ShardSizes, State, Step, Steps, Stream};
 
 use crate::batch::Batch;
@@ -62,6 +63,8 @@ pub struct Loader {
     pub(crate) sizes: Vec<ShardSizes>,
     /// Where nothing is counted, it waits for the first tables.
     pub(crate) shape: OnceLock<Shape>,
+    /// By source: what those tables have, and what hints say of an earlier run's.
+    pub(crate) first_columns: Mutex<BTreeMap<usize, Vec<Column>>>,
     progress: Mutex<Progress>,
 }
 
@@ -132,6 +135,7 @@ impl Loader {
             course,
             sizes,
             shape: shape.map_or_else(OnceLock::new, OnceLock::from),
+            first_columns: Mutex::default(),
             progress,
         })
     }

@@ -39,6 +39,7 @@ impl Setup<'_> {
                 .try_for_each(|classes| classes.refuse_conditions_on_labels(source))?;
             let renumbering = classes.as_ref().and_then(|classes| classes.renumbering(source));
             let mut split = MappedSplit::new(source, self.packing.clone(), renumbering, vocabulary.clone())?;
+            split.name_in_mix = (self.sources.len() > 1).then(|| name_of(source));
             require_counts_for_windows(&split, self.config)?;
             if let Some(rows) = sliced_rows(source, at, self.config)? {
                 split.narrow(rows, self.feed, at)?;
@@ -94,6 +95,18 @@ impl Setup<'_> {
         let mut changes = order.changes();
         for change in changes.iter_mut().filter(|change| !change.joining.is_empty()) {
             let joining = Digest::of_parts(&fingerprints.each[change.joining.clone()]);
+            let earlier = &fingerprints.each[..change.joining.start];
+            for at in change
+                .joining
+                .clone()
+                .filter(|at| earlier.contains(&fingerprints.each[*at]))
+            {
+                self.notices.push(Notice::Warning(format!(
+                    "{} joins as a new source, and repeats the samples of an earlier one; to change that one's \
+                     weight, spell it as the first phase does",
+                    name_of(&self.sources[at])
+                )));
+            }
             change.text += &format!(" with new data {joining:.16}");
         }
         if let Some((end, last)) = order.end().zip(changes.last()).filter(|(end, last)| last.at > *end) {

@@ -59,7 +59,7 @@ fn check_vocabulary(leader: &Manifest, other: &Manifest) -> Result<()> {
     };
     if !agrees {
         let error = differ((leader, tokenizer(leader)), (other, tokenizer(other)));
-        return Err(error.with_hint("pass one tokenizer= for all"));
+        return Err(error.with_hint("give all the same tokenizer, eos_id, task and max_length"));
     }
     let Some(tokenizer) = ours.tokenizer.as_ref().filter(|_| theirs.is_pretokenised()) else {
         return Ok(());

@@ -15,6 +15,7 @@ use crate::block::{Block, Input, Span};
 use crate::classes::Renumbering;
 use crate::packing::{Packing, Piece, SampleIndex, ShardCounts};
 use crate::sources::split_of;
+use crate::stats::Notice;
 use crate::sync::lock;
 use crate::vetting::Expected;
 
@@ -54,6 +55,15 @@ pub(crate) struct OpenTable {
     repairs: usize,
 }
 
+impl OpenTable {
+    pub(crate) fn counts(&self) -> ShardCounts {
+        ShardCounts {
+            packed: self.index.packed(),
+            ..counts_of(&self.table)
+        }
+    }
+}
+
 /// How a block is read.
 #[derive(Clone, Copy)]
 pub(crate) struct Reader<'a> {
@@ -68,6 +78,8 @@ pub(crate) struct MappedSplit {
     vocabulary: Option<Arc<TokenizerRecipe>>,
     /// The tables lack some of the files' rows.
     pub is_filtered: bool,
+    /// Its source's, where there are several, whose files may be named alike.
+    pub name_in_mix: Option<String>,
     /// The manifest has each file's rows and tokens.
     has_counts: bool,
     shards: Vec<Shard>,
@@ -119,6 +131,7 @@ impl MappedSplit {
             renumbering,
             vocabulary,
             is_filtered,
+            name_in_mix: None,
             shards: shards.collect(),
             checking: 0.into(),
         })
@@ -290,7 +303,7 @@ impl MappedSplit {
                 }
                 repairs += 1;
             }
-            let Lease { file, key, content } = feed.lease(id, damage.as_ref())?;
+            let Lease { file, key, content } = feed.lease(id, damage.as_ref()).map_err(|error| self.about(error))?;
             content.map_or(Ok(()), |content| self.pin(id.shard, content))?;
             let indexed = Table::map(&file, key).and_then(|table| {
                 let kept = if self.has_counts { shard.kept } else { counts_of(&table) };
@@ -318,6 +331,19 @@ impl MappedSplit {
             tokens,
             repairs,
         }))
+    }
+
+    fn about(&self, error: Error) -> Error {
+        self.name_in_mix.iter().fold(error, Error::within)
+    }
+
+    /// What the packing has to say of some tables that no manifest has counted.
+    pub(crate) fn check_packing(&self, tables: &[ShardCounts]) -> Option<String> {
+        // A later table may have the samples that these lack.
+        match self.packing.check(tables) {
+            Ok(Some(Notice::Warning(text))) | Err(Error { message: text, .. }) => Some(text),
+            Ok(_) => None,
+        }
     }
 
     /// Refuses other bytes than those that the shard has been before.
@@ -395,7 +421,8 @@ impl MappedSplit {
         let read = || {
             reader
                 .expected
-                .map_or(Ok(()), |expected| expected.check(table.table.counts()))?;
+                .map_or(Ok(()), |expected| expected.check(table.table.counts()))
+                .map_err(|error| self.about(error))?;
             let mut stored = table.table.block(at)?;
             if let Some(renumbering) = &self.renumbering {
                 stored = renumbering.apply(stored)?;

@@ -107,9 +107,11 @@ impl Supply {
 
     /// The samples in a table that no manifest has counted. What counting would have warned of is told now.
     pub(crate) fn samples_in(&self, id: TableId, table: &OpenTable) -> Result<u64> {
-        let name = self.splits[id.source].shard_name(id.shard);
-        let remarks = lock(&self.remarks)[id.source].add(id.shard, name, table.table.counts())?;
-        lock(&self.notices).extend(remarks);
+        let split = &self.splits[id.source];
+        let remarks = &mut lock(&self.remarks)[id.source];
+        let mut notices = remarks.add(id.shard, split.shard_name(id.shard), table.table.counts())?;
+        notices.extend(remarks.of_packing(id.shard, table.counts(), |tables| split.check_packing(tables)));
+        lock(&self.notices).extend(notices);
         Ok(table.samples)
     }
 

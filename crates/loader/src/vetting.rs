@@ -1,12 +1,13 @@
 //! What counting a split would have found out, checked table by table where nothing is counted.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use shardfeed_error::{Error, Result};
 use shardfeed_manifest::{Column, Counts, Recipe, merge_schemas};
 use shardfeed_table::token_columns;
 
 use crate::config::LoaderConfig;
+use crate::packing::ShardCounts;
 use crate::stats::Notice;
 
 /// A slip of the pen is refused after this many files, and not after the whole download.
@@ -71,9 +72,26 @@ pub(crate) struct Remarks {
     /// The shards that have lost all their rows for want of a column, unless any has had rows.
     emptied: HashSet<usize>,
     has_rows: bool,
+    /// By shard, until the packing has had something to say of them.
+    counts: BTreeMap<usize, ShardCounts>,
+    has_told_of_packing: bool,
 }
 
 impl Remarks {
+    /// `check` is asked each time that the tables have doubled, until it answers.
+    pub(crate) fn of_packing(
+        &mut self,
+        shard: usize,
+        counts: ShardCounts,
+        check: impl FnOnce(&[ShardCounts]) -> Option<String>,
+    ) -> Option<Notice> {
+        let is_new = !self.has_told_of_packing && self.counts.insert(shard, counts).is_none();
+        let tables = Some(self.counts.len()).filter(|tables| is_new && tables.is_power_of_two())?;
+        let text = check(&self.counts.values().copied().collect::<Vec<_>>())?;
+        self.has_told_of_packing = true;
+        Some(Notice::Warning(format!("in the shards read so far ({tables}), {text}")))
+    }
+
     pub(crate) fn add(&mut self, shard: usize, name: &str, counts: &Counts) -> Result<Vec<Notice>> {
         self.has_rows |= counts.rows > 0;
         if let Some(column) = counts.unseen.first().filter(|_| !self.has_rows) {

@@ -189,6 +189,7 @@ impl Manifest {
         struct Head {
             kind: String,
             version: u64,
+            mix: Option<serde::de::IgnoredAny>,
         }
         let text = without_bom(text);
         let damaged = |error: Error| {
@@ -209,6 +210,10 @@ impl Manifest {
                 head.version
             );
             return Err(Error::unreadable(message).with_hint("upgrade shardfeed"));
+        }
+        if head.mix.is_some() {
+            return Err(Error::usage("it pins a mixture, which cannot be a source of another")
+                .with_hint("open it by itself, or list its sources"));
         }
         let manifest: Self = serde_json::from_slice(text).map_err(not_json)?;
         for (name, split) in &manifest.splits {

@@ -109,7 +109,12 @@ impl LocalFeed {
         work: impl Fn(&DatasetState, &Part) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
         map_all(sources, MOST_SOURCES_AT_ONCE, &self.closed, |(state, part), _| {
-            work(state, part)
+            let source = state.spec().selection.sources.first().filter(|_| sources.len() > 1);
+            let name = source.map(|source| format!("`{}`", shardfeed_fetch::redact(source)));
+            work(state, part).map_err(|error| match name {
+                Some(name) if !error.message.contains(&name) => error.within(name),
+                _ => error,
+            })
         })
     }
 
@@ -254,6 +259,11 @@ impl Feed for LocalFeed {
             .file
             .try_clone()
             .map_err(|cause| Error::io("lease a table", cause))?;
+        if self.scope == Scope::Streamed {
+            let fetcher = &self.engine.context().fetcher;
+            let mut files = shard.files().zip(&outcome.info.blobs);
+            files.try_for_each(|(file, (_, size))| fetcher.require_as_listed(file, *size))?;
+        }
         let content = match outcome.info.blobs[..] {
             [(only, _)] => only,
             ref several => Digest::of_parts(several.iter().map(|(digest, _)| digest.0)),

@@ -154,7 +154,13 @@ impl MixFile {
             let mut options = member.options.clone();
             if has_tokenizer {
                 common.remove("eos_id");
-            } else if !asked.tokenizer_files.is_empty() {
+            } else if !asked.tokenizer_files.is_empty()
+                && let Some(path) = options.text("tokenizer").filter(|name| Path::new(name).is_absolute())
+            {
+                // One that is named is compared once it has been fetched.
+                asked
+                    .tokenizer_files
+                    .require_vocabulary_of(&TokenizerFiles::read(Path::new(path))?, path)?;
                 options.remove("tokenizer");
             }
             require_repeated(&common, &options)?;

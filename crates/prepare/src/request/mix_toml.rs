@@ -241,7 +241,11 @@ impl WrittenSource {
             }
             for text in spelled(name, value)? {
                 let is_path = PATH_OPTIONS.contains(&name.as_str());
-                let text = if is_path { file_beside(location, text)? } else { text };
+                let text = if is_path {
+                    file_beside(location, name, text)?
+                } else {
+                    text
+                };
                 pairs.push((name.clone(), text));
             }
         }
@@ -311,7 +315,11 @@ fn beside(location: &str, source: &str) -> Result<String> {
 }
 
 /// What is not a file there is a name, a URL or a template's text.
-fn file_beside(location: &str, value: String) -> Result<String> {
+fn file_beside(location: &str, option: &str, value: String) -> Result<String> {
+    let is_path = matches!(option, "mirror" | "checksums") || option == "tokenizer" && value.starts_with("./");
+    if !is_local(location) && is_path {
+        return beside(location, &value);
+    }
     if !is_local(location) {
         let is_here = Path::new(&absolute_source(&value)).exists() || value.starts_with("file:");
         return if is_here { Err(local_from_afar()) } else { Ok(value) };

@@ -68,6 +68,22 @@ impl TokenizerFiles {
         self.files().is_empty()
     }
 
+    /// A live tokenizer's JSON is spelled otherwise than the file that it was loaded from.
+    pub(crate) fn require_vocabulary_of(&self, named: &Self, name: &str) -> Result<()> {
+        let vocabulary = |files: &Self| {
+            let mut json: serde_json::Value = serde_json::from_slice(files.content(TOKENIZER_JSON)?).ok()?;
+            json.pointer_mut("/model/vocab").map(serde_json::Value::take)
+        };
+        if vocabulary(self) == vocabulary(named) {
+            return Ok(());
+        }
+        let name = shardfeed_fetch::redact(name);
+        Err(Error::usage(format!(
+            "the tokenizer here has another vocabulary than the mix file's `{name}`"
+        ))
+        .with_hint("leave it out, or change the file's [options]"))
+    }
+
     pub(crate) fn content(&self, name: &str) -> Option<&[u8]> {
         self.files()
             .iter()

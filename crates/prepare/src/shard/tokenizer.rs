@@ -33,6 +33,11 @@ impl Tokenizer {
                 (Self { recipe, files }, TokenizerFiles::default())
             }
             _ if !spec.tokenizer_files.is_empty() => {
+                // Only a mix file leaves a name beside a live tokenizer.
+                if let Some(name) = spec.tokenizer.as_ref().filter(|name| !name.starts_with('/')) {
+                    let (_, named) = Self::fetch(context, name, spec.revalidate, cancel)?;
+                    spec.tokenizer_files.require_vocabulary_of(&named, name)?;
+                }
                 let recipe = spec.tokenizer_files.recipe()?;
                 let files = Vec::new();
                 (Self { recipe, files }, spec.tokenizer_files.clone())

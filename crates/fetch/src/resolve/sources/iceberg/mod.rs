@@ -195,10 +195,8 @@ fn source_files(files: &[TableFile], paths: &Paths) -> Result<Vec<SourceFile>> {
         };
         let listed = match paths.place_of(&file.path)? {
             Place::Path(path) => local_file(&name, path)?,
-            // A table never writes to a file again.
             place => SourceFile {
                 size: Some(file.size),
-                version: Some(file.size.to_string()),
                 ..SourceFile::new(name, Some(place))
             },
         };
