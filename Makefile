@@ -10,10 +10,11 @@ CARGO_FLAGS := --release --workspace --locked
 checked = --config 'profile.release.package.$1.overflow-checks=true' --config 'profile.release.package.$1.opt-level=1'
 CONTAINERS ?= podman
 IMAGE ?= localhost/shardfeed:0.1.0
+TRAINER_IMAGE ?= localhost/shardfeed-trainer:0.1.0
 CA_ROOTS ?= $(firstword $(wildcard /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt))
 export PATH := $(BIN):$(PATH)
 
-.PHONY: build wheel static image demo lint test test-rust test-python test-cluster test-install
+.PHONY: build wheel static image trainer-image demo lint test test-rust test-python test-cluster test-install
 .PHONY: check-release bench unpack-wheel test-gpu bench-gpu clean
 
 $(VENV)/bin/uv:
@@ -46,6 +47,13 @@ static: build
 
 image: static
 	$(CONTAINERS) build --file deploy/Dockerfile --tag $(IMAGE) build/image
+
+# BASE is an image with Python, pip and your framework, whose glibc is no older than this machine's.
+trainer-image: wheel
+	rm -rf build/trainer-image && mkdir -p build/trainer-image
+	cp -r $(WHEEL) examples build/trainer-image
+	$(CONTAINERS) build --file deploy/Dockerfile.trainer --build-arg BASE=$(or $(BASE),$(error set BASE)) \
+		--tag $(TRAINER_IMAGE) build/trainer-image
 
 demo: build
 	$(BIN)/python examples/demo/run.py

@@ -6,7 +6,7 @@ import json
 import operator
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -81,7 +81,7 @@ def texts(name: str, given: Any) -> list[str]:
     return values
 
 
-def _no_such_argument(owner: type, name: str) -> UsageError:
+def _no_such_argument(owner: Callable[..., object], name: str) -> UsageError:
     options = sorted(_native.keywords())
     near = difflib.get_close_matches(name, [*inspect.signature(owner).parameters, *options], 1, 0.75)
     if name in _OF_A_LOADER:
@@ -93,7 +93,7 @@ def _no_such_argument(owner: type, name: str) -> UsageError:
     return UsageError(f"{owner.__name__} has no argument `{name}`\nhint: {hint}")
 
 
-def keywords(owner: type, options: Mapping[str, Any]) -> list[tuple[str, str]]:
+def keywords(owner: Callable[..., object], options: Mapping[str, Any]) -> list[tuple[str, str]]:
     """One pair for each value of each dataset or cache option."""
     known = _native.keywords()
     pairs = []
@@ -108,9 +108,9 @@ def keywords(owner: type, options: Mapping[str, Any]) -> list[tuple[str, str]]:
         if name == "chat_template_kwargs" and isinstance(given, Mapping):
             values = [_as_json(name, given)]
         elif isinstance(given, Mapping):
-            values = [f"{key}={value}" for key, each in given.items() for value in _spelled(name, each)]
+            values = [f"{key}={value}" for key, each in given.items() for value in spelled(name, each)]
         else:
-            values = [] if given is None else _spelled(name, given)
+            values = [] if given is None else spelled(name, given)
         pairs += [(name, value) for value in values]
     return pairs
 
@@ -122,7 +122,7 @@ def _as_json(name: str, given: Mapping[str, Any]) -> str:
         raise UsageError(f"{name} must hold only what JSON can: {cause}") from None
 
 
-def _spelled(name: str, given: Any) -> list[str]:
+def spelled(name: str, given: Any) -> list[str]:
     if isinstance(given, float):
         return [f"{Decimal(repr(float(given))).normalize():f}"]
     if hasattr(given, "__index__"):

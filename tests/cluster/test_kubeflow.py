@@ -1,12 +1,9 @@
 """deploy/kubeflow against Trainer's own models and a real API server."""
 
 import json
-import subprocess
 
 import pytest
 from kubeflow_trainer_api import models
-from support import wait_until
-from support.command import Command
 
 from cluster.trainjobs import examples, jobs_of, patched_job, runtimes, trainjobs
 
@@ -14,7 +11,6 @@ MODELS = {
     "ClusterTrainingRuntime": models.TrainerV1alpha1ClusterTrainingRuntime,
     "TrainJob": models.TrainerV1alpha1TrainJob,
 }
-ETCD = "http://127.0.0.1:2379"
 
 
 def lost_keys(given, kept, path=""):
@@ -50,28 +46,9 @@ def test_every_job_has_the_sidecar_and_then_the_wait():
             assert "SHARDFEED_SOCKET" in {variable["name"] for variable in pod["containers"][0]["env"]}
 
 
-@pytest.fixture(scope="module")
-def dry_run(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("kubernetes")
-    subprocess.run(["openssl", "genrsa", "-out", folder / "key", "2048"], check=True, capture_output=True)
-    (folder / "tokens.csv").write_text("token,admin,1,system:masters\n")
-
-    def kubectl(*args, document=None):
-        server = ["-s", "https://127.0.0.1:6443", "--certificate-authority", "certs/apiserver.crt", "--token", "token"]
-        text = json.dumps(document)
-        return subprocess.run(["kubectl", *server, *args], cwd=folder, input=text, capture_output=True, text=True)
-
-    with Command(folder) as command:
-        urls = [f"--listen-client-urls={ETCD}", f"--advertise-client-urls={ETCD}"]
-        command.spawn("etcd", "--data-dir=etcd", "--listen-peer-urls=http://127.0.0.1:2380", *urls)
-        command.spawn(
-            *["kube-apiserver", f"--etcd-servers={ETCD}", "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1"],
-            *["--endpoint-reconciler-type=none", "--cert-dir=certs", "--token-auth-file=tokens.csv"],
-            *["--service-account-key-file=key", "--service-account-signing-key-file=key"],
-            *["--service-account-issuer=test", "--service-cluster-ip-range=10.0.0.0/24"],
-        )
-        wait_until(lambda: kubectl("get", "namespace", "default").returncode == 0, "the API server", timeout=120)
-        yield lambda document: kubectl("create", "--dry-run=server", "--validate=strict", "-f", "-", document=document)
+@pytest.fixture
+def dry_run(kubectl):
+    return lambda document: kubectl("create", "--dry-run=server", "--validate=strict", "-f", "-", document=document)
 
 
 def as_job(spec):

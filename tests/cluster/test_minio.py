@@ -5,9 +5,10 @@ import subprocess
 from urllib.parse import quote
 
 import pytest
+from formats.tables import read_table
 from support import MIB, iceberg, wait_until
 from support.command import Command
-from support.data import bulky_rows, digests, files_of, jsonl, read_rows, shards, write_all
+from support.data import bulky_rows, digests, files_of, jsonl, shards, write_all
 
 ENDPOINT = "http://127.0.0.1:9000"
 KEYS = {"AWS_ACCESS_KEY_ID": "testkey", "AWS_SECRET_ACCESS_KEY": "testsecret"}
@@ -113,5 +114,5 @@ def test_an_iceberg_table_gives_pyicebergs_rows_and_then_needs_no_bucket(cli, tm
     # As Kubeflow's data cache spells it.
     cli("prefetch", iceberg.source(table).replace("s3:", "s3a:"), "-o", "m.json", env=KEYS)
     cli("prefetch", "m.json", "--cache-dir", "second", env=KEYS)
-    rows = read_rows(tmp_path / "m.json", offline=True)
+    rows = read_table(tmp_path / "m.json", offline=True).to_pylist()
     assert sorted(rows, key=lambda row: row["id"]) == expected
