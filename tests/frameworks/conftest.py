@@ -1,4 +1,4 @@
-"""Runs a script of this folder on two real ranks."""
+"""Runs a script of this folder on real ranks."""
 
 import json
 import sys
@@ -15,14 +15,25 @@ def source(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def two_ranks(cli, source, tmp_path):
+def launch(cli, source, tmp_path):
     """Returns what each rank wrote to its file."""
 
-    def run(script, **more_variables):
-        launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    def run(script, ranks, **more_variables):
+        torchrun = [
+            "-m",
+            "torch.distributed.run",
+            "--standalone",
+            "--local-addr=127.0.0.1",
+            f"--nproc-per-node={ranks}",
+        ]
         variables = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": "", "EXAMPLES": REPO / "examples/frameworks"}
         variables |= more_variables
-        cli.spawn(sys.executable, *launch, Path(__file__).parent / script, env=variables).finish(timeout=280)
-        return [json.loads((tmp_path / f"rank-{rank}.json").read_text()) for rank in range(2)]
+        cli.spawn(sys.executable, *torchrun, Path(__file__).parent / script, env=variables).finish(timeout=280)
+        return [json.loads((tmp_path / f"rank-{rank}.json").read_text()) for rank in range(ranks)]
 
     return run
+
+
+@pytest.fixture
+def two_ranks(launch):
+    return lambda script, **variables: launch(script, 2, **variables)
