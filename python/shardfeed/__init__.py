@@ -3,6 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
+from shardfeed._audio_steps import Clip, DecodeAudio, RandomClip
 from shardfeed._augment_steps import (
     ColorJitter,
     GaussianBlur,
@@ -36,6 +37,7 @@ from shardfeed._mix import Mix
 from shardfeed._native import VERSION as _VERSION
 from shardfeed._order import ByLength, Streamed, Windowed
 from shardfeed._source import Source
+from shardfeed._stack import Stack
 from shardfeed._transforms import From, Like, Normalize
 
 if _typing.TYPE_CHECKING:
@@ -49,8 +51,10 @@ __version__ = _VERSION
 __all__ = [
     "ByLength",
     "CenterCrop",
+    "Clip",
     "ColorJitter",
     "Dataset",
+    "DecodeAudio",
     "DecodeImage",
     "Error",
     "From",
@@ -64,6 +68,7 @@ __all__ = [
     "OfflineError",
     "RandAugment",
     "RandomApply",
+    "RandomClip",
     "RandomCrop",
     "RandomErasing",
     "RandomGrayscale",
@@ -74,6 +79,7 @@ __all__ = [
     "Resize",
     "Source",
     "SourceError",
+    "Stack",
     "Streamed",
     "TrivialAugmentWide",
     "UnreadableError",

@@ -12,6 +12,7 @@ import numpy as np
 
 from shardfeed import _native, _pipelines, _rows, _text
 from shardfeed._arguments import flag, whole
+from shardfeed._categories import open_with_codes
 from shardfeed._config import LoaderConfig
 from shardfeed._described import Described
 from shardfeed._errors import IntegrityError, UsageError, need
@@ -103,9 +104,11 @@ class Dataset(Described):
             "transforms": list(pipelines.items()),
         }
         sources = None if source is None else [source]
-        self._opening = Opening.of(Dataset, sources, tokenizer, socket, options, config).with_absolute_paths()
+        opening = Opening.of(Dataset, sources, tokenizer, socket, options, config).with_absolute_paths()
         self._indices = _rows.indices(indices)
-        self._open: _Open | None = self._open_here()
+        output = self._output()
+        self._opening, session = open_with_codes(opening, output, self._indices)
+        self._open: _Open | None = _Open(os.getpid(), session, output.work(self._opening.config))
         self._fingerprint = self._open.session.fingerprint()
         self._len = self._open.session.samples()
         self._describe(self._open.session, self._tails)
@@ -173,7 +176,8 @@ class Dataset(Described):
         if name not in self._schema:
             raise KeyError(f"there is no column `{name}`; the columns are: {', '.join(self._schema)}")
         transforms = dict(self._opening.config["transforms"])
-        if transforms and name not in transforms:
+        made = {column + ending for column in transforms for ending in ("", "_length", "_broken")}
+        if transforms and name not in made:
             with self._without_transforms() as plain:
                 return plain._column(name)
         return self._joined(
@@ -182,9 +186,12 @@ class Dataset(Described):
 
     def _without_transforms(self) -> "Self":
         config = self._opening.config
-        inputs = {name: steps["input"] for name, steps in config["transforms"] if steps["input"]}
-        listed = config["columns"]
-        stored = listed and list(dict.fromkeys(inputs.get(name, name) for name in [*listed, *inputs]))
+        inputs = {name: [steps["input"]] for name, steps in config["transforms"] if steps["input"]}
+        inputs |= {name: steps["stack"]["columns"] for name, steps in config["transforms"] if steps["stack"]}
+        added = {f"{name}_length" for name, steps in config["transforms"] if steps["audio"]}
+        added |= {f"{name}_broken" for name, steps in config["transforms"] if steps["audio"]}
+        listed = config["columns"] and [name for name in [*config["columns"], *inputs] if name not in added]
+        stored = listed and list(dict.fromkeys(each for name in listed for each in inputs.get(name, [name])))
         plain = copy.copy(self)
         plain._tails = []
         plain._opening = dataclasses.replace(self._opening, config={**config, "columns": stored, "transforms": []})

@@ -25,6 +25,6 @@ class Described:
 
     @property
     def classes(self) -> dict[str, list[str]]:
-        """For each label column, the names that its numbers stand for, where the source has them."""
+        """The names that numbers stand for: of each label column that has them, and each category of a `Stack`."""
         self._learn_columns()
         return {column: list(names) for column, names in self._classes.items()}

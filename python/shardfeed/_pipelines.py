@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from shardfeed._audio_steps import DecodeAudio, describe_audio
 from shardfeed._augment_steps import RandAugment, RandomApply, RandomErasing, TrivialAugmentWide
 from shardfeed._errors import UsageError, warn
 from shardfeed._image_steps import (
@@ -14,6 +15,7 @@ from shardfeed._image_steps import (
     RandomVerticalFlip,
     Resize,
 )
+from shardfeed._stack import Stack
 from shardfeed._transforms import From, Step, Transform, steps_of
 
 Pipeline = dict[str, Any]
@@ -47,20 +49,28 @@ def describe(transforms: Transforms | None) -> tuple[dict[str, Pipeline], list[T
     pipelines = {}
     parts = {}
     moves = {}
-    for column, given in (transforms or {}).items():
-        steps = steps_of(f"the transform of `{column}`", given)
+    listed = {column: steps_of(f"the transform of `{column}`", given) for column, given in (transforms or {}).items()}
+    for column, steps in listed.items():
         if not steps:
             continue
         source = steps[0].column if isinstance(steps[0], From) else None
         if isinstance(steps[0], From):
             steps = [*steps[0].steps, *steps[1:]]
-        pipeline, parts[column] = _cut_at_callables(column, source, steps)
+        pipeline, parts[column] = _cut_at_callables(column, source, _with_implied_decoding(source, steps, listed))
         pipelines[column] = pipeline
         if not (pipeline["input"] or pipeline["like"]):
             moves[column] = _moves(steps)
     _warn_of_misaligned(pipelines, moves)
     followed = {pipeline["like"]["column"] for pipeline in pipelines.values() if pipeline["like"]}
     return pipelines, [Tail(column, tail, column in followed) for column, tail in parts.items() if tail]
+
+
+def _with_implied_decoding(source: str | None, steps: list[Step], listed: dict[str, list[Step]]) -> list[Step]:
+    """A view that begins with a clip decodes as its stored column does, or else by default."""
+    if source is None or not steps or getattr(steps[0], "_stage", None) != "audio" or isinstance(steps[0], DecodeAudio):
+        return steps
+    stored = (step for step in listed.get(source, []) if isinstance(step, DecodeAudio))
+    return [next(stored, DecodeAudio()), *steps]
 
 
 def _runs(steps: list[Step]) -> Iterator[tuple[int, Callable[[Any], Any] | list[Transform]]]:
@@ -78,11 +88,23 @@ def _cut_at_callables(column: str, source: str | None, steps: list[Step]) -> tup
         if not isinstance(run, list):
             parts.append((place, run))
         elif place == 0:
-            first = _in_stages(column, source, run)
+            first = _first_run(column, source, run)
+        elif misplaced := [step for step in run if step._stage in ("audio", "stack")]:
+            raise UsageError(f"`{column}`: {type(misplaced[0]).__name__} must come before any callable")
         else:
             later.append(_after_a_callable(column, _in_stages(column, source, run)))
             parts.append((place, later[-1]))
     return first | {"later": [run["steps"] for run in later] if parts else None}, parts
+
+
+def _first_run(column: str, source: str | None, run: list[Transform]) -> Pipeline:
+    if any(isinstance(step, Stack) for step in run):
+        if source or len(run) > 1:
+            raise UsageError(f"`{column}`: Stack must be the first step, and only callables may follow it")
+        return _in_stages(column, None, []) | {"stack": run[0]._describe()}
+    if any(step._stage == "audio" for step in run):
+        return _in_stages(column, source, []) | {"audio": describe_audio(column, run)}
+    return _in_stages(column, source, run)
 
 
 def _after_a_callable(column: str, run: Pipeline) -> Pipeline:
@@ -112,6 +134,8 @@ def _in_stages(column: str, source: str | None, given: list[Transform]) -> Pipel
     _check_pixel_steps(column, steps, on_device=bool(decode and decode["on_device"]))
     return {
         "input": source,
+        "stack": None,
+        "audio": None,
         "decode": decode,
         "like": like,
         "steps": [step._describe() for step in steps],

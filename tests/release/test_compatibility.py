@@ -39,11 +39,10 @@ def test_the_public_names_are_those_that_were_meant():
 
     assert public(shardfeed) == " ".join(sorted(shardfeed.__all__))
     assert public(shardfeed) == (
-        "ByLength CenterCrop ColorJitter Dataset DecodeImage Error From GaussianBlur IntegrityError Like Loader Mix "
-        "NoSpaceError "
-        "Normalize OfflineError RandAugment RandomApply RandomCrop RandomErasing RandomGrayscale RandomHorizontalFlip "
-        "RandomResizedCrop RandomSolarize RandomVerticalFlip Resize Source SourceError Streamed TrivialAugmentWide "
-        "UnreadableError UsageError Windowed rng"
+        "ByLength CenterCrop Clip ColorJitter Dataset DecodeAudio DecodeImage Error From GaussianBlur IntegrityError "
+        "Like Loader Mix NoSpaceError Normalize OfflineError RandAugment RandomApply RandomClip RandomCrop "
+        "RandomErasing RandomGrayscale RandomHorizontalFlip RandomResizedCrop RandomSolarize RandomVerticalFlip Resize "
+        "Source SourceError Stack Streamed TrivialAugmentWide UnreadableError UsageError Windowed rng"
     )
     assert public(shardfeed.Loader) == (
         "batch_size classes close columns epoch fingerprint lane_state load_state_dict num_samples position sampler "

@@ -116,7 +116,7 @@ pub(crate) fn has_nulls(name: &str) -> Error {
     Error::unreadable(format!(
         "the numeric column `{name}` has nulls, which a tensor cannot hold"
     ))
-    .with_hint("use format=\"arrow\", or leave it out with columns=[…]")
+    .with_hint("use format=\"arrow\", or leave it out with columns=[…]; a Stack among the transforms reads it anyway, and fills its nulls")
 }
 
 /// The numbers at the bottom of nested lists, and whether any level has nulls.

@@ -1,5 +1,7 @@
 //! What the user asked for.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 use shardfeed_error::{Error, Result};
 use shardfeed_feed::Scope;
@@ -9,6 +11,7 @@ use shardfeed_order::OrderConfig;
 use shardfeed_table::{is_made, token_columns};
 
 use crate::batch::Dtype;
+use crate::output::{broken_flag, length_of};
 use crate::text_config::TextConfig;
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -136,12 +139,34 @@ impl LoaderConfig {
             .unwrap_or(name)
     }
 
-    /// The columns that `From` adds to the batch, whether they are listed or not.
+    pub(crate) fn stacking(&self, name: &str) -> Option<&Stacking> {
+        self.transform(name)?.stack.as_ref()
+    }
+
+    /// As `input_of`, but a `Stack` has several.
+    pub(crate) fn inputs_of<'a>(&'a self, name: &'a str) -> Vec<&'a str> {
+        match self.stacking(name) {
+            Some(stacking) => stacking.columns.iter().map(String::as_str).collect(),
+            None => vec![self.input_of(name)],
+        }
+    }
+
+    /// The columns that `From` and `Stack` add to the batch, whether they are listed or not.
     pub(crate) fn made_columns(&self) -> impl Iterator<Item = &String> {
         self.transforms
             .iter()
-            .filter(|(_, transform)| transform.input.is_some())
+            .filter(|(_, transform)| transform.input.is_some() || transform.stack.is_some())
             .map(|(name, _)| name)
+    }
+
+    /// Whether it comes with a column of audio, listed or not.
+    pub(crate) fn accompanies_audio(&self, name: &str) -> bool {
+        self.transforms.iter().any(|(column, transform)| {
+            let is_flag = |steps: AudioSteps| steps.decode.replace && name == broken_flag(column);
+            transform
+                .audio
+                .is_some_and(|steps| name == length_of(column) || is_flag(steps))
+        })
     }
 
     /// The columns that are read from the tables. `None` is all.
@@ -152,8 +177,8 @@ impl LoaderConfig {
             .as_ref()?
             .iter()
             .chain(self.made_columns())
-            .map(|name| self.input_of(name))
-            .filter(|name| !self.text.makes(name));
+            .flat_map(|name| self.inputs_of(name))
+            .filter(|name| !self.text.makes(name) && !self.accompanies_audio(name));
         Some(inputs.filter(|name| seen.insert(*name)).map(str::to_owned).collect())
     }
 }
@@ -163,6 +188,8 @@ impl LoaderConfig {
 pub struct Transform {
     /// The stored column, where `From` names one.
     pub input: Option<String>,
+    pub stack: Option<Stacking>,
+    pub audio: Option<AudioSteps>,
     pub decode: Option<Decode>,
     pub like: Option<Like>,
     pub steps: Vec<ImageStep>,
@@ -176,8 +203,24 @@ impl Transform {
     /// Whether it leaves the stored column as it is.
     pub(crate) fn is_idle(&self) -> bool {
         let has_steps = self.decode.is_some() || self.like.is_some() || !self.steps.is_empty();
-        self.input.is_none() && !has_steps && self.normalize.is_none()
+        self.input.is_none() && self.audio.is_none() && !has_steps && self.normalize.is_none()
     }
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+pub struct AudioSteps {
+    pub decode: shardfeed_audio::Decode,
+    pub clip: Option<shardfeed_audio::Clip>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct Stacking {
+    pub columns: Vec<String>,
+    pub fill: f32,
+    /// By column: all its categories, in the order of their codes.
+    pub classes: HashMap<String, Vec<String>>,
+    /// By column: another split's categories, which keep their codes.
+    pub leading: HashMap<String, Vec<String>>,
 }
 
 #[derive(Debug, Clone, Deserialize)]

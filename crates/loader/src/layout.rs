@@ -8,9 +8,10 @@ use shardfeed_manifest::{Column, Recipe};
 
 use crate::batch::Values;
 use crate::block::Input;
-use crate::columns::{Chosen, ColumnOp, broken_flag};
+use crate::categories::Categories;
+use crate::columns::{Chosen, ColumnOp};
 use crate::config::{Form, LoaderConfig};
-use crate::output::Output;
+use crate::output::{Output, broken_flag, length_of};
 use crate::packing::Packing;
 use crate::selection::{batch_columns, two_columns};
 use crate::staffing::Effort;
@@ -28,6 +29,8 @@ pub(crate) struct BatchLayout {
     pub measures_sequences: bool,
     /// What the ops have to tell the user.
     pub notices: Notices,
+    /// Of the categorical columns that are stacked.
+    pub categories: Vec<Arc<Categories>>,
 }
 
 impl BatchLayout {
@@ -53,19 +56,20 @@ impl BatchLayout {
         Self::of(Chosen::numbers_only(config), &[], Form::Tensors)
     }
 
-    /// `names` come first, each followed by its flag of broken images.
+    /// `names` come first, each followed by its lengths and its flag of broken files.
     fn of(chosen: Chosen, names: &[&str], form: Form) -> Self {
         let Chosen {
             inputs,
             ops,
             notices,
             measures_sequences,
+            categories,
             ..
         } = chosen;
-        let flags = names.iter().zip(0..).map(|(name, at)| (broken_flag(name), 2 * at + 1));
-        let ranks: HashMap<String, usize> = flags
-            .chain(names.iter().zip(0..).map(|(name, at)| (name.to_string(), 2 * at)))
-            .collect();
+        let lengths = names.iter().zip(0..).map(|(name, at)| (length_of(name), 3 * at + 1));
+        let flags = names.iter().zip(0..).map(|(name, at)| (broken_flag(name), 3 * at + 2));
+        let own = names.iter().zip(0..).map(|(name, at)| (name.to_string(), 3 * at));
+        let ranks: HashMap<String, usize> = lengths.chain(flags).chain(own).collect();
         let mut made: Vec<_> = ops.iter().flat_map(|op| op.outputs()).enumerate().collect();
         made.sort_by_key(|(_, output)| ranks.get(output.name()).unwrap_or(&usize::MAX));
         let mut places = vec![0; made.len()];
@@ -81,6 +85,7 @@ impl BatchLayout {
             form,
             measures_sequences,
             notices,
+            categories,
         }
     }
 

@@ -6,7 +6,8 @@ use shardfeed_error::{Error, Result};
 use shardfeed_feed::Feed;
 use shardfeed_order::{ByLength, Order};
 
-use crate::config::LoaderConfig;
+use crate::config::{LoaderConfig, Transform};
+use crate::durations;
 use crate::layout::BatchLayout;
 use crate::split::MappedSplit;
 
@@ -36,16 +37,24 @@ pub(crate) fn sorted_by_length(
     let Some(grouping) = config.order.by_length else {
         return Ok(order);
     };
-    if !layout.inputs.iter().any(|input| input.tokens) {
-        return Err(
-            Error::usage("ByLength sorts by the number of tokens, and this Loader reads none")
-                .with_hint("pass tokenizer=NAME and padding=\"longest\""),
-        );
+    let has_tokens = layout.inputs.iter().any(|input| input.tokens);
+    // Audio takes far more padding than its transcript, unless it is clipped.
+    let is_audio = |transform: &Transform| transform.audio.is_some_and(|steps| steps.clip.is_none() || !has_tokens);
+    let of_audio = config.transforms.iter().filter(|(_, transform)| is_audio(transform));
+    let audio: Vec<&str> = of_audio.map(|(name, _)| config.input_of(name)).collect();
+    if !has_tokens && audio.is_empty() {
+        return Err(Error::usage(
+            "ByLength sorts by the number of tokens or the length of audio, and this Loader reads none",
+        )
+        .with_hint("pass tokenizer=NAME and padding=\"longest\", or DecodeAudio among the transforms"));
     }
-    let lengths = splits
-        .iter()
-        .enumerate()
-        .map(|(at, split)| split.lengths(feed, at, &layout.inputs));
+    let lengths = splits.iter().enumerate().map(|(at, split)| {
+        if audio.is_empty() {
+            split.lengths(feed, at, &layout.inputs)
+        } else {
+            durations::of_rows(split, feed, at, &audio)
+        }
+    });
     Ok(Arc::new(ByLength::new(
         order,
         grouping,

@@ -10,10 +10,12 @@
 mod access;
 mod batch;
 mod block;
+mod categories;
 mod classes;
 mod columns;
 mod config;
 mod crew;
+mod durations;
 mod fingerprint;
 mod gather;
 mod kernels;

@@ -1,12 +1,12 @@
 //! Which columns are read, and which a batch has.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use shardfeed_error::{Error, Result};
 use shardfeed_manifest::Column;
 use shardfeed_table::TOKENS;
 
-use crate::config::LoaderConfig;
+use crate::config::{Form, LoaderConfig};
 use crate::packing::Packing;
 
 /// The columns of `schema` that are read.
@@ -42,16 +42,32 @@ fn no_column_among(name: &str, known: &[&str]) -> Error {
     ))
 }
 
-/// Those that are listed, or else stored; and then the rest of those that `From` makes.
+/// Those that are listed, or else stored; and then the rest of those that `From` and `Stack` make.
 pub(crate) fn batch_columns<'a>(schema: &'a [Column], config: &'a LoaderConfig) -> Result<Vec<&'a str>> {
+    let stacks = config
+        .transforms
+        .iter()
+        .filter_map(|(_, transform)| transform.stack.as_ref());
+    let stacked: HashSet<&String> = stacks.flat_map(|stacking| &stacking.columns).collect();
+    // No tensor can hold it, so it comes only within its Stack.
+    let is_left_to_stack = |column: &Column| {
+        let can_have_nulls = config.form == Form::Arrow || config.is_by_sample(&column.name);
+        column.nulls && !can_have_nulls && stacked.contains(&column.name)
+    };
     let mut names: Vec<&str> = match &config.columns {
-        Some(listed) => listed.iter().map(String::as_str).collect(),
-        None => schema.iter().map(|column| column.name.as_str()).collect(),
+        Some(listed) => {
+            let names = listed.iter().map(String::as_str);
+            names.filter(|name| !config.accompanies_audio(name)).collect()
+        }
+        None => {
+            let columns = schema.iter().filter(|column| !is_left_to_stack(column));
+            columns.map(|column| column.name.as_str()).collect()
+        }
     };
     for name in config.made_columns() {
         if !names.contains(&name.as_str()) {
             names.push(name);
-        } else if config.columns.is_none() && config.input_of(name) != name {
+        } else if config.columns.is_none() && !config.inputs_of(name).contains(&name.as_str()) {
             return Err(two_columns(name));
         }
     }

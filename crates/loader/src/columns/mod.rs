@@ -1,15 +1,20 @@
 //! Spans to batch columns. This file chooses the op that makes each. No op waits for a table.
 
+mod audio;
 mod collated;
 mod convert;
+mod files;
 mod image;
+mod keys;
 mod label;
 mod numbers;
 mod op;
 mod plain;
+mod stack;
 mod tokens;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use arrow_schema::{DataType, Field};
 use shardfeed_error::{Error, Result};
@@ -19,14 +24,15 @@ use shardfeed_table::{TOKENS, arrow_field, token_columns};
 use self::collated::Collated;
 use self::convert::Convert;
 pub use self::image::LaterSteps;
-pub(crate) use self::image::broken_flag;
 use self::label::Label;
 use self::numbers::{Number, Numbers};
 pub(crate) use self::op::{ColumnOp, too_large};
 use self::plain::{Arrays, Tensors};
+use self::stack::Stack;
 use self::tokens::{Documents, PackedIds, Positions};
 use crate::batch::{Dtype, Tensor};
 use crate::block::{Input, has_nulls};
+use crate::categories::Categories;
 use crate::classes::LABEL;
 use crate::config::{Form, LoaderConfig};
 use crate::output::{Output, TensorType};
@@ -44,6 +50,7 @@ pub(crate) struct Chosen {
     /// What the ops have to tell the user.
     pub notices: Notices,
     pub measures_sequences: bool,
+    pub categories: Vec<Arc<Categories>>,
     sequence_length: Option<usize>,
     form: Form,
 }
@@ -77,11 +84,21 @@ impl Chosen {
             .collect::<Result<_>>()?;
         let inputs: HashMap<&str, usize> = schema.iter().map(|column| column.name.as_str()).zip(0..).collect();
         let mut images = Vec::new();
+        let place = |stored: &str| {
+            let at = inputs.get(stored).copied();
+            at.ok_or_else(|| no_such_column(stored, schema).within("transforms"))
+        };
         for name in names {
-            let stored = config.input_of(name);
-            let at = *inputs
-                .get(stored)
-                .ok_or_else(|| no_such_column(stored, schema).within("transforms"))?;
+            if let Some(stacking) = config.stacking(name) {
+                chosen.require_rows(name)?;
+                let places = stacking.columns.iter().map(|stored| place(stored));
+                let places = places.collect::<Result<Vec<_>>>()?;
+                let inputs = (&chosen.inputs[..], &places[..]);
+                let stack = Stack::new(name, stacking, inputs, &mut chosen.categories, config, &chosen.notices)?;
+                chosen.add(stack);
+                continue;
+            }
+            let at = place(config.input_of(name))?;
             if *name == LABEL && Label::applies(names, recipe, config) {
                 chosen.ops.push(Label::op(at, &schema[at], config.form)?);
                 continue;
@@ -117,6 +134,16 @@ impl Chosen {
         self.ops.push(Box::new(op));
     }
 
+    fn require_rows(&self, name: &str) -> Result<()> {
+        if self.sequence_length.is_some() {
+            return Err(
+                Error::usage(format!("a packed sequence joins several rows, so it has no `{name}`"))
+                    .with_hint(format!("pass columns=[\"{TOKENS}\"], or leave out seq_len")),
+            );
+        }
+        Ok(())
+    }
+
     /// An image column is returned instead, for its op depends on the others.
     fn add_column(
         &mut self,
@@ -136,13 +163,12 @@ impl Chosen {
             }
             return self.add_tokens(input, column, recipe, config).map(|()| None);
         }
-        if self.sequence_length.is_some() {
-            return Err(
-                Error::usage(format!("a packed sequence joins several rows, so it has no `{name}`"))
-                    .with_hint(format!("pass columns=[\"{TOKENS}\"], or leave out seq_len")),
-            );
-        }
+        self.require_rows(name)?;
         let field = arrow_field(column)?.with_name(name);
+        if let Some(wanted) = audio::Wanted::new(&field, input, config)? {
+            self.add(audio::Sounds::new(wanted, config, &self.notices)?);
+            return Ok(None);
+        }
         let shape = if column.is_numeric() {
             Some(Vec::new())
         } else {

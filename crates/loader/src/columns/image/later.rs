@@ -5,11 +5,12 @@ use std::sync::Arc;
 use shardfeed_error::{Error, Result};
 use shardfeed_image::{Decode, Image, Mode, Renderers, Size, Source, Subject};
 
-use super::draws::{Keys, of_later_run, of_view, with_draws};
+use super::draws::{of_later_run, with_draws};
 use super::finish::Finish;
 use super::reader::{Reader, Storage};
 use super::wanted::Wanted;
 use crate::batch::Tensor;
+use crate::columns::keys::{Keys, of_view};
 use crate::config::{LoaderConfig, Transform};
 use crate::output::TensorType;
 use crate::picked::SampleKey;

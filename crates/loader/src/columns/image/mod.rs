@@ -11,19 +11,18 @@ mod wanted;
 
 use std::sync::Arc;
 
-use arrow_array::BooleanArray;
 use bytemuck::cast_slice_mut;
 use shardfeed_error::{Error, Result};
 use shardfeed_image::{Flaw, Quirk, Renderers, Size};
 use shardfeed_order::SampleRng;
 
 use self::complaints::Complaints;
-use self::draws::Keys;
 pub use self::later::LaterSteps;
 use self::reader::{Reader, Storage};
 use self::view::View;
-pub(crate) use self::view::broken_flag;
 pub(crate) use self::wanted::Wanted;
+use super::files;
+use super::keys::Keys;
 use super::op::ColumnOp;
 use crate::batch::{Tensor, Values};
 use crate::block::Block;
@@ -162,7 +161,8 @@ impl ColumnOp for Images {
                 next += 1;
             }
             if self.reader.decode.replace {
-                out.push(self.flags(&rows, &pools[next]));
+                let broken = rows.iter().map(|row| row.flaw.is_some());
+                out.push(files::flags(broken, self.form, &pools[next]));
             }
         }
         if self.reader.decode.on_device {
@@ -278,32 +278,9 @@ impl Images {
         Ok((size, Tensor { memory, shape }))
     }
 
-    fn flags(&self, rows: &[Row], pool: &Arc<Pool>) -> Values {
-        let flags = rows.iter().map(|row| row.flaw.is_some());
-        if self.form == Form::Arrow {
-            return Values::Array(Arc::new(BooleanArray::from(flags.collect::<Vec<_>>())));
-        }
-        let mut memory = pool.take(rows.len());
-        memory
-            .as_mut()
-            .iter_mut()
-            .zip(flags)
-            .for_each(|(out, broken)| *out = broken.into());
-        Values::Tensor(Tensor::new(memory))
-    }
-
     fn name(&self, row: &Row, picked: &Picked) -> String {
-        let pick = &picked.picks[row.at];
-        match self.reader.key(row.block, row.in_block) {
-            Some(key) => {
-                format!(
-                    "the image `{:.200}` of `{}`",
-                    key.escape_debug().to_string(),
-                    picked.names.file(pick)
-                )
-            }
-            None => format!("the image in {}", picked.names.row(pick)),
-        }
+        let file = files::describe(picked, row.at, (row.block, row.in_block), self.reader.input);
+        format!("the image {file}")
     }
 }
 

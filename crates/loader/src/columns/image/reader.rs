@@ -1,13 +1,9 @@
 //! Finds a row's image in a block.
 
-use arrow_array::cast::AsArray;
 use shardfeed_image::{Decode, Flaw, Image, Size, Source};
 use shardfeed_table::{BYTES, cell};
 
 use crate::block::Block;
-
-/// Beside the bytes in the Hub's struct.
-const PATH: &str = "path";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Storage {
@@ -43,12 +39,5 @@ impl Reader {
             }
         };
         Image::open(source.ok_or("is missing")?, self.decode)
-    }
-
-    /// What the row is called, where the format says.
-    pub(super) fn key(&self, block: &Block, row: usize) -> Option<String> {
-        let array = &block.views[self.input].array;
-        let keys = block.keys.as_ref().or(array.as_struct_opt().map(|_| array))?;
-        cell(keys, PATH, row).map(|key| String::from_utf8_lossy(key).into_owned())
     }
 }

@@ -4,14 +4,15 @@ use shardfeed_error::{Error, Result};
 use shardfeed_image::{Flaw, Image, ImageStep, Mode, Program, Size, Subject, fixed_size};
 use shardfeed_order::SampleRng;
 
-use super::draws::{of_later_run, of_view, with_draws};
+use super::draws::{of_later_run, with_draws};
 use super::finish::Finish;
 use super::reader::{Reader, Storage};
 use super::wanted::Wanted;
 use crate::batch::Dtype;
 use crate::block::Block;
+use crate::columns::keys::of_view;
 use crate::config::{Form, LoaderConfig};
-use crate::output::{Output, TensorType};
+use crate::output::{Output, TensorType, broken_flag};
 
 pub(super) struct View {
     /// The leader's, which come before its own: up to the leader's first callable, and then each later run.
@@ -28,10 +29,6 @@ pub(super) struct View {
     /// Each image keeps a size of its own.
     pub is_ragged: bool,
     pub finish: Finish,
-}
-
-pub(crate) fn broken_flag(name: &str) -> String {
-    format!("{name}_broken")
 }
 
 impl View {
