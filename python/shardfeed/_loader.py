@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from shardfeed import _native, _pipelines, _ranks, _rows, _state, _text, _unpacking
 from shardfeed._arguments import flag, whole
+from shardfeed._categories import open_with_codes
 from shardfeed._config import LoaderConfig
 from shardfeed._described import Described
 from shardfeed._errors import UsageError, log
@@ -169,7 +170,7 @@ class Loader(Described):
         opening = Opening.of(Loader, sources, tokenizer, socket, options, config)
         self._config = config
         self._meeting_point = "" if world_size == 1 else _ranks.meeting_point(split.partition("[")[0])
-        self._session = opening.open(self._output, _rows.indices(indices))
+        self._opening, self._session = open_with_codes(opening, self._output, _rows.indices(indices))
         self._tails = tails
         if self._session.knows_columns():
             self._describe(self._session, tails)

@@ -13,6 +13,7 @@ use shardfeed_manifest::{Digest, Manifest};
 use shardfeed_order::{Chosen, Cursor, Pick, Position, ShardSizes, State, Step, Steps, Stream};
 
 use crate::batch::Batch;
+use crate::categories;
 use crate::config::LoaderConfig;
 use crate::crew::Crew;
 use crate::fingerprint::Fingerprints;
@@ -89,7 +90,7 @@ impl Loader {
         config.check()?;
         let packing = packing::choose(recipe, &config)?;
         let waits_for_tables = config.order.streamed.is_some() && !has_schemas(sources);
-        let shape = (!waits_for_tables)
+        let mut shape = (!waits_for_tables)
             .then(|| Shape::new(sources, &config, &*packing))
             .transpose()?;
         let mut setup = Setup {
@@ -100,6 +101,9 @@ impl Loader {
             notices: Vec::new(),
         };
         let splits = setup.splits()?;
+        if let Some(Shape { classes, layout, .. }) = &mut shape {
+            classes.extend(categories::learn(&layout.categories, &splits, &*feed)?);
+        }
         let sizes: Vec<_> = splits.iter().enumerate().map(|(at, split)| split.sizes(at)).collect();
         let layout = shape.as_ref().map(|shape| &*shape.layout);
         let Chosen { order, streamed } = setup.order(&splits, sizes.clone(), layout)?;

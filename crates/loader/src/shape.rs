@@ -5,6 +5,7 @@ use std::sync::Arc;
 use shardfeed_error::{Error, Result};
 use shardfeed_manifest::{Column, Manifest};
 
+use crate::categories;
 use crate::classes::{self, Classes};
 use crate::config::LoaderConfig;
 use crate::layout::BatchLayout;
@@ -71,7 +72,11 @@ impl Shape {
             } else {
                 layout.clone()
             },
-            classes: classes::of_columns(&schema, sources, &layout.outputs),
+            classes: [
+                classes::of_columns(&schema, sources, &layout.outputs),
+                categories::names_of(&layout.categories),
+            ]
+            .concat(),
             expected: None,
             layout,
         };
