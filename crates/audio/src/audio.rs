@@ -11,8 +11,8 @@ use symphonia::core::io::{MediaSource, MediaSourceStream, ReadOnlySource};
 use symphonia::core::packet::Packet;
 use symphonia::core::units::Timestamp;
 
-use crate::codec::{Codec, Kind};
-use crate::flaw::{CUT_SHORT, Flaw, flaw_of, guarded};
+use crate::codec::{Codec, Kind, Route};
+use crate::flaw::{CUT_SHORT, DECLINED, Flaw, flaw_of, guarded};
 
 const RATES: RangeInclusive<u32> = 100..=768_000;
 /// Encoders of lossy formats miscount by up to one MP3 packet.
@@ -25,6 +25,8 @@ pub struct Audio<'a> {
     pub rate: u32,
     pub channels: usize,
     pub frames: u64,
+    file: &'a [u8],
+    route: Route,
     packets: Packets<'a>,
     parameters: AudioCodecParameters,
     kind: Kind,
@@ -126,6 +128,8 @@ impl<'a> Audio<'a> {
             rate,
             channels,
             frames: 0,
+            file,
+            route: Route::Quick,
             packets,
             parameters,
             kind,
@@ -150,7 +154,7 @@ impl<'a> Audio<'a> {
         }
         // The last packet of such a WAV holds less than it says.
         let mut planes = Vec::new();
-        Codec::new(&self.kind, &self.parameters)?.decode(&last, &mut planes)?;
+        Codec::new(&self.kind, &self.parameters, self.route)?.decode(&last, &mut planes)?;
         Ok(last.pts.get() + planes.first().map_or(0, Vec::len) as i64)
     }
 
@@ -158,9 +162,18 @@ impl<'a> Audio<'a> {
         self.frames as f64 / f64::from(self.rate)
     }
 
-    /// Hands `take` the `wanted` frames in order, as a range of the samples of each channel.
+    /// The same file from its start, after `read` has said `DECLINED`.
+    pub(crate) fn for_general_decoder(self) -> Result<Self, Flaw> {
+        Ok(Self {
+            route: Route::General,
+            frames: self.frames,
+            ..Self::read_header(self.file)?.0
+        })
+    }
+
+    /// Hands `take` the `wanted` frames in order, as a range of the samples of each channel. It works once.
     pub(crate) fn read(
-        mut self,
+        &mut self,
         wanted: Range<u64>,
         mut take: impl FnMut(&[Vec<f32>], Range<usize>),
     ) -> Result<(), Flaw> {
@@ -178,7 +191,7 @@ impl<'a> Audio<'a> {
         if self.kind == Kind::Lossless && wanted.start > 0 {
             self.seek(start)?;
         }
-        let mut codec = Codec::new(&self.kind, &self.parameters)?;
+        let mut codec = Codec::new(&self.kind, &self.parameters, self.route)?;
         let mut planes = Vec::new();
         let mut passed = VecDeque::new();
         let mut now = None;
@@ -198,7 +211,9 @@ impl<'a> Audio<'a> {
             }
             for earlier in passed.drain(..) {
                 // The first of them lack what came before, so they may well fail.
-                drop(codec.decode(&earlier, &mut planes));
+                if codec.decode(&earlier, &mut planes).is_err_and(|flaw| flaw == DECLINED) {
+                    return Err(DECLINED.into());
+                }
             }
             codec.decode(&packet, &mut planes)?;
             if planes.len() != self.channels {

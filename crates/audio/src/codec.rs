@@ -2,16 +2,16 @@
 
 use std::collections::VecDeque;
 
-use symphonia::core::codecs::audio::well_known::{CODEC_ID_MP3, CODEC_ID_OPUS, CODEC_ID_VORBIS};
+use symphonia::core::codecs::audio::well_known::{CODEC_ID_FLAC, CODEC_ID_MP3, CODEC_ID_OPUS, CODEC_ID_VORBIS};
 use symphonia::core::codecs::audio::{AudioCodecParameters, AudioDecoder, AudioDecoderOptions};
 use symphonia::core::packet::Packet;
 
-use crate::flaw::{Flaw, flaw_of};
+use crate::flac::Flac;
+use crate::flaw::{DECLINED, Flaw, flaw_of};
+use crate::mp3::{Mp3, RESERVOIR_BYTES};
 use crate::opus::{Head, Opus};
 
-/// An MP3 packet's data may start this far back, in earlier packets.
-const MP3_RESERVOIR_BYTES: usize = 511;
-/// The most of a packet that is not such data.
+/// The most of an MP3 packet that later ones cannot have their data in.
 const MP3_HEADER_BYTES: usize = 38;
 /// A packet's samples overlap with those of this many before it.
 const OVERLAPPING_PACKETS: usize = 2;
@@ -70,7 +70,7 @@ impl Kind {
             Self::Vorbis => packets.count() >= OVERLAPPING_PACKETS,
             Self::Mp3 => {
                 let data = |packet: &Packet| packet.data.len().saturating_sub(MP3_HEADER_BYTES).max(1);
-                packets.rev().skip(OVERLAPPING_PACKETS).map(data).sum::<usize>() >= MP3_RESERVOIR_BYTES
+                packets.rev().skip(OVERLAPPING_PACKETS).map(data).sum::<usize>() >= RESERVOIR_BYTES
             }
             // No valid packet is shorter than 120 ticks.
             Self::Opus(_) => packets.map(|packet| packet.dur.get().max(120)).sum::<u64>() >= OPUS_RUN_UP_TICKS,
@@ -78,15 +78,32 @@ impl Kind {
     }
 }
 
+/// Which decoder an MP3 gets.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Route {
+    /// Ours, which may decline.
+    Quick,
+    General,
+}
+
 pub(crate) enum Codec {
+    Flac(Flac),
+    Mp3(Mp3),
     Symphonia(Box<dyn AudioDecoder>),
     Opus(Opus),
 }
 
 impl Codec {
-    pub(crate) fn new(kind: &Kind, parameters: &AudioCodecParameters) -> Result<Self, Flaw> {
-        if let Kind::Opus(head) = kind {
-            return Opus::new(head).map(Self::Opus);
+    pub(crate) fn new(kind: &Kind, parameters: &AudioCodecParameters, route: Route) -> Result<Self, Flaw> {
+        match kind {
+            Kind::Opus(head) => return Opus::new(head).map(Self::Opus),
+            Kind::Mp3 if route == Route::Quick => return Ok(Self::Mp3(Mp3::default())),
+            _ => {}
+        }
+        if let (CODEC_ID_FLAC, Some(depth @ 4..=32), Some(channels)) =
+            (parameters.codec, parameters.bits_per_sample, &parameters.channels)
+        {
+            return Ok(Self::Flac(Flac::new(depth, channels.count())));
         }
         // The caller trims by position, which also holds in the middle of a file.
         let options = AudioDecoderOptions::default().gapless(false);
@@ -98,6 +115,11 @@ impl Codec {
     pub(crate) fn decode(&mut self, packet: &Packet, planes: &mut Vec<Vec<f32>>) -> Result<(), Flaw> {
         match self {
             Self::Symphonia(decoder) => decoder.decode(packet).map_err(flaw_of)?.copy_to_vecs_planar(planes),
+            Self::Flac(decoder) => {
+                let decoded = decoder.decode(&packet.data, packet.dur.get() as usize, planes);
+                decoded.ok_or("has a damaged FLAC frame")?;
+            }
+            Self::Mp3(decoder) => decoder.decode(&packet.data, planes).ok_or(DECLINED)?,
             Self::Opus(decoder) => decoder.decode(&packet.data, planes)?,
         }
         Ok(())

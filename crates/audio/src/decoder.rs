@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::audio::Audio;
-use crate::flaw::{Flaw, guarded};
+use crate::flaw::{DECLINED, Flaw, guarded};
 use crate::options::{Clip, Decode};
 use crate::resample::{Resampler, frames_at};
 
@@ -100,7 +100,14 @@ fn clear(sound: &mut Sound, channels: usize) {
 }
 
 /// `channels` is the file's, or 1 for their mean.
-fn read(audio: Audio, frames: Range<u64>, channels: usize, sound: &mut Sound) -> Result<(), Flaw> {
+fn read(mut audio: Audio, frames: Range<u64>, channels: usize, sound: &mut Sound) -> Result<(), Flaw> {
+    match read_once(&mut audio, frames.clone(), channels, sound) {
+        Err(flaw) if flaw == DECLINED => read_once(&mut audio.for_general_decoder()?, frames, channels, sound),
+        outcome => outcome,
+    }
+}
+
+fn read_once(audio: &mut Audio, frames: Range<u64>, channels: usize, sound: &mut Sound) -> Result<(), Flaw> {
     clear(sound, channels);
     audio.read(frames, |planes, range| {
         let start = sound[0].len();

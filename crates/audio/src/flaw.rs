@@ -9,6 +9,8 @@ use symphonia::core::errors::Error;
 pub type Flaw = String;
 
 pub(crate) const CUT_SHORT: &str = "is cut short, or has lost a part";
+/// It never reaches the user, for the general decoder then has a try.
+pub(crate) const DECLINED: &str = "needs the general decoder";
 
 pub(crate) fn flaw_of(cause: Error) -> Flaw {
     match cause {

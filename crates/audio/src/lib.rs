@@ -5,9 +5,12 @@
 //! ```
 
 mod audio;
+mod bits;
 mod codec;
 mod decoder;
+mod flac;
 mod flaw;
+mod mp3;
 mod options;
 #[allow(unsafe_code)]
 mod opus;
