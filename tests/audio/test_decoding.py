@@ -39,6 +39,43 @@ def test_lossy_formats_line_up_with_libsndfile(decode, kind, rate, channels):
         assert np.abs(ours - reference(content)).max() < 1e-4
 
 
+def changing(frames):
+    """Two channels that are in turn silent, alike, opposite, apart, noisy, coarse and struck."""
+    random = np.random.default_rng(0)
+    apart = sound(frames, 2)
+    first = apart[:, :1]
+    struck = apart * 2 * np.exp(-(np.arange(frames) % 1500) / 60)[:, None]
+    near = [first + apart * weights for weights in ([0, 0.02], [0.02, 0])]
+    noise = random.uniform(-0.9, 0.9, apart.shape)
+    return np.concatenate([0 * apart, *near, first * [1, -1], apart, noise, (apart * 64).round() / 64, struck])
+
+
+@pytest.mark.parametrize("level", [0, 0.4, 0.7, 1])
+@pytest.mark.parametrize("codec", ["PCM_16", "PCM_24"])
+def test_each_way_to_code_a_flac_frame_is_exact(decode, level, codec):
+    content = encode(changing(20_000), 50_001, ("FLAC", codec), compression_level=level)
+    assert np.array_equal(decode(content, DecodeAudio(mono=False)), reference(content))
+
+
+@pytest.mark.parametrize("rate", [8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000])
+def test_each_way_to_code_an_mp3_granule_agrees(decode, rate):
+    for mode, level in [("VARIABLE", 0), ("VARIABLE", 0.8), ("CONSTANT", 0), ("CONSTANT", 0.6)]:
+        content = encode(changing(4000), rate, "mp3", bitrate_mode=mode, compression_level=level)
+        assert np.abs(decode(content, DecodeAudio(mono=False)) - reference(content)).max() < 1e-4
+
+
+def test_an_mp3_with_intensity_stereo_is_decoded_too(decode):
+    content = bytearray(encode(sound(20_000, 2), 48000, "mp3", bitrate_mode="CONSTANT", compression_level=0))
+    plain = reference(bytes(content))
+    # No free encoder writes it, so the last packets, of 960 bytes each, are marked as having it.
+    for start in range(len(content) - 5 * 960, len(content), 960):
+        assert content[start : start + 2] == b"\xff\xfb"
+        content[start + 3] = content[start + 3] & 0x2F | 0x50
+    ours = decode(bytes(content), DecodeAudio(mono=False))
+    assert ours.shape == plain.shape
+    assert np.abs(ours - plain)[:, :12_000].max() < 1e-4
+
+
 def test_mono_is_the_mean_of_the_channels(decode):
     content = encode(sound(5000, 2), kind="flac")
     assert np.array_equal(decode(content, DecodeAudio()), reference(content).mean(axis=0))
@@ -76,14 +113,14 @@ def test_resampling_keeps_a_tones_level_and_phase(batches, stored, wanted):
     (batch,) = batches([encode(tone(each, stored), stored, ("WAV", "FLOAT")) for each in pitches], DecodeAudio(wanted))
     assert batch["wav_length"].tolist() == [wanted] * 3
     for row, pitch in zip(batch["wav"], pitches, strict=True):
-        assert np.abs(row - tone(pitch, wanted))[600:-600].max() < 1e-3
+        assert np.abs(row - tone(pitch, wanted))[400:-400].max() < 1e-5
 
 
 @pytest.mark.parametrize("stored", [22050, 44100, 48000])
 def test_what_the_new_rate_cannot_hold_is_100_db_down(batches, stored):
     pitches = [8050, 9000, 0.49 * stored]
     (batch,) = batches([encode(tone(each, stored), stored, ("WAV", "FLOAT")) for each in pitches], DecodeAudio(16000))
-    assert np.abs(batch["wav"][:, 600:-600]).max() < 0.5e-5
+    assert np.abs(batch["wav"][:, 400:-400]).max() < 0.5e-5
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -71,27 +71,26 @@ impl Decoder {
             if audio.rate == part.rate {
                 return read(audio, part.frames.clone(), part.channels, sound);
             }
-            let resampler = resampler_for(&mut self.resamplers, audio.rate, part.rate)?;
+            let resampler = resampler_for(&mut self.resamplers, audio.rate, part.rate);
             let blocks = resampler.input_for(&part.frames);
             let stored = blocks.start..blocks.end.min(audio.frames);
             read(audio, stored, part.channels, &mut self.unresampled)?;
             clear(sound, part.channels);
-            for (input, out) in self.unresampled.iter_mut().zip(sound) {
-                input.resize((blocks.end - blocks.start) as usize, 0.0);
-                resampler.run(input, &part.frames, out)?;
+            for (input, out) in self.unresampled.iter().zip(sound) {
+                resampler.run(input, &part.frames, out);
             }
             Ok(())
         })
     }
 }
 
-fn resampler_for(kept: &mut Vec<Resampler>, from: u32, to: u32) -> Result<&mut Resampler, Flaw> {
+fn resampler_for(kept: &mut Vec<Resampler>, from: u32, to: u32) -> &mut Resampler {
     if let Some(at) = kept.iter().position(|other| other.from == from && other.to == to) {
-        return Ok(&mut kept[at]);
+        return &mut kept[at];
     }
     kept.truncate(KEPT_RESAMPLERS - 1);
-    kept.insert(0, Resampler::new(from, to)?);
-    Ok(&mut kept[0])
+    kept.insert(0, Resampler::new(from, to));
+    &mut kept[0]
 }
 
 fn clear(sound: &mut Sound, channels: usize) {

@@ -1,14 +1,14 @@
 //! Decodes a FLAC frame (RFC 9639, section 9) whose checksums the container's reader has verified.
-//!
-//! Residuals are read and predicted in one loop, where the processor overlaps the two.
 
 use multiversion::multiversion;
 
-use crate::bits::{Bits, highest};
+use crate::bits::Bits;
 
 const MAX_ORDER: usize = 32;
 /// Of the fixed predictors, from the latest sample back.
 const FIXED: [&[i64]; 5] = [&[], &[1], &[2, -1], &[3, -3, 1], &[4, -6, 4, -1]];
+/// So many residuals of 16-bit audio nearly always fit the bits of one look.
+const CODES_A_PEEK: usize = 4;
 const LEFT_SIDE: u32 = 8;
 const SIDE_RIGHT: u32 = 9;
 const MID_SIDE: u32 = 10;
@@ -99,7 +99,16 @@ fn read_subframe(bits: &mut Bits, depth: u32, padded: &mut [i64]) -> Option<()> 
             } else {
                 read_predictor(bits, order)?
             };
-            read_residuals(bits, &predictor, padded)?;
+            read_residuals(bits, order, samples)?;
+            match order {
+                0 => {}
+                1..=2 => predict::<2>(&predictor, padded),
+                3..=4 => predict::<4>(&predictor, padded),
+                5..=6 => predict::<6>(&predictor, padded),
+                7..=8 => predict::<8>(&predictor, padded),
+                9..=12 => predict::<12>(&predictor, padded),
+                _ => predict::<MAX_ORDER>(&predictor, padded),
+            }
         }
         _ => return None,
     }
@@ -131,86 +140,71 @@ fn read_predictor(bits: &mut Bits, order: usize) -> Option<Predictor> {
     Some(Predictor { order, weights, shift })
 }
 
-#[multiversion(targets("x86_64+bmi1+bmi2+lzcnt"))]
-fn read_residuals(bits: &mut Bits, predictor: &Predictor, padded: &mut [i64]) -> Option<()> {
+/// Fills `samples` from `order` on.
+fn read_residuals(bits: &mut Bits, order: usize, samples: &mut [i64]) -> Option<()> {
     let parameter_bits = Some(4 + bits.read(2)).filter(|count| *count <= 5)?;
     let partitions = 1 << bits.read(4);
-    let frames = padded.len() - MAX_ORDER;
-    if !frames.is_multiple_of(partitions) || frames / partitions < predictor.order {
+    if samples.is_empty() || !samples.len().is_multiple_of(partitions) {
         return None;
     }
-    let mut start = predictor.order;
-    for partition in 1..=partitions {
-        let end = partition * (frames / partitions);
-        let samples = &mut padded[start..MAX_ORDER + end];
+    let mut skipped = order;
+    for partition in samples.chunks_exact_mut(samples.len() / partitions) {
+        let residuals = partition.get_mut(std::mem::take(&mut skipped)..)?;
         let parameter = bits.read(parameter_bits);
         if parameter == (1 << parameter_bits) - 1 {
             let width = bits.read(5);
-            predict::<MAX_ORDER>(predictor, samples, || bits.signed(width));
+            residuals.fill_with(|| bits.signed(width));
         } else {
-            // A copy stays in registers.
-            let mut own = *bits;
-            match predictor.order {
-                ..=4 => predict::<4>(
-                    predictor,
-                    samples,
-                    #[inline(always)]
-                    || rice(&mut own, parameter),
-                ),
-                5..=8 => predict::<8>(
-                    predictor,
-                    samples,
-                    #[inline(always)]
-                    || rice(&mut own, parameter),
-                ),
-                9..=12 => predict::<12>(
-                    predictor,
-                    samples,
-                    #[inline(always)]
-                    || rice(&mut own, parameter),
-                ),
-                _ => predict::<MAX_ORDER>(
-                    predictor,
-                    samples,
-                    #[inline(always)]
-                    || rice(&mut own, parameter),
-                ),
-            }
-            *bits = own;
+            *bits = read_rice(*bits, parameter, residuals);
         }
-        start = end;
     }
     Some(())
 }
 
-/// Fills `samples` but for the first `MAX_ORDER`, which are those that came before.
-#[inline(always)]
-fn predict<const ORDER: usize>(predictor: &Predictor, samples: &mut [i64], mut residual: impl FnMut() -> i64) {
-    let weights = &predictor.weights[MAX_ORDER - ORDER..];
-    let mut latest = samples[MAX_ORDER - 1];
-    for at in MAX_ORDER..samples.len() {
-        let earlier = samples[at - ORDER..at - 1].iter().zip(weights);
-        let sum = earlier.fold(0i64, |sum, (sample, weight)| {
-            sum.wrapping_add(sample.wrapping_mul(*weight))
-        });
-        let sum = sum.wrapping_add(latest.wrapping_mul(weights[ORDER - 1]));
-        latest = (sum >> predictor.shift).wrapping_add(residual());
-        samples[at] = latest;
+/// Returns the bits that follow.
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt"))]
+fn read_rice<'a>(mut bits: Bits<'a>, parameter: u32, residuals: &mut [i64]) -> Bits<'a> {
+    let carefully = |bits: &mut Bits| (bits.unary() << parameter | u64::from(bits.read(parameter))) as i64;
+    let (groups, rest) = residuals.as_chunks_mut::<CODES_A_PEEK>();
+    for group in groups {
+        let mut word = bits.peek();
+        let mut used = 0;
+        for code in group.iter_mut() {
+            let zeros = word.leading_zeros();
+            let length = zeros + 1 + parameter;
+            // The 1 that ends the zeros is read along with the low bits, and so counted once too often.
+            *code = ((i64::from(zeros) - 1) << parameter) + word.wrapping_shr(length.wrapping_neg()) as i64;
+            word = word.wrapping_shl(length);
+            used += length;
+        }
+        if used <= Bits::PEEKED {
+            bits.skip(used);
+        } else {
+            group.fill_with(|| carefully(&mut bits));
+        }
     }
+    rest.fill_with(|| carefully(&mut bits));
+    for code in residuals {
+        *code = (*code as u64 >> 1) as i64 ^ -(*code & 1);
+    }
+    bits
 }
 
-#[inline(always)]
-fn rice(bits: &mut Bits, parameter: u32) -> i64 {
-    let word = bits.peek();
-    let zeros = word.leading_zeros();
-    let folded = if zeros + 1 + parameter <= Bits::PEEKED {
-        bits.skip(zeros + 1 + parameter);
-        u64::from(zeros) << parameter | highest(word << zeros << 1, parameter)
-    } else {
-        let high = bits.unary();
-        high << parameter | u64::from(bits.read(parameter))
-    };
-    (folded >> 1) as i64 ^ -((folded & 1) as i64)
+/// Turns residuals into samples.
+#[inline(never)]
+fn predict<const ORDER: usize>(predictor: &Predictor, padded: &mut [i64]) {
+    let weights: [i64; ORDER] = std::array::from_fn(|at| predictor.weights[MAX_ORDER - ORDER + at]);
+    let samples = &mut padded[MAX_ORDER + predictor.order - ORDER..];
+    let mut latest = samples[ORDER - 1];
+    for at in ORDER..samples.len() {
+        let mut sum = 0i64;
+        for (sample, weight) in samples[at - ORDER..at - 1].iter().zip(weights) {
+            sum = sum.wrapping_add(sample.wrapping_mul(weight));
+        }
+        sum = sum.wrapping_add(latest.wrapping_mul(weights[ORDER - 1]));
+        latest = (sum >> predictor.shift).wrapping_add(samples[at]);
+        samples[at] = latest;
+    }
 }
 
 /// Turns a pair of channels into left and right.

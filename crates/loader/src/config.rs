@@ -11,7 +11,7 @@ use shardfeed_order::OrderConfig;
 use shardfeed_table::{is_made, token_columns};
 
 use crate::batch::Dtype;
-use crate::output::{broken_flag, length_of};
+use crate::companions::{broken_flag, length_of};
 use crate::text_config::TextConfig;
 
 #[derive(Debug, Clone, Default, Deserialize)]

@@ -13,6 +13,7 @@ mod block;
 mod categories;
 mod classes;
 mod columns;
+mod companions;
 mod config;
 mod crew;
 mod durations;

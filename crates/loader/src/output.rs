@@ -150,11 +150,3 @@ impl Output {
         self.tensor.as_ref().map_or(0, TensorType::row_bytes)
     }
 }
-
-pub(crate) fn broken_flag(name: &str) -> String {
-    format!("{name}_broken")
-}
-
-pub(crate) fn length_of(name: &str) -> String {
-    format!("{name}_length")
-}

@@ -49,14 +49,17 @@ class DataIter(xgboost.DataIter):  # type: ignore[misc]
             name: steps["stack"]["columns"] for name, steps in transforms if steps["stack"] and steps["later"] is None
         }
         self._features = list(features or [])
-        taken = {*self._roles.values(), *(column for columns in self._stacks.values() for column in columns)}
+        stacked = {column for columns in self._stacks.values() for column in columns}
+        taken = {*self._roles.values(), *stacked}
         self._taken = taken - set(self._stacks)
         kinds = {name: kind for name, kind in loader.schema.items() if name in (features or set(loader.schema) - taken)}
         unstacked = [name for name, kind in kinds.items() if "dictionary" in kind or (features and kind in _STRINGS)]
         found = classes_of(loader._opening, unstacked) if unstacked else {}
         self._codes = {name: {value: code for code, value in enumerate(found[name])} for name in unstacked}
-        self.classes = loader.classes | found
-        """For each categorical feature, the values that its codes stand for."""
+        # For each categorical feature, the values that its codes stand for.
+        self.classes = {
+            name: values for name, values in (loader.classes | found).items() if name in {*stacked, *unstacked}
+        }
 
     def reset(self) -> None:
         self._batches = None

@@ -7,6 +7,7 @@ use std::f64::consts::PI;
 use std::sync::LazyLock;
 
 use multiversion::multiversion;
+use multiversion::target::target_cfg_f;
 
 use super::side::Block;
 use super::spectrum::LINES;
@@ -113,7 +114,7 @@ impl Filters {
 }
 
 /// A row for each line of a subband, with the aliases between neighbouring subbands taken out.
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx2+fma"))]
 fn long_rows(matrices: &Matrices, lines: &[f32; LINES]) -> [Row; SLOTS] {
     let mut rows = [[0.0; SUBBANDS]; SLOTS];
     for (line, row) in rows.iter_mut().enumerate() {
@@ -149,27 +150,34 @@ fn short_rows(lines: &[f32; LINES], bands: &[u16]) -> [Row; SLOTS] {
 }
 
 #[inline(always)]
-fn weighted_sum<const COUNT: usize>(weights: &[f32; COUNT], rows: &[Row; COUNT]) -> Row {
+fn add_product<const FUSED: bool>(sum: &mut f32, a: f32, b: f32) {
+    *sum = if FUSED { a.mul_add(b, *sum) } else { *sum + a * b };
+}
+
+/// `FUSED` says that the processor multiplies and adds in one step.
+#[inline(always)]
+fn weighted_sum<const FUSED: bool, const COUNT: usize>(weights: &[f32; COUNT], rows: &[Row; COUNT]) -> Row {
     let mut sum = [0.0; SUBBANDS];
     for (weight, row) in weights.iter().zip(rows) {
         for (sum, value) in sum.iter_mut().zip(row) {
-            *sum += weight * value;
+            add_product::<FUSED>(sum, *weight, *value);
         }
     }
     sum
 }
 
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx2+fma"))]
 fn inverse_mdct(matrices: &Matrices, rows: &[Row; SLOTS], block: Block, overlap: &mut [Row; SLOTS]) -> [Row; SLOTS] {
+    const FUSED: bool = target_cfg_f!(target_feature = "fma");
     let mut outputs = [[0.0; SUBBANDS]; 2 * SLOTS];
     if block == Block::Short {
         for (output, weights) in outputs.iter_mut().zip(&matrices.short) {
-            *output = weighted_sum(weights, rows);
+            *output = weighted_sum::<FUSED, _>(weights, rows);
         }
     } else {
         let window = &matrices.long_windows[block as usize];
         for (at, weights) in (9..).zip(&matrices.long) {
-            let sum = weighted_sum(weights, rows);
+            let sum = weighted_sum::<FUSED, _>(weights, rows);
             for place in [at, if at < SLOTS { 17 - at } else { 53 - at }] {
                 for (output, sum) in outputs[place].iter_mut().zip(&sum) {
                     *output = sum * window[place];
@@ -188,12 +196,13 @@ fn inverse_mdct(matrices: &Matrices, rows: &[Row; SLOTS], block: Block, overlap:
     slots
 }
 
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx2+fma"))]
 fn synthesize(matrices: &Matrices, slots: &[Row; SLOTS], vectors: &mut [[Row; 2]; HISTORY + SLOTS], out: &mut [f32]) {
+    const FUSED: bool = target_cfg_f!(target_feature = "fma");
     vectors.copy_within(SLOTS.., 0);
     let mut all = [[0.0; SUBBANDS]; SLOTS];
     for (cosines, slot) in all.iter_mut().zip(slots) {
-        *cosines = weighted_sum(slot, &matrices.cosines);
+        *cosines = weighted_sum::<FUSED, _>(slot, &matrices.cosines);
     }
     for (cosines, [first, second]) in all.iter().zip(&mut vectors[HISTORY..]) {
         first[..16].copy_from_slice(&cosines[16..]);
@@ -209,7 +218,7 @@ fn synthesize(matrices: &Matrices, slots: &[Row; SLOTS], vectors: &mut [[Row; 2]
         let mut sum: Row = [0.0; SUBBANDS];
         for (age, weights) in matrices.window.iter().enumerate() {
             for ((sum, weight), value) in sum.iter_mut().zip(weights).zip(&recent[HISTORY - age][age % 2]) {
-                *sum += weight * value;
+                add_product::<FUSED>(sum, *weight, *value);
             }
         }
         *out = sum;

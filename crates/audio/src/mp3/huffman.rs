@@ -19,7 +19,7 @@ struct Books {
     /// By a table's number. Those without a tree stand for zeros.
     pairs: Vec<Option<Tree>>,
     quads: Tree,
-    powers: Vec<f32>,
+    powers: [f32; MAGNITUDES],
 }
 
 #[derive(Clone, Copy, Default)]
@@ -84,18 +84,22 @@ impl Books {
         Self {
             pairs: (0..32).map(tree).collect(),
             quads: Tree::new(&QUAD_TREE),
-            powers: (0..MAGNITUDES)
-                .map(|value| (value as f64).powf(4.0 / 3.0) as f32)
-                .collect(),
+            powers: std::array::from_fn(|value| (value as f64).powf(4.0 / 3.0) as f32),
         }
     }
 
-    /// Takes its sign, if it has one, from the highest bit of `word`.
+    /// With the highest bit of `word` as its sign, which does no harm to a zero.
     #[inline(always)]
-    fn signed(&self, magnitude: usize, word: &mut u64) -> f32 {
-        let sign = (*word >> 32) as u32 & 1 << 31;
+    fn signed(&self, magnitude: usize, word: u64) -> f32 {
+        f32::from_bits(self.powers[magnitude].to_bits() | (word >> 32) as u32 & 1 << 31)
+    }
+
+    /// Takes a sign from `word` only if it has one.
+    #[inline(always)]
+    fn take_signed(&self, magnitude: usize, word: &mut u64) -> f32 {
+        let line = self.signed(magnitude, *word);
         *word <<= u32::from(magnitude > 0);
-        f32::from_bits(self.powers[magnitude].to_bits() | sign)
+        line
     }
 }
 
@@ -130,7 +134,7 @@ pub(super) fn read(mut bits: Bits, end: usize, granule: &Granule, lines: &mut [f
         }
         word <<= length;
         for (line, shift) in quad.iter_mut().zip([3, 2, 1, 0]) {
-            *line = books.signed(usize::from(values >> shift & 1), &mut word);
+            *line = books.take_signed(usize::from(values >> shift & 1), &mut word);
         }
     }
     Some(())
@@ -142,16 +146,17 @@ fn read_pair(bits: &mut Bits, books: &Books, tree: &Tree, escape_bits: u32) -> [
     let leaf = tree.find(word);
     bits.skip(leaf.signed_length.into());
     word <<= leaf.length;
+    if escape_bits == 0 || leaf.high.max(leaf.low) < 15 {
+        let high = books.take_signed(leaf.high.into(), &mut word);
+        return [high, books.signed(leaf.low.into(), word)];
+    }
     let mut pair = [0.0; 2];
     for (line, coded) in pair.iter_mut().zip([leaf.high, leaf.low]) {
-        let mut magnitude = usize::from(coded);
-        if escape_bits > 0 {
-            let more = escape_bits * u32::from(coded == 15);
-            magnitude += highest(word, more) as usize;
-            word <<= more;
-            bits.skip(more);
-        }
-        *line = books.signed(magnitude, &mut word);
+        let more = escape_bits * u32::from(coded == 15);
+        let magnitude = usize::from(coded) + highest(word, more) as usize;
+        word <<= more;
+        bits.skip(more);
+        *line = books.take_signed(magnitude, &mut word);
     }
     pair
 }

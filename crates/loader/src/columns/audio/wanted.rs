@@ -6,8 +6,9 @@ use shardfeed_error::{Error, Result};
 use shardfeed_table::holds_files;
 
 use crate::batch::Dtype;
+use crate::companions::{broken_flag, length_of};
 use crate::config::{Form, LoaderConfig};
-use crate::output::{Output, TensorType, broken_flag, length_of};
+use crate::output::{Output, TensorType};
 
 pub(crate) struct Wanted {
     pub(super) name: String,

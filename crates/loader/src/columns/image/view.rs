@@ -11,8 +11,9 @@ use super::wanted::Wanted;
 use crate::batch::Dtype;
 use crate::block::Block;
 use crate::columns::keys::of_view;
+use crate::companions::broken_flag;
 use crate::config::{Form, LoaderConfig};
-use crate::output::{Output, TensorType, broken_flag};
+use crate::output::{Output, TensorType};
 
 pub(super) struct View {
     /// The leader's, which come before its own: up to the leader's first callable, and then each later run.
