@@ -98,6 +98,12 @@ def test_files_that_were_written_to_a_pipe_have_their_length(decode):
         assert np.array_equal(decode(piped, DecodeAudio()), reference(wav if piped[0] == wav[0] else flac)[0])
 
 
+def test_a_flac_may_have_id3_tags(decode):
+    content = encode(sound(9000), kind="flac")
+    for before in (b"", b"ID3\4\0\0\0\0\0\x10" + bytes(16)):
+        assert np.array_equal(decode(before + content + b"TAGtitle" + bytes(120), DecodeAudio()), reference(content)[0])
+
+
 def test_a_file_with_no_frames_has_length_0(batches):
     empty = io.BytesIO()
     soundfile.write(empty, np.zeros(0), 8000, format="WAV")

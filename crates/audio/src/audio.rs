@@ -57,17 +57,25 @@ impl Packets<'_> {
     }
 }
 
+/// Some programs append an ID3v1 tag, which would spoil the checksum of a FLAC's last frame.
+fn without_last_tag(file: &[u8]) -> &[u8] {
+    let is_text = |title: &[u8]| title.iter().all(|byte| *byte == 0 || *byte >= b' ');
+    match file.split_last_chunk::<128>() {
+        Some((rest, tag)) if tag.starts_with(b"TAG") && is_text(&tag[..93]) => rest,
+        _ => file,
+    }
+}
+
 /// Told by the first bytes, for a search would find an MP3 header in most large files.
 fn source_of(file: &[u8]) -> Result<Box<dyn MediaSource + '_>, Flaw> {
     let start = file.iter().position(|byte| *byte != 0).unwrap_or(file.len());
     match file[start..] {
         _ if file.is_empty() => Err("is empty".into()),
         _ if file.get(4..8) == Some(b"ftyp") => Err("is MP4 or M4A, which cannot be decoded".into()),
-        [b'R', b'I', b'F', b'F', ..] | [b'f', b'L', b'a', b'C', ..] | [b'O', b'g', b'g', b'S', ..] => {
-            Ok(Box::new(Cursor::new(file)))
-        }
+        [b'f', b'L', b'a', b'C', ..] => Ok(Box::new(Cursor::new(without_last_tag(file)))),
+        [b'R', b'I', b'F', b'F', ..] | [b'O', b'g', b'g', b'S', ..] => Ok(Box::new(Cursor::new(file))),
         // If it could seek, the reader would guess a length that the file does not state.
-        [b'I', b'D', b'3', ..] | [0xff, 0xe0..=0xfb, ..] => Ok(Box::new(ReadOnlySource::new(file))),
+        [b'I', b'D', b'3', ..] | [0xff, 0xe0..=0xfb, ..] => Ok(Box::new(ReadOnlySource::new(without_last_tag(file)))),
         _ => Err("is not WAV, FLAC, MP3, Ogg Vorbis or Ogg Opus".into()),
     }
 }
