@@ -10,10 +10,13 @@
 mod access;
 mod batch;
 mod block;
+mod categories;
 mod classes;
 mod columns;
+mod companions;
 mod config;
 mod crew;
+mod durations;
 mod fingerprint;
 mod gather;
 mod kernels;

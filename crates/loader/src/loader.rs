@@ -14,6 +14,7 @@ use shardfeed_manifest::{Column, Digest, Manifest};
 use shardfeed_order::{Chosen, Cursor, Pick, Position, ShardSizes, State, Step, Steps, Stream};
 
 use crate::batch::Batch;
+use crate::categories;
 use crate::config::LoaderConfig;
 use crate::crew::Crew;
 use crate::fingerprint::Fingerprints;
@@ -92,7 +93,7 @@ impl Loader {
         config.check()?;
         let packing = packing::choose(recipe, &config)?;
         let waits_for_tables = config.order.streamed.is_some() && !has_schemas(sources);
-        let shape = (!waits_for_tables)
+        let mut shape = (!waits_for_tables)
             .then(|| Shape::new(sources, &config, &*packing))
             .transpose()?;
         let mut setup = Setup {
@@ -103,6 +104,9 @@ impl Loader {
             notices: Vec::new(),
         };
         let splits = setup.splits()?;
+        if let Some(Shape { classes, layout, .. }) = &mut shape {
+            classes.extend(categories::learn(&layout.categories, &splits, &*feed)?);
+        }
         let sizes: Vec<_> = splits.iter().enumerate().map(|(at, split)| split.sizes(at)).collect();
         let layout = shape.as_ref().map(|shape| &*shape.layout);
         let Chosen { order, streamed } = setup.order(&splits, sizes.clone(), layout)?;

@@ -4,12 +4,14 @@ use shardfeed_error::{Error, Result};
 use shardfeed_image::{Flaw, Image, ImageStep, Mode, Program, Size, Subject, fixed_size};
 use shardfeed_order::SampleRng;
 
-use super::draws::{of_later_run, of_view, with_draws};
+use super::draws::{of_later_run, with_draws};
 use super::finish::Finish;
 use super::reader::{Reader, Storage};
 use super::wanted::Wanted;
 use crate::batch::Dtype;
 use crate::block::Block;
+use crate::columns::keys::of_view;
+use crate::companions::broken_flag;
 use crate::config::{Form, LoaderConfig};
 use crate::output::{Output, TensorType};
 
@@ -28,10 +30,6 @@ pub(super) struct View {
     /// Each image keeps a size of its own.
     pub is_ragged: bool,
     pub finish: Finish,
-}
-
-pub(crate) fn broken_flag(name: &str) -> String {
-    format!("{name}_broken")
 }
 
 impl View {
