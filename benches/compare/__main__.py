@@ -17,6 +17,7 @@ from support import RELEASE, REPO
 
 from compare import (
     arrays,
+    audio,
     fashion,
     fetching,
     images,
@@ -42,6 +43,8 @@ PEERS = [
     "litdata",
     "webdataset",
     "zephon",
+    "soundfile",
+    "soxr",
     "ray",
     "transformers",
     "trl",
@@ -71,6 +74,7 @@ def suites(isolated: bool) -> dict[str, Suite]:
         "images": images.suite(),
         "randaugment": images.rand_augment_suite(),
         "simclr": images.simclr_suite(),
+        "audio": audio.suite(),
         "callables": own_code.callables_suite(),
         "dataset": own_code.dataset_suite(),
         "where": own_code.where_suite(),

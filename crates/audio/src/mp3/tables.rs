@@ -1,4 +1,4 @@
-//! The numbers of ISO/IEC 11172-3 and 13818-3.
+//! The numbers of ISO/IEC 11172-3 and 13818-3, read from the Symphonia project's listing of them.
 //!
 //! A Huffman tree is its leaves from left to right. Each is a code's length, and then a byte of the values that it
 //! stands for: two of four bits, or four of one bit.
