@@ -12,6 +12,7 @@ mod formats;
 mod input;
 mod job;
 mod limits;
+mod metadata;
 mod meter;
 mod numbers;
 mod pool;
@@ -21,7 +22,8 @@ mod stages;
 mod stream;
 
 pub use decoder::{Decoded, Decoder, Shard, check, may_be_revised};
-pub use formats::encoding_named;
+pub use formats::{decompress, encoding_named, list_tar};
 pub use input::Input;
+pub use metadata::Metadata;
 pub use pool::Pool;
 pub use stages::{TokenizerConfig, eos_id, spell};

@@ -66,7 +66,10 @@ const FORMATS: [Row; 12] = [
     row(FileFormat::Tsv, &["tsv"]),
     row(FileFormat::Text, &["text", "txt"]),
     row(FileFormat::Tar, &["tar", "tgz", "webdataset"]),
-    row(FileFormat::Images, &[IMAGE_PACK_EXTENSION]),
+    Row {
+        companion: Some((".images", ".images-rows")),
+        ..row(FileFormat::Images, &[IMAGE_PACK_EXTENSION])
+    },
     Row {
         companion: Some(("images-idx3-ubyte", "labels-idx1-ubyte")),
         ..row(FileFormat::Idx, &["idx"])

@@ -27,7 +27,9 @@ pub use manifest::{Counts, MAX_MANIFEST_BYTES, Manifest, Split};
 pub use merge::merge_schemas;
 pub use mix::{Extent, MixOutline, MixPlan, Phase};
 pub use names::{check_name, is_compressed_name, partitions, without_compression};
-pub use pack::{IMAGE_PACK_EXTENSION, IMAGE_PACK_MAGIC, PackedImage};
+pub use pack::{
+    IMAGE_PACK_EXTENSION, IMAGE_PACK_MAGIC, MediaKind, PACK_ROWS_EXTENSION, PATH_COLUMN, PackedImage, is_pack_rows,
+};
 pub use piece::{ByteSpan, IndexPart, Layout, Piece};
 pub use reading::{Decision, Quoting, Reading, Rules, SampleBy, some_of};
 pub use recipe::{BadRows, ImageSizes, Recipe, ShardRecipe, TokenizerRecipe};

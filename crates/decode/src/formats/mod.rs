@@ -23,6 +23,8 @@ use shardfeed_manifest::FileFormat;
 
 pub use self::charset::encoding_named;
 use self::format::Format;
+pub(crate) use self::images::Joined;
+pub use self::images::{decompress, list_tar};
 
 pub(crate) fn reader(format: FileFormat) -> &'static dyn Format {
     match format {

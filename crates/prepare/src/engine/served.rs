@@ -9,7 +9,6 @@ use super::dataset::Dataset;
 use crate::request::{
     DATASET_OPTIONS, DatasetSpec, Options, Request, TOKENIZER_JSON, TokenizerFiles, choice, image_size, reading, tuning,
 };
-use crate::shard::holds;
 
 /// These say how to get the bytes, not which bytes.
 const ROUTE_OPTIONS: [&str; 2] = ["mirror", "copy"];
@@ -61,7 +60,8 @@ impl Served {
 
     /// Lays the request's options over the served ones, and says whether the served dataset is the outcome.
     pub(super) fn overlay(&self, request: &mut Request) -> Result<bool> {
-        let recipe = &self.dataset.state().resolved()?.recipe;
+        let resolved = self.dataset.state().resolved()?;
+        let recipe = &resolved.recipe;
         ROUTE_OPTIONS.iter().for_each(|name| request.options.remove(name));
         drop_pinned(&mut request.options, recipe, "the daemon")?;
         let same_path =
@@ -89,7 +89,10 @@ impl Served {
         let unchanged = spec == *self.dataset.state().spec();
         Ok(unchanged
             && request.tokenizer_files.is_empty()
-            && request.columns.as_ref().is_none_or(|wanted| holds(recipe, wanted)))
+            && request
+                .columns
+                .as_ref()
+                .is_none_or(|wanted| resolved.is_held_by(recipe, wanted)))
     }
 
     /// Whether the request has a manifest of the served source.

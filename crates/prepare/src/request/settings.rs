@@ -35,6 +35,11 @@ impl Settings {
             connections: options
                 .number::<u16>("connections", 1)?
                 .map_or(defaults.connections, usize::from),
+            small_connections: if options.has("connections") {
+                0
+            } else {
+                defaults.small_connections
+            },
             bandwidth,
             ..defaults
         };

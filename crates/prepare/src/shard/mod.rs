@@ -8,6 +8,7 @@ mod info;
 mod note;
 mod preparer;
 mod pretokenised;
+mod readers;
 mod resolved;
 mod sequences;
 mod space;
