@@ -11,6 +11,7 @@ use tokio::runtime::{Builder, Runtime};
 use crate::net::{Clouds, Fault, Net};
 use crate::peers::Peers;
 use crate::place::Place;
+use crate::readers::Readers;
 use crate::settings::env_flag;
 use crate::{Progress, Settings};
 
@@ -24,6 +25,7 @@ pub struct Fetcher {
     pub(crate) net: Arc<Net>,
     pub(crate) clouds: Arc<Clouds>,
     pub(crate) peers: Arc<Result<Option<Peers>>>,
+    pub(crate) readers: Arc<dyn Readers>,
     /// What another process learnt after this moment is as good as what we would learn now.
     pub(crate) started: SystemTime,
     runtime: Arc<LazyRuntime>,
@@ -35,7 +37,7 @@ struct LazyRuntime {
 }
 
 impl Fetcher {
-    pub fn new(store: Store, settings: Settings, progress: Arc<Progress>) -> Self {
+    pub fn new(store: Store, settings: Settings, progress: Arc<Progress>, readers: Arc<dyn Readers>) -> Self {
         let peers = Arc::new(Peers::new(&settings));
         let net = Arc::new(Net::new(settings, progress));
         let runtime = Arc::new(LazyRuntime {
@@ -47,6 +49,7 @@ impl Fetcher {
             clouds: Arc::new(Clouds::new(net.clone())),
             net,
             peers,
+            readers,
             started: SystemTime::now(),
             runtime,
         }

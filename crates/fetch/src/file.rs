@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use shardfeed_manifest::{Checksum, Digest, FileEntry, Piece};
+use shardfeed_manifest::{Checksum, Digest, FileEntry, Piece, is_pack_rows};
 
 use crate::pack::Pack;
 use crate::place::Place;
@@ -35,7 +35,7 @@ pub struct SourceFile {
     pub(crate) rank: usize,
     /// Absent where a manifest does not say; then only the cache or a mirror has the file.
     pub(crate) origin: Option<Place>,
-    pub(crate) pack: Option<Pack>,
+    pub(crate) pack: Option<Pack<Self>>,
     /// The files that were listed beside a token file and belong with it, such as its index.
     pub(crate) beside: Arc<[SourceFile]>,
     /// How a piece's files were when it was cut from them.
@@ -112,9 +112,15 @@ impl SourceFile {
         self.path_in_place().is_some()
     }
 
-    /// Whether it is made here, from an image folder.
+    /// Whether it is made here, from a media folder.
     pub fn is_pack(&self) -> bool {
         self.pack.is_some()
+    }
+
+    /// Whether it is a pack of local files, which need not be kept beside its table.
+    pub fn is_transient(&self) -> bool {
+        let is_pack = !is_pack_rows(&self.name) && self.pack.as_ref().is_some_and(Pack::is_local);
+        is_pack && !self.copy && self.mirrors.is_empty()
     }
 
     pub(crate) fn path_in_place(&self) -> Option<&Path> {

@@ -2,6 +2,7 @@
 //!
 //! The API blocks. Sockets are driven by a runtime that starts with the first request, so a warm cache starts no thread.
 
+mod archive;
 mod download;
 mod fetcher;
 mod file;
@@ -13,6 +14,7 @@ mod piece;
 mod pins;
 mod place;
 mod progress;
+mod readers;
 mod redact;
 mod resolve;
 mod serving;
@@ -25,10 +27,11 @@ pub use download::{Arriving, Check};
 pub use fetcher::Fetcher;
 pub use file::SourceFile;
 pub use progress::{Progress, Transfer};
+pub use readers::{Readers, Tables};
 pub use redact::redact;
 pub use resolve::Cutting;
 pub use resolve::{
     CardOptions, Listing, TOKENIZER_FILES, TokenizerListing, absolute_source, find_split, local_manifest,
     torchvision_folder,
 };
-pub use settings::{Selection, Settings};
+pub use settings::{MediaOptions, Selection, Settings};

@@ -3,13 +3,15 @@
 use shardfeed_manifest::{Checksum, Digest, FileEntry};
 
 use crate::SourceFile;
+use crate::pack::Pack;
 use crate::place::Place;
 
 impl SourceFile {
     /// Its `sha256` is the published one, or else a digest of all that the listing says of the content. That is the
     /// same on every node, so a local file's time, which a copy changes, has no part in it.
     pub fn listed_entry(&self) -> FileEntry {
-        let is_local = self.pack.is_some() || self.origin.as_ref().is_some_and(Place::is_local);
+        let is_local =
+            self.pack.as_ref().is_some_and(Pack::is_local) || self.origin.as_ref().is_some_and(Place::is_local);
         let stated = || {
             let size = self.size.map(|size| size.to_string());
             let checksum = self.checksum.as_ref().map(Checksum::to_string);

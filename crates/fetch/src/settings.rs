@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use shardfeed_manifest::{FileFormat, TokenType};
+use shardfeed_manifest::{FileFormat, Reading, TokenType};
 
 #[derive(Clone)]
 pub struct Settings {
@@ -14,6 +14,8 @@ pub struct Settings {
     pub idle_timeout: Duration,
     /// Requests in flight, over all files.
     pub connections: usize,
+    /// Requests in flight for the small objects of media folders. With 0 they count among `connections`.
+    pub small_connections: usize,
     /// Bytes a second, over all files.
     pub bandwidth: Option<u64>,
     /// `--peers`, as it was given.
@@ -30,6 +32,7 @@ impl Default for Settings {
             retries: 5,
             idle_timeout: Duration::from_secs(20),
             connections: 16,
+            small_connections: 256,
             bandwidth: None,
             peers: None,
             peer_token: None,
@@ -50,6 +53,7 @@ impl std::fmt::Debug for Settings {
             peers,
             listen,
             peer_token: _,
+            small_connections: _,
         } = self;
         write!(
             f,
@@ -79,6 +83,24 @@ pub struct Selection {
     pub token_dtype: Option<TokenType>,
     /// Take notes and metadata too, as one split.
     pub every_file: bool,
+    pub media: MediaOptions,
+}
+
+/// How a media folder's files become samples.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct MediaOptions {
+    /// As it was given: a name in the source, a path, a URL, or `none`.
+    pub metadata: Option<String>,
+    /// With `path_column`, and how the metadata is parsed.
+    pub reading: Reading,
+    /// A manifest has pinned what release 1 made of the folder.
+    pub by_first_rules: bool,
+}
+
+impl MediaOptions {
+    /// The value of `metadata` that joins no table.
+    pub const NONE: &str = "none";
 }
 
 /// An environment variable. Empty means unset.

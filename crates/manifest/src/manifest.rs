@@ -8,7 +8,7 @@ use shardfeed_error::{Error, Result};
 use crate::entry::FileEntry;
 use crate::{
     BestFit, Column, Digest, FileFormat, Fitted, Recipe, Rules, ShardFiles, Truncated, check_name, group_shards,
-    partitions,
+    is_pack_rows, partitions,
 };
 
 const KIND: &str = "shardfeed-manifest";
@@ -131,7 +131,10 @@ impl Manifest {
     /// It has the oldest version that can hold it. A reader of version 1 would pass over a newer key, and misread.
     pub fn new(source: String, recipe: Recipe, splits: BTreeMap<String, Split>) -> Self {
         let is_new = |split: &Split| {
-            split.files.iter().any(|file| file.revised || file.piece.is_some())
+            split
+                .files
+                .iter()
+                .any(|file| file.revised || file.piece.is_some() || is_pack_rows(&file.name))
                 || split.schema.iter().flatten().any(|column| column.kind == Column::JSON)
         };
         let is_first = recipe.image_size.is_empty()
@@ -285,7 +288,8 @@ impl Manifest {
         if files.iter().any(|file| file.revised) {
             parts.extend(self.recipe.reading.identity());
         }
-        for file in files {
+        // Metadata that release 1 passed over only adds columns to its samples.
+        for file in files.iter().filter(|file| file.revised || !is_pack_rows(&file.name)) {
             parts.push(format!("blob={}", file.sha256));
             parts.extend(file.piece.iter().map(|piece| piece.layout.identity()));
             parts.extend(

@@ -59,6 +59,11 @@ pub struct Reading {
     /// In bytes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shard_size: Option<u64>,
+    /// The table that is joined to a media folder's files, less any credentials; or `none`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metadata: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path_column: Option<String>,
 }
 
 impl Reading {
@@ -85,6 +90,8 @@ impl Reading {
     pub(crate) fn identity(&self) -> impl Iterator<Item = String> {
         self.entries()
             .into_iter()
+            // What was joined is in the packs, wherever the table lay.
+            .filter(|(name, _)| name != "metadata" && name != "path_column")
             .map(|(name, value)| format!("{name}={value}"))
     }
 }

@@ -31,6 +31,8 @@ pub(super) fn has_magic(head: &[u8]) -> bool {
 }
 
 pub(super) struct Member {
+    /// Where its bytes begin, once the archive is decompressed.
+    pub offset: u64,
     pub name: String,
     pub size: u64,
     /// False for a link, a sparse file or a device.
@@ -148,8 +150,14 @@ impl Archive<'_, '_> {
                     is_file &= !record.key_bytes().starts_with(b"GNU.sparse");
                 }
             }
+            let offset = entry.raw_file_position();
             self.current = is_file.then_some(entry);
-            return Ok(Some(Member { name, size, is_file }));
+            return Ok(Some(Member {
+                offset,
+                name,
+                size,
+                is_file,
+            }));
         }
         Ok(None)
     }

@@ -3,6 +3,7 @@
 //! A *try* asks one place for what is missing. An *attempt* is one temporary file, filled by as many tries as it takes
 //! while one thread hashes it and another checks it. Nothing is published until the digest, or else the check, agrees.
 
+mod members;
 mod mirrors;
 mod pack;
 mod peer;
@@ -44,7 +45,11 @@ impl Fetcher {
         check: Option<Check<'_, T>>,
         cancel: &Cancel,
     ) -> Result<(Blob, Option<T>)> {
-        if let Some(pack) = file.pack.as_ref().filter(|_| file.mirrors.is_empty()) {
+        if let Some(pack) = file
+            .pack
+            .as_ref()
+            .filter(|pack| file.mirrors.is_empty() || !pack.is_local())
+        {
             return self.pack(file, pack, cancel).map(|blob| (blob, None));
         }
         let places = self.allowed_places(file);

@@ -40,8 +40,16 @@ pub(crate) struct Net {
     clients: [OnceLock<Result<Client>>; 3],
     hosts: Mutex<HashMap<String, Host>>,
     connections: Semaphore,
+    small_connections: Semaphore,
     /// When the bytes taken so far will have been paid for.
     paid_until: Mutex<Option<Instant>>,
+}
+
+/// Which bound a request counts towards.
+#[derive(Clone, Copy)]
+pub(crate) enum Lane {
+    Usual,
+    Small,
 }
 
 #[derive(Default, Clone, Copy)]
@@ -100,6 +108,8 @@ impl Net {
         settings.connections = settings.connections.clamp(1, MOST_CONNECTIONS);
         settings.bandwidth = settings.bandwidth.filter(|rate| *rate > 0);
         let connections = Semaphore::new(settings.connections);
+        settings.small_connections = settings.small_connections.min(MOST_CONNECTIONS);
+        let small_connections = Semaphore::new(settings.small_connections);
         let (clients, hosts, paid_until) = Default::default();
         Self {
             settings,
@@ -108,6 +118,7 @@ impl Net {
             clients,
             hosts,
             connections,
+            small_connections,
             paid_until,
         }
     }
@@ -302,12 +313,25 @@ impl Net {
         &self,
         what: &impl std::fmt::Display,
         retries: u32,
+        request: impl AsyncFnMut() -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        self.retrying_in(Lane::Usual, what, retries, request).await
+    }
+
+    pub(crate) async fn retrying_in<T>(
+        &self,
+        lane: Lane,
+        what: &impl std::fmt::Display,
+        retries: u32,
         mut request: impl AsyncFnMut() -> Result<T, Fault>,
     ) -> Result<T, Fault> {
         let mut failures = 0;
         loop {
             let outcome = {
-                let _connection = self.connection().await;
+                let _connection = match lane {
+                    Lane::Small if self.settings.small_connections > 0 => self.small_connections.acquire().await.ok(),
+                    _ => self.connection().await,
+                };
                 request().await
             };
             failures += 1;

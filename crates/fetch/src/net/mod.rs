@@ -18,7 +18,7 @@ mod wait;
 
 pub(crate) use self::tls::Route;
 pub(crate) use bucket::Bucket;
-pub(crate) use client::{Ask, Net};
+pub(crate) use client::{Ask, Lane, Net};
 pub(crate) use cloud::{Clouds, Object};
 pub(crate) use fault::{Class, Fault, backoff};
 pub(crate) use headers::{header, validator_of};

@@ -34,14 +34,7 @@ impl ListContext<'_> {
                     .with_hint("leave out --config"),
             );
         }
-        let ignore = &self.selection.ignore;
-        let ignored = Globs::across_folders(ignore)?;
-        files.retain(|file| {
-            let name = &file.name;
-            !(ignored.matches(name)
-                || ignored.matches(base_name(name))
-                || ignore.iter().any(|end| !end.is_empty() && name.ends_with(end)))
-        });
+        self.drop_ignored(&mut files)?;
         let saved = if self.selection.every_file {
             None
         } else {
@@ -82,7 +75,9 @@ impl ListContext<'_> {
         }
         splits.values().flatten().try_for_each(|file| check_name(&file.name))?;
         self.direct(&mut splits)?;
-        if let Some(checksums) = &self.selection.checksums {
+        // An archive was checked as it was listed.
+        let is_packed = splits.values().flatten().any(SourceFile::is_pack);
+        if let Some(checksums) = self.selection.checksums.as_ref().filter(|_| !is_packed) {
             self.apply_checksums(checksums, splits.values_mut().flatten())?;
         }
         self.revalidate_pins(splits.values_mut().flatten())?;
@@ -97,6 +92,18 @@ impl ListContext<'_> {
             classes,
             decisions,
         })
+    }
+
+    pub(super) fn drop_ignored(&self, files: &mut Vec<SourceFile>) -> Result<()> {
+        let ignore = &self.selection.ignore;
+        let ignored = Globs::across_folders(ignore)?;
+        files.retain(|file| {
+            let name = &file.name;
+            !(ignored.matches(name)
+                || ignored.matches(base_name(name))
+                || ignore.iter().any(|end| !end.is_empty() && name.ends_with(end)))
+        });
+        Ok(())
     }
 
     fn natural_splits(

@@ -89,16 +89,24 @@ fn family(name: &str) -> Option<FileFormat> {
     })
 }
 
-fn is_plainly_no_data(file: &SourceFile) -> bool {
-    let base = base_name(&file.name).to_ascii_lowercase();
-    let (stem, extension) = stem_and_extension(&file.name);
-    let is_note = NOTE_EXTENSIONS.contains(&extension.as_str())
+fn is_never_data(name: &str) -> bool {
+    NEVER_DATA.contains(&base_name(name).to_ascii_lowercase().as_str())
+}
+
+/// A note or a setting.
+pub(super) fn is_note(name: &str) -> bool {
+    let (stem, extension) = stem_and_extension(name);
+    is_never_data(name)
+        || NOTE_EXTENSIONS.contains(&extension.as_str())
         || NOTES.contains(&stem.as_str()) && matches!(extension.as_str(), "" | "txt")
-        || stem.starts_with('_') && extension.is_empty();
+        || stem.starts_with('_') && extension.is_empty()
+}
+
+fn is_plainly_no_data(file: &SourceFile) -> bool {
     match file.naming {
         Naming::Exact => false,
-        Naming::Pattern => NEVER_DATA.contains(&base.as_str()),
-        Naming::Found => NEVER_DATA.contains(&base.as_str()) || is_note || is_hidden(&file.name),
+        Naming::Pattern => is_never_data(&file.name),
+        Naming::Found => is_note(&file.name) || is_hidden(&file.name),
     }
 }
 

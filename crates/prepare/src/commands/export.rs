@@ -57,7 +57,7 @@ impl Dataset {
                 .any(SourceFile::is_pack)
         {
             return Err(
-                Error::usage("an image folder has no files to --export").with_hint("give other programs the folder")
+                Error::usage("a media folder has no files to --export").with_hint("give other programs the folder")
             );
         }
         if outputs.export.is_some() && !self.state().resolved()?.recipe.choice.is_empty() {

@@ -1,5 +1,7 @@
 //! Rehashes everything that a manifest names.
 
+use std::collections::HashSet;
+
 use shardfeed_error::{Cancel, Error, IoContext, Kind, Result};
 use shardfeed_fetch::SourceFile;
 use shardfeed_manifest::Hasher;
@@ -40,7 +42,14 @@ impl Dataset {
         let tables = map_all(&resolved.all_shards(), threads, state.cancel(), |shard, _| {
             state.judge_table(resolved, *shard)
         })?;
-        findings.extend(tables.into_iter().flatten());
+        let tables: Vec<Finding> = tables.into_iter().flatten().collect();
+        // A pack of local files is not kept, and its table stands for it.
+        let transient = all_files(resolved).into_iter().filter(|file| file.is_transient());
+        let transient: HashSet<&String> = transient.map(|file| &file.name).collect();
+        let built: HashSet<&String> = tables.iter().map(|table| &table.name).collect();
+        findings
+            .retain(|it| it.verdict != Verdict::Missing || !(transient.contains(&it.name) && built.contains(&it.name)));
+        findings.extend(tables);
         Ok(findings)
     }
 

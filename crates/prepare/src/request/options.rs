@@ -128,6 +128,16 @@ pub const DATASET_OPTIONS: &[OptionInfo] = &[
         "NAME",
         "Give these columns' values exactly as they are written",
     ),
+    OptionInfo::one(
+        "metadata",
+        "FILE|URL|none",
+        "A table to join to a media folder's files [default: its metadata.csv]",
+    ),
+    OptionInfo::one(
+        "path_column",
+        "NAME",
+        "That table's column of file names [default: file_name]",
+    ),
     OptionInfo::many(
         "columns",
         "NAME",
@@ -322,7 +332,7 @@ impl Options {
     }
 
     pub(crate) fn make_paths_absolute(&mut self) {
-        let names = ["mirror", "checksums", "tokenizer"];
+        let names = ["mirror", "checksums", "tokenizer", "metadata"];
         for value in self
             .0
             .iter_mut()

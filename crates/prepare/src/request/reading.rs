@@ -1,9 +1,11 @@
 //! The options that say what a file is, which a manifest or a daemon pins.
 
 use std::fmt::Display;
+use std::path::Path;
 
 use shardfeed_decode::encoding_named;
 use shardfeed_error::{Error, Result};
+use shardfeed_fetch::{MediaOptions, absolute_source, redact};
 use shardfeed_manifest::{FileFormat, Quoting, Reading, Recipe, SampleBy, StoredIds, TokenType};
 
 use super::options::{Options, sorted};
@@ -26,8 +28,18 @@ pub(crate) fn parse(options: &Options) -> Result<Reading> {
         token_column: options.text("token_column").map(str::to_owned),
         token_dtype: options.read("token_dtype", "an integer type, such as uint16 or uint32", type_named)?,
         shard_size: shard_size(options)?,
+        metadata: metadata(options).map(|given| redact(&given)),
+        path_column: options.text("path_column").map(str::to_owned),
         ..Reading::default()
     })
+}
+
+/// A file that is here gets its whole path. Any other name may be one in the source.
+pub(super) fn metadata(options: &Options) -> Option<String> {
+    let given = options.text("metadata")?;
+    let whole = absolute_source(given);
+    let is_here = given != MediaOptions::NONE && Path::new(&whole).is_file();
+    Some(if is_here { whole } else { given.to_owned() })
 }
 
 fn type_named(text: &str) -> Option<TokenType> {

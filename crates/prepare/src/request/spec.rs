@@ -1,7 +1,7 @@
 //! A dataset's options, parsed.
 
 use shardfeed_error::Result;
-use shardfeed_fetch::Selection;
+use shardfeed_fetch::{MediaOptions, Selection};
 use shardfeed_manifest::{BadRows, BestFit, Choice, FileFormat, ImageSizes, Manifest, Reading, Tuning};
 
 use super::options::{Options, sorted};
@@ -58,6 +58,11 @@ impl DatasetSpec {
             file_format: options.text("file_format").map(str::parse::<FileFormat>).transpose()?,
             token_dtype: reading.token_dtype.filter(|_| reading.token_column.is_none()),
             every_file: false,
+            media: MediaOptions {
+                metadata: reading::metadata(options),
+                reading: reading.clone(),
+                by_first_rules: false,
+            },
         };
         let columns = options
             .all("columns")

@@ -9,6 +9,7 @@ use shardfeed_fetch::{Arriving, Fetcher, SourceFile};
 use shardfeed_manifest::Recipe;
 use shardfeed_store::{Blob, EntryKind, Lock, Store, Verify};
 
+use super::readers::DecoderReaders;
 use super::space::{Arbiter, Need, Space};
 use super::tables::Tables;
 use super::task::{Goal, ShardTask};
@@ -89,7 +90,12 @@ impl Context {
         let pool = Pool::default();
         let tables = Tables::new(store.clone(), settings.table_dir.as_ref(), activity.clone())?;
         Ok(Self {
-            fetcher: Fetcher::new(store.clone(), settings.fetch.clone(), activity.fetch.clone()),
+            fetcher: Fetcher::new(
+                store.clone(),
+                settings.fetch.clone(),
+                activity.fetch.clone(),
+                Arc::new(DecoderReaders(pool.clone())),
+            ),
             space: Arc::new(Space::new(settings.cache_limit, &store, tables.home(), arbiter)),
             tables: Arc::new(tables),
             cores: Arc::new(Permits::new(pool.threads())),
@@ -112,6 +118,7 @@ impl Context {
                 self.store.clone(),
                 context.settings.fetch.clone(),
                 self.activity.fetch.clone(),
+                Arc::new(DecoderReaders(self.pool.clone())),
             )
         };
         context.fetcher = self.offline_fetcher.get_or_init(fetcher).clone();

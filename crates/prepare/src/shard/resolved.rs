@@ -6,8 +6,8 @@ use std::sync::OnceLock;
 use shardfeed_error::{Cancel, Error, Result};
 use shardfeed_fetch::{Listing, SourceFile, find_split};
 use shardfeed_manifest::{
-    BadRows, BestFit, Column, Digest, FileEntry, FileFormat, Manifest, Recipe, Rules, ShardFiles, ShardRecipe, Split,
-    StoredIds, group_shards, merge_schemas, partitions,
+    BadRows, BestFit, Column, Digest, FileEntry, FileFormat, Manifest, PATH_COLUMN, Recipe, Rules, ShardFiles,
+    ShardRecipe, Split, StoredIds, group_shards, merge_schemas, partitions,
 };
 use shardfeed_table::is_made;
 
@@ -262,10 +262,23 @@ impl ResolvedDataset {
             .recipe
             .columns
             .as_ref()
-            .map_or(pinned.columns.is_none(), |wanted| holds(pinned, wanted));
+            .map_or(pinned.columns.is_none(), |wanted| self.is_held_by(pinned, wanted));
         self.project(known.schema.as_mut()?);
         let is_packed = self.best_fit.is_none() || self.best_fit == self.pinned_fit();
         (covered && is_packed).then_some(known)
+    }
+
+    /// As [`holds`]. A media folder's tables have `path` only where it is named.
+    pub(crate) fn is_held_by(&self, recipe: &Recipe, wanted: &[String]) -> bool {
+        let is_media = || {
+            self.listing
+                .splits
+                .values()
+                .filter_map(|files| files.first())
+                .any(SourceFile::is_pack)
+        };
+        let lacks_path = recipe.columns.is_none() && wanted.iter().any(|name| name == PATH_COLUMN) && is_media();
+        holds(recipe, wanted) && !lacks_path
     }
 
     fn pinned_fit(&self) -> Option<BestFit> {
@@ -304,6 +317,7 @@ impl ResolvedDataset {
             columns: None,
             ..self.recipe.clone()
         });
+        let whole = whole.filter(|whole| self.is_held_by(whole, self.recipe.columns.as_deref().unwrap_or_default()));
         let rules: &[Rules] = if shard.by_first_rules {
             &[Rules::First]
         } else {

@@ -50,11 +50,16 @@ impl Work<'_> {
         }
         let (blobs, hashed) = self.identify()?;
         if let Some(outcome) = self.look(blobs, self.task.verify)?
-            && (!self.task.goal.needs_blobs() || self.fetch_blobs()? == outcome.info.blobs)
+            && (!self.needs_blobs() || self.fetch_blobs()? == outcome.info.blobs)
         {
             return Ok(outcome);
         }
         self.build(hashed)
+    }
+
+    /// A pack of local files would only double what its table takes.
+    fn needs_blobs(&self) -> bool {
+        self.task.goal.needs_blobs() && !self.shard.data.is_transient()
     }
 
     pub(super) fn look_only(&self) -> Result<Option<Outcome>> {
@@ -230,7 +235,7 @@ impl Work<'_> {
         let companions = self.companions()?;
         let _lock = self.context.lock(self.shard.data, self.cancel)?;
         match self.look_only()? {
-            Some(outcome) if !self.task.goal.needs_blobs() || self.context.has_blob(self.shard.data) => Ok(outcome),
+            Some(outcome) if !self.needs_blobs() || self.context.has_blob(self.shard.data) => Ok(outcome),
             _ => self.build_anew(hashed, &companions),
         }
     }
@@ -359,7 +364,7 @@ impl Work<'_> {
         };
         self.note(&info)?;
         let keeps_nothing = matches!(self.task.goal, Goal::CountOnly | Goal::SizeOnly) && found.is_none();
-        if keeps_nothing && !was_cached && blob.in_cache {
+        if (keeps_nothing || self.shard.data.is_transient()) && !was_cached && blob.in_cache {
             let entry = Entry {
                 kind: EntryKind::Blobs,
                 name: blob.digest,

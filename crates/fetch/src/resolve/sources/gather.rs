@@ -46,7 +46,7 @@ fn list_as_named(cx: &ListContext, sources: &[String]) -> Result<Listing> {
             return cx.manifest(manifest);
         }
     }
-    cx.arrange(cx.gather(sources)?)
+    cx.arrange(cx.packed(cx.gather(sources)?)?)
 }
 
 impl ListContext<'_> {

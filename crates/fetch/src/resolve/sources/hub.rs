@@ -10,7 +10,6 @@ use shardfeed_manifest::{Checksum, Hasher};
 use url::Url;
 
 use super::resolver::Resolver;
-use crate::SourceFile;
 use crate::file::Naming;
 use crate::net::{Ask, Class, Fault, Reply, Repo, RepoKind, header};
 use crate::place::Place;
@@ -25,6 +24,7 @@ use crate::resolve::pattern::{Depth, Globs, goes_deep, has_wildcard, split_folde
 use crate::resolve::splits::{needed, wanted};
 use crate::urls::split_scheme;
 use crate::visit::Visit;
+use crate::{Selection, SourceFile};
 
 const MAX_PAGE_BYTES: u64 = 64 << 20;
 /// Refs whose names have slashes of their own.
@@ -133,7 +133,21 @@ impl Resolver for Hub {
             .iter()
             .map(|source| HubSource::parse(source))
             .collect::<Result<Vec<_>>>()?;
-        cx.arrange(cx.hub(&sources, Fresh::Briefly, None)?)
+        let found = cx.hub(&sources, Fresh::Briefly, None)?;
+        if cx.selection.splits.is_empty() || !cx.has_media(&found) {
+            return cx.arrange(cx.packed(found)?);
+        }
+        // The splits of a media folder share one numbering of classes, so all of them count.
+        let all = Selection {
+            splits: Vec::new(),
+            ..cx.selection.clone()
+        };
+        let whole = cx.packed(cx.aside(&all).hub(&sources, Fresh::Briefly, None)?)?;
+        cx.arrange(if whole.files.iter().any(SourceFile::is_pack) {
+            whole
+        } else {
+            found
+        })
     }
 }
 

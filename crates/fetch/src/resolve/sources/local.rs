@@ -7,7 +7,6 @@ use shardfeed_error::{Error, Result};
 use shardfeed_manifest::FileFormat;
 use walkdir::WalkDir;
 
-use super::image_folder;
 use super::manifest::is_manifest_file;
 use crate::SourceFile;
 use crate::file::Naming;
@@ -34,7 +33,7 @@ impl ListContext<'_> {
     fn local_group(&self, pattern: &str) -> Result<Group> {
         let path = Path::new(pattern);
         if path.is_dir() {
-            return self.image_folder(pattern)?.map_or_else(|| self.walk(path, None), Ok);
+            return self.media_folder(pattern)?.map_or_else(|| self.walk(path, None), Ok);
         }
         if !path.exists() && has_wildcard(pattern) {
             let (folder, rest) = split_folder(pattern);
@@ -55,22 +54,13 @@ impl ListContext<'_> {
         })
     }
 
-    fn image_folder(&self, folder: &str) -> Result<Option<Group>> {
-        let forced = self.selection.file_format == Some(FileFormat::Images);
-        if !forced && (self.selection.file_format.is_some() || self.selection.every_file) {
+    fn media_folder(&self, folder: &str) -> Result<Option<Group>> {
+        let Some((files, classes)) = self.packs_of_folder(folder)? else {
             return Ok(None);
-        }
-        let progress = &self.fetcher.net.progress;
-        let (files, classes) = image_folder::list(folder.as_ref(), forced, &self.decisions, progress, self.cancel)?;
-        if !files.is_empty() && !self.selection.ignore.is_empty() {
-            return Err(
-                Error::usage(format!("--ignore does not apply to the image folder `{folder}`"))
-                    .with_hint("move those images away, or name a folder of links to the ones that you want"),
-            );
-        }
-        if !files.is_empty() && self.selection.sources.len() > 1 {
+        };
+        if self.selection.sources.len() > 1 {
             return Err(Error::usage(format!(
-                "`{folder}` is an image folder, and cannot be joined to other sources"
+                "`{folder}` is a media folder, and cannot be joined to other sources"
             ))
             .with_hint("its classes are numbered by its own subfolders; to train on several, use shardfeed.Mix"));
         }
@@ -81,7 +71,7 @@ impl ListContext<'_> {
             all_named: true,
             ..Group::default()
         };
-        Ok((!group.files.is_empty()).then_some(group))
+        Ok(Some(group))
     }
 
     fn walk(&self, folder: &Path, glob: Option<&str>) -> Result<Group> {

@@ -4,17 +4,18 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use shardfeed_error::{Error, IoContext, Kind, Result};
-use shardfeed_manifest::{FileEntry, FileFormat, MAX_MANIFEST_BYTES, Manifest, Split, is_compressed_name};
+use shardfeed_manifest::{
+    FileEntry, FileFormat, MAX_MANIFEST_BYTES, Manifest, Split, is_compressed_name, is_pack_rows,
+};
 
 use super::hub::HubSource;
-use super::image_folder::ImageFolder;
 use super::presets::Preset;
 use super::resolver::Resolver;
 use crate::net::Repo;
-use crate::pack::Pack;
+use crate::pack::{Pack, Unlisted};
 use crate::place::Place;
 use crate::resolve::context::ListContext;
 use crate::resolve::listing::Listing;
@@ -22,7 +23,7 @@ use crate::resolve::listing::Splits;
 use crate::resolve::memo::{Fresh, MANIFEST_PEEK, Question};
 use crate::resolve::pattern::{base_name, expand_braces, has_wildcard, split_folder};
 use crate::urls::split_scheme;
-use crate::{SourceFile, absolute_source};
+use crate::{MediaOptions, Selection, SourceFile, absolute_source};
 
 pub(super) fn is_manifest_file(path: &Path) -> bool {
     let mut head = Vec::new();
@@ -110,20 +111,43 @@ impl ListContext<'_> {
         }
     }
 
+    /// How to list the manifest's source again, if it is a media folder.
+    fn unlisted_packs(&self, manifest: &Manifest) -> Unlisted<SourceFile> {
+        let at_commit = |source: &str| match (&manifest.revision, HubSource::parse(source)) {
+            (Some(commit), Ok(HubSource { repo, path })) => format!("{repo}@{commit}/{path}"),
+            _ => source.to_owned(),
+        };
+        let is_local = manifest.source.starts_with('/');
+        let mut files = manifest.splits.values().flat_map(|split| &split.files);
+        let is_of_first_release = !files.any(|file| file.revised || is_pack_rows(&file.name));
+        let reading = manifest.recipe.reading.clone();
+        let selection = Selection {
+            sources: manifest.source.lines().map(at_commit).collect(),
+            config: manifest.config.clone(),
+            mirrors: self.selection.mirrors.clone(),
+            file_format: Some(FileFormat::Images),
+            media: MediaOptions {
+                metadata: reading.metadata.clone(),
+                reading,
+                by_first_rules: is_local && is_of_first_release,
+            },
+            ..Selection::default()
+        };
+        Unlisted {
+            selection,
+            is_local,
+            packs: OnceLock::new(),
+        }
+    }
+
     pub(in crate::resolve) fn manifest(&self, mut manifest: Manifest) -> Result<Listing> {
         let home = Home::of(&manifest);
-        let is_revised = manifest
-            .splits
-            .values()
-            .flat_map(|split| &split.files)
-            .any(|file| file.revised);
-        let folder = || ImageFolder::new(&manifest.source, !is_revised);
-        let images = manifest.source.starts_with('/').then(|| Pack::Within(folder()));
+        let packs = Pack::Within(Arc::new(self.unlisted_packs(&manifest)));
         let file = |entry: &FileEntry| {
-            if entry.url.is_none() && images.is_some() && FileFormat::from_name(&entry.name) == Some(FileFormat::Images)
-            {
+            let is_pack = FileFormat::from_name(&entry.name) == Some(FileFormat::Images) || is_pack_rows(&entry.name);
+            if entry.url.is_none() && is_pack {
                 return Ok(SourceFile {
-                    pack: images.clone(),
+                    pack: Some(packs.clone()),
                     ..SourceFile::of_entry(entry, None)
                 });
             }

@@ -3,10 +3,9 @@
 mod absolute;
 mod gather;
 mod hub;
-mod image_classes;
-mod image_folder;
 mod local;
 mod manifest;
+mod media;
 mod presets;
 mod resolver;
 

@@ -1,8 +1,8 @@
-//! Which split and class each image of a folder belongs to. For plain folders the numbers are torchvision's.
+//! Which split and class each file of a media folder belongs to. For plain folders the numbers are torchvision's.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use shardfeed_manifest::some_of;
+use shardfeed_manifest::{MediaKind, some_of};
 
 use crate::resolve::decisions::Decisions;
 use crate::resolve::split_names::{loose_split, split_named};
@@ -18,6 +18,9 @@ const WRAPPERS: [&str; 8] = [
     "photos",
     "pictures",
 ];
+/// The same for other kinds of files.
+const OTHER_WRAPPERS: [&str; 8] = ["audio", "audios", "clips", "files", "video", "videos", "wav", "wavs"];
+pub(super) const NO_LABEL: &str = "get no label";
 const TO_RELABEL: &str =
     "for labels, give each class a folder, with those of each split under `train`, `val` or `test`";
 
@@ -27,12 +30,12 @@ pub(super) type Labelled = Vec<(Option<usize>, String)>;
 #[derive(Default)]
 pub(super) struct Arranged {
     pub classes: Vec<String>,
-    pub splits: BTreeMap<&'static str, Labelled>,
+    pub splits: BTreeMap<String, Labelled>,
 }
 
 /// A folder that holds images of one split, in class folders or directly.
 struct Root<'a> {
-    split: &'static str,
+    split: &'a str,
     /// Empty, or with a slash at its end.
     path: String,
     images: Vec<&'a str>,
@@ -53,11 +56,27 @@ impl<'a> Root<'a> {
         below.filter(|name| !name.contains('/'))
     }
 
+    fn is_wrapper(&self, folder: &str) -> bool {
+        let is_image = |name: &&str| MediaKind::of(name) == MediaKind::Image;
+        WRAPPERS.contains(&folder) || OTHER_WRAPPERS.contains(&folder) && !self.images.iter().any(is_image)
+    }
+
+    /// Steps into the folders that hold everything, as an archive's `imagenette2/` does.
+    fn below_lone_folders(mut self) -> Self {
+        while let [only] = self.filled_classes().into_iter().collect::<Vec<_>>()[..]
+            && self.images.iter().all(|image| self.class_of(image).is_some())
+            && split_named(only).is_none()
+        {
+            self.path = format!("{}{only}/", self.path);
+        }
+        self
+    }
+
     /// Steps into `images/`, and into the second folder of `seg_train/seg_train/`.
     fn unwrapped(mut self) -> Self {
         while let [only] = self.filled_classes().into_iter().collect::<Vec<_>>()[..]
             && self.images.iter().all(|image| self.class_of(image).is_some())
-            && (WRAPPERS.contains(&only.to_lowercase().as_str()) || self.path.ends_with(&format!("{only}/")))
+            && (self.is_wrapper(&only.to_lowercase()) || self.path.ends_with(&format!("{only}/")))
         {
             self.path = format!("{}{only}/", self.path);
         }
@@ -145,7 +164,7 @@ fn number<'a>(roots: &[(Root<'a>, bool)], classes: BTreeSet<&str>) -> (Arranged,
             classes,
             splits: splits
                 .into_iter()
-                .map(|(split, images)| (split, owned(images)))
+                .map(|(split, images)| (split.to_owned(), owned(images)))
                 .collect(),
         },
         loose,
@@ -174,15 +193,44 @@ pub(super) fn by_first_rules(folders: &BTreeSet<String>, images: &[String]) -> A
     number(&roots, classes).0
 }
 
-/// `has_tables` says that the folder holds other data, which may be its labels.
-pub(super) fn arrange(
-    folders: &BTreeSet<String>,
-    images: &[String],
-    has_tables: bool,
-    decisions: &Decisions,
-) -> Arranged {
-    let top = whole(images).unwrapped();
-    let roots = match (top.plain_splits(), top.loose_splits()) {
+/// Where a source's splits and classes begin.
+pub(super) enum Top {
+    /// In the folder that the user named.
+    Named,
+    /// Below any folders that hold everything.
+    Found,
+    /// A card gives each split's name, its folder, which is empty or ends in a slash, and its files.
+    Card(Vec<(String, String, BTreeSet<String>)>),
+}
+
+/// What else says what the files are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Beside {
+    Nothing,
+    /// Other data, which may be their labels.
+    Tables,
+    /// A table that gives their labels.
+    Labels,
+}
+
+fn roots_of<'a>(images: &'a [String], top: &'a Top, decisions: &Decisions) -> Vec<Root<'a>> {
+    let top = match top {
+        Top::Named => whole(images).unwrapped(),
+        Top::Found => whole(images).below_lone_folders(),
+        Top::Card(splits) => {
+            let root = |(split, path, own): &'a (String, String, BTreeSet<String>)| Root {
+                split,
+                path: path.clone(),
+                images: images
+                    .iter()
+                    .filter(|it| own.contains(*it))
+                    .map(String::as_str)
+                    .collect(),
+            };
+            return splits.iter().map(root).filter(|root| !root.images.is_empty()).collect();
+        }
+    };
+    match (top.plain_splits(), top.loose_splits()) {
         (Some(roots), _) => roots,
         (None, Some(roots)) => {
             for Root { path, split, .. } in &roots {
@@ -204,7 +252,17 @@ pub(super) fn arrange(
             }
             vec![top]
         }
-    };
+    }
+}
+
+pub(super) fn arrange(
+    folders: &BTreeSet<String>,
+    images: &[String],
+    top: &Top,
+    beside: Beside,
+    decisions: &Decisions,
+) -> Arranged {
+    let roots = roots_of(images, top, decisions);
     let is_in_a_root = |image: &&str| roots.iter().any(|root| image.starts_with(&root.path));
     decisions.tell_left_out(
         images.iter().map(String::as_str).filter(|it| !is_in_a_root(it)),
@@ -216,9 +274,10 @@ pub(super) fn arrange(
     let has_several = filled.iter().any(|classes| classes.len() > 1);
     // A lone folder that no other split has, such as `test/unknown`, holds images with no class.
     let is_classed = |at: usize| match filled[at].iter().collect::<Vec<_>>()[..] {
+        _ if beside == Beside::Labels => false,
         [] => false,
         [only] if has_several => filled.iter().filter(|others| others.contains(only)).count() > 1,
-        [_] => !has_tables || filled.iter().flatten().collect::<BTreeSet<_>>().len() > 1,
+        [_] => beside == Beside::Nothing || filled.iter().flatten().collect::<BTreeSet<_>>().len() > 1,
         _ => true,
     };
     let roots: Vec<(Root, bool)> = roots
@@ -238,7 +297,7 @@ fn tell_of_classes(roots: &[(Root, bool)], classes: &BTreeSet<&str>, filled: &[B
     for ((root, is_classed), own) in roots.iter().zip(filled) {
         let absent = classes.iter().copied().filter(|class| !own.contains(class));
         if !(*is_classed || root.path.is_empty() && own.is_empty()) {
-            decisions.tell(format!("the images in `{}` get no label; {TO_RELABEL}", root.path));
+            decisions.tell(format!("the images in `{}` {NO_LABEL}; {TO_RELABEL}", root.path));
         } else if let Some(names) = some_of(absent).filter(|_| *is_classed && root.split == "train") {
             decisions.tell(format!(
                 "{names} takes a class's number, though `train` has no image of it; remove it if it is none"
