@@ -162,3 +162,15 @@ def test_a_daemon_pins_the_options(cli, tmp_path):
     assert read(folder, socket=socket, columns="path") == [{"path": row["image"]} for row in KAGGLE_ROWS]
     with pytest.raises(ValueError, match='metadata is "none" here, and the daemon has "train'):
         read(folder, socket=socket, metadata="none")
+
+
+def test_captions_are_tokenised_beside_their_images(tmp_path):
+    tokenizer = data.write_all(tmp_path / "tokenizer", data.tokenizer_files())
+    table = data.jsonl([{"file_name": "b.png", "text": "the cat"}, {"file_name": "a.png", "text": "a dog and a cat"}])
+    folder = data.write_all(tmp_path / "set", files("a.png", "b.png") | {"metadata.jsonl": table})
+    options = {"tokenizer": tokenizer, "padding": "longest"}
+    rows = read(folder, columns="image", **options)
+    assert [row["image"] for row in rows] == ["a.png", "b.png"]
+    assert [row["input_ids"] for row in rows[::-1]] == [
+        row["input_ids"] for row in read(folder / "metadata.jsonl", **options)
+    ]

@@ -148,3 +148,16 @@ def test_other_kinds_of_files_come_as_bytes(put, extension, column):
 def test_rows_are_chosen_by_their_path_and_their_metadata(put):
     rows = read(put("disk", SOUNDS), where="path LIKE '%.wav' OR text = 'two'", columns="text")
     assert rows == [{"text": "two"}, {"text": "three"}]
+
+
+def test_a_downloaded_archive_leaves_the_cache_with_its_source(cli, put, cache_dir):
+    source = put("tar at a URL", files("a/1.wav", "b/1.wav"))
+    cli("prefetch", source)
+    assert len(cache.blobs(cache_dir)) == 2 and not list((cache_dir / "tmp-v1").iterdir())
+    cli("cache", "rm", source)
+    assert not cache.blobs(cache_dir)
+
+
+def test_files_of_an_unknown_format_in_split_folders_are_no_samples(cli, put):
+    source = put("disk", files("train/rows.xlsx", "test/rows.xlsx"))
+    assert "no data file" in cli("prefetch", source, code=3).stderr

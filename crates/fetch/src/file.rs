@@ -1,5 +1,6 @@
 //! One file of a dataset: its name, what is known of its bytes, and where to get them.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use std::time::SystemTime;
 
 use shardfeed_manifest::{Checksum, Digest, FileEntry, Piece, is_pack_rows};
 
-use crate::pack::Pack;
+use crate::pack::{Holder, Pack};
 use crate::place::Place;
 use crate::validator::CutFrom;
 
@@ -121,6 +122,20 @@ impl SourceFile {
     pub fn is_transient(&self) -> bool {
         let is_pack = !is_pack_rows(&self.name) && self.pack.as_ref().is_some_and(Pack::is_local);
         is_pack && !self.copy && self.mirrors.is_empty()
+    }
+
+    /// The names and digests of the downloaded archives that a pack is made from.
+    pub fn archives(&self) -> BTreeMap<&str, Digest> {
+        let Some(Pack::Listed(listed)) = &self.pack else {
+            return BTreeMap::new();
+        };
+        let archives = listed.members.iter().filter_map(|member| match &member.holder {
+            Holder::Archive { archive, .. } if !archive.file.is_in_place() => {
+                Some((&*archive.file.name, archive.digest))
+            }
+            _ => None,
+        });
+        archives.collect()
     }
 
     pub(crate) fn path_in_place(&self) -> Option<&Path> {

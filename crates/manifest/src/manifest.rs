@@ -86,7 +86,7 @@ impl Split {
     /// Whether a Loader can lay out an epoch without decoding anything.
     pub fn is_counted(&self, recipe: &Recipe) -> bool {
         let counted = |file: &FileEntry| file.rows.is_some() && (!recipe.has_tokens() || file.tokens.is_some());
-        self.schema.is_some() && self.files.iter().all(counted)
+        self.schema.is_some() && self.files.iter().all(|file| is_pack_rows(&file.name) || counted(file))
     }
 
     /// Sets the split's totals from its files.

@@ -427,6 +427,12 @@ impl Work<'_> {
                 note(&file.name).write(store, *digest)?;
             }
         }
+        for (name, digest) in self.shard.data.archives() {
+            if Note::read(store, digest).is_none() {
+                let blobs = vec![digest];
+                Note { blobs, ..note(name) }.write(store, digest)?;
+            }
+        }
         let Some(key) = info.key else { return Ok(()) };
         Note {
             counts: info.counts.clone(),

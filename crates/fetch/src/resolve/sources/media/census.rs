@@ -114,8 +114,14 @@ impl<'a> Census<'a> {
             let is_text = FileFormat::from_name(name) == Some(FileFormat::Text);
             is_text || is_list && loose_split(base_name(name)).is_none()
         };
+        // Or `train/rows.xlsx` and `test/rows.xlsx` would be two samples.
+        let is_classed = || {
+            media
+                .iter()
+                .any(|name| loose_split(base_name(folder_of(name))).is_none())
+        };
         match origin {
-            _ if MediaKind::of(first) == MediaKind::Other => has_folders && self.rivals.is_empty(),
+            _ if MediaKind::of(first) == MediaKind::Other => has_folders && is_classed() && self.rivals.is_empty(),
             Origin::Archive(Container::Tar) => has_folders && self.outnumbers_rivals(media),
             Origin::Archive(_) => media.len() > self.data.len(),
             _ if self.rivals.is_empty() => true,

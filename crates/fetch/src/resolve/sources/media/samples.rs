@@ -126,7 +126,8 @@ impl<'a> Samples<'a> {
         );
         if let Some(names) = some_of(with_nulls.iter().map(String::as_str)) {
             decisions.tell(format!(
-                "{tables} has no row for {names}, whose columns are null; --metadata would leave it out"
+                "{tables} has no row for {names}, whose columns are null; to leave such files out, name the \
+                 table with --metadata, and to read no table, give --metadata none"
             ));
         }
         Self {
