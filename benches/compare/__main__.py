@@ -22,6 +22,7 @@ from compare import (
     fetching,
     images,
     inputs,
+    media,
     mixing,
     own_code,
     packed,
@@ -78,6 +79,7 @@ def suites(isolated: bool) -> dict[str, Suite]:
         "callables": own_code.callables_suite(),
         "dataset": own_code.dataset_suite(),
         "where": own_code.where_suite(),
+        "bucket": media.suite(),
         "download": fetching.download_suite(),
         "throttled": fetching.throttled_suite(),
         "warm": fetching.warm_suite(),
@@ -131,8 +133,9 @@ def describe(given: inputs.Inputs, args: argparse.Namespace) -> str:
 def main() -> None:
     args = parse_arguments()
     os.environ["PATH"] += ":/usr/sbin"
-    if missing := [name for name in ("curl", "aria2c", "nginx", "openssl") if not shutil.which(name)]:
-        sys.exit(f"error: {', '.join(missing)} not found\nhint: apt-get install curl aria2 nginx-light openssl")
+    if missing := [name for name in ("curl", "aria2c", "nginx", "openssl", "rclone", "s5cmd") if not shutil.which(name)]:
+        hint = "apt-get install curl aria2 nginx-light openssl, and rclone and s5cmd from conda-forge"
+        sys.exit(f"error: {', '.join(missing)} not found\nhint: {hint}")
     if args.isolated:
         with socket.socket() as handle:
             fcntl.ioctl(handle, SET_INTERFACE_FLAGS, struct.pack("16sH14x", b"lo", UP))

@@ -13,6 +13,7 @@ mod formats;
 mod input;
 mod job;
 mod limits;
+mod metadata;
 mod meter;
 mod numbers;
 mod pool;
@@ -24,7 +25,8 @@ mod table_types;
 
 pub use decoder::{Decoded, Decoder, Shard, check, may_be_revised};
 pub use folders::folders_may_match;
-pub use formats::encoding_named;
+pub use formats::{decompress, encoding_named, list_tar};
 pub use input::Input;
+pub use metadata::Metadata;
 pub use pool::Pool;
 pub use stages::{TokenizerConfig, eos_id, spell};

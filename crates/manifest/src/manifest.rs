@@ -7,7 +7,8 @@ use shardfeed_error::{Error, Result};
 
 use crate::entry::FileEntry;
 use crate::{
-    BestFit, Column, Digest, Fitted, Recipe, Rules, ShardFiles, Truncated, check_name, group_shards, partitions,
+    BestFit, Column, Digest, Fitted, Recipe, Rules, ShardFiles, Truncated, check_name, group_shards, is_pack_rows,
+    partitions,
 };
 
 const KIND: &str = "shardfeed-manifest";
@@ -85,7 +86,7 @@ impl Split {
     /// Whether a Loader can lay out an epoch without decoding anything.
     pub fn is_counted(&self, recipe: &Recipe) -> bool {
         let counted = |file: &FileEntry| file.rows.is_some() && (!recipe.has_tokens() || file.tokens.is_some());
-        self.schema.is_some() && self.files.iter().all(counted)
+        self.schema.is_some() && self.files.iter().all(|file| is_pack_rows(&file.name) || counted(file))
     }
 
     /// Sets the split's totals from its files.
@@ -130,7 +131,10 @@ impl Manifest {
     /// It has the oldest version that can hold it. A reader of version 1 would pass over a newer key, and misread.
     pub fn new(source: String, recipe: Recipe, splits: BTreeMap<String, Split>) -> Self {
         let is_new = |split: &Split| {
-            split.files.iter().any(|file| file.revised || file.piece.is_some())
+            split
+                .files
+                .iter()
+                .any(|file| file.revised || file.piece.is_some() || is_pack_rows(&file.name))
                 || split.schema.iter().flatten().any(|column| column.kind == Column::JSON)
         };
         let is_first = recipe.image_size.is_empty()
@@ -292,7 +296,8 @@ impl Manifest {
         if files.iter().any(|file| file.revised) {
             parts.extend(self.recipe.reading.identity());
         }
-        for file in files {
+        // Metadata that release 1 passed over only adds columns to its samples.
+        for file in files.iter().filter(|file| file.revised || !is_pack_rows(&file.name)) {
             parts.push(format!("blob={}", file.sha256));
             parts.extend(file.piece.iter().map(|piece| piece.layout.identity()));
             parts.extend(

@@ -90,7 +90,7 @@ pub const DATASET_OPTIONS: &[OptionInfo] = &[
     OptionInfo::one(
         "file_format",
         "FORMAT",
-        "json, parquet, arrow, csv, tsv, text, tar, images, idx, megatron, tokens or mds [default: by content]",
+        "json, parquet, arrow, csv, tsv, text, tar, images, idx, numpy, megatron, tokens or mds [default: by content]",
     ),
     OptionInfo::one(
         "encoding",
@@ -127,6 +127,16 @@ pub const DATASET_OPTIONS: &[OptionInfo] = &[
         "json_columns",
         "NAME",
         "Give these columns' values exactly as they are written",
+    ),
+    OptionInfo::one(
+        "metadata",
+        "FILE|URL|none",
+        "A table to join to a media folder's files [default: its metadata.csv]",
+    ),
+    OptionInfo::one(
+        "path_column",
+        "NAME",
+        "That table's column of file names [default: file_name]",
     ),
     OptionInfo::many(
         "columns",
@@ -322,7 +332,7 @@ impl Options {
     }
 
     pub(crate) fn make_paths_absolute(&mut self) {
-        let names = ["mirror", "checksums", "tokenizer"];
+        let names = ["mirror", "checksums", "tokenizer", "metadata"];
         for value in self
             .0
             .iter_mut()
