@@ -133,7 +133,9 @@ def describe(given: inputs.Inputs, args: argparse.Namespace) -> str:
 def main() -> None:
     args = parse_arguments()
     os.environ["PATH"] += ":/usr/sbin"
-    if missing := [name for name in ("curl", "aria2c", "nginx", "openssl", "rclone", "s5cmd") if not shutil.which(name)]:
+    if missing := [
+        name for name in ("curl", "aria2c", "nginx", "openssl", "rclone", "s5cmd") if not shutil.which(name)
+    ]:
         hint = "apt-get install curl aria2 nginx-light openssl, and rclone and s5cmd from conda-forge"
         sys.exit(f"error: {', '.join(missing)} not found\nhint: {hint}")
     if args.isolated:

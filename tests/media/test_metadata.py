@@ -74,6 +74,17 @@ def test_class_folders_keep_their_rows_labels_and_states(cli, tmp_path):
     assert [row["label"] for row in read(folder, metadata="metadata.csv")] == ["manx", "pug"]
 
 
+@pytest.mark.parametrize("rows", ["cat/1.jpg,3,x\n", "cat/1.jpg,3,x\ndog/1.jpg,,y\n"])
+def test_numbers_with_gaps_do_not_stop_a_class_folder_from_reading(cli, tmp_path, rows):
+    folder = data.write_all(
+        tmp_path / "set", files("cat/1.jpg", "dog/1.jpg") | {"metadata.csv": f"file_name,age,note\n{rows}"}
+    )
+    assert "leaving out `age`: numbers of the metadata that some files lack" in cli("prefetch", folder).stderr
+    with shardfeed.Loader(folder, batch_size=2) as loader:
+        assert list(next(iter(loader))) == ["image", "label", "note"]
+    assert read(folder, metadata="metadata.csv")[0]["age"] == 3
+
+
 def test_images_and_masks_are_paired(tmp_path):
     table = "file_name,mask_file_name\nimages/2.jpg,masks/b.png\nimages/1.jpg,masks/a.png\nimages/3.jpg,\n"
     members = files("images/1.jpg", "images/2.jpg", "images/3.jpg", "masks/a.png", "masks/b.png", "masks/unused.png")

@@ -104,6 +104,15 @@ impl Metadata {
         })
     }
 
+    /// The columns of numbers or booleans, each with whether it has a null.
+    pub fn numbers(&self) -> Vec<(String, bool)> {
+        let columns = self.batch.schema_ref().fields().iter().zip(self.batch.columns());
+        columns
+            .filter(|(field, _)| field.data_type().is_numeric() || *field.data_type() == DataType::Boolean)
+            .map(|(field, array)| (field.name().clone(), array.null_count() > 0))
+            .collect()
+    }
+
     /// A column of names or numbers, as text.
     pub fn texts(&self, column: &str) -> Result<Vec<Option<String>>> {
         let Some(array) = self.batch.column_by_name(column) else {

@@ -34,6 +34,9 @@ pub trait Tables {
 
     fn guesses(&self) -> &[String];
 
+    /// The columns of numbers, each with whether it has a null.
+    fn numbers(&self) -> Vec<(String, bool)>;
+
     fn texts(&self, column: &str) -> Result<Vec<Option<String>>>;
 
     /// A pack's companion. Each of `columns` is a name here and its name there, and `files` are the pack's columns.

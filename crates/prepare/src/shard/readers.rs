@@ -48,6 +48,10 @@ impl Tables for DecodedTables {
         &self.0.guesses
     }
 
+    fn numbers(&self) -> Vec<(String, bool)> {
+        self.0.numbers()
+    }
+
     fn texts(&self, column: &str) -> Result<Vec<Option<String>>> {
         self.0.texts(column)
     }

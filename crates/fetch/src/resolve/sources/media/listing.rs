@@ -238,6 +238,10 @@ impl ListContext<'_> {
         packer.join = join.as_ref();
         packer.kind = samples.kind;
         packer.is_revised = !samples.agree_with(&by_first_rules());
+        let reads_as_ever = tree.origin == Origin::LocalFolder && !packer.is_revised && !samples.classes.is_empty();
+        if let Some(join) = join.as_ref().filter(|join| reads_as_ever && !join.is_asked_for) {
+            join.leave_out_numbers_with_gaps(samples.lack_rows(), &self.decisions);
+        }
         cut(&packer, samples).map(Some)
     }
 

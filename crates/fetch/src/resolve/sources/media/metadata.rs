@@ -1,5 +1,6 @@
 //! Joins the rows of tables to a tree's files, by name.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use super::tree::{Tree, folder_of, plain_name};
 use crate::pack::{Holder, Member};
 use crate::readers::Tables;
 use crate::resolve::context::ListContext;
+use crate::resolve::decisions::Decisions;
 use crate::resolve::pattern::base_name;
 use crate::resolve::split_names::loose_split;
 use crate::{Selection, SourceFile, redact};
@@ -31,6 +33,7 @@ pub(super) struct Join<'a> {
     pub keys: Vec<String>,
     /// By each sample's own file.
     pub rows: BTreeMap<&'a str, Vec<Row<'a>>>,
+    left_out: OnceCell<Vec<String>>,
 }
 
 pub(super) struct Row<'a> {
@@ -53,9 +56,20 @@ impl Join<'_> {
         self.keys.iter().map(name).collect()
     }
 
-    /// Whether the files take its place. An id that the user named is kept.
-    pub(super) fn is_replaced(&self, column: &str) -> bool {
-        self.keys.iter().any(|key| key == column) && (column == FILE_NAME || column.ends_with(OF_PARTNER))
+    /// No tensor holds a null, so such a column would stop a program that has always read this folder.
+    pub(super) fn leave_out_numbers_with_gaps(&self, lacks_rows: bool, decisions: &Decisions) {
+        let numbers = self.tables.numbers().into_iter();
+        let with_gaps = numbers.filter_map(|(name, has_null)| (has_null || lacks_rows).then_some(name));
+        let left_out = self.left_out.get_or_init(|| with_gaps.collect());
+        let why = "numbers of the metadata that some files lack; to read them, name the table with --metadata";
+        decisions.tell_left_out(left_out.iter().map(String::as_str), why);
+    }
+
+    /// The files take the place of their names, but an id that the user named is kept.
+    pub(super) fn is_left_out(&self, column: &str) -> bool {
+        let is_name = column == FILE_NAME || column.ends_with(OF_PARTNER);
+        let is_among = |names: &[String]| names.iter().any(|name| name == column);
+        is_name && is_among(&self.keys) || self.left_out.get().is_some_and(|names| is_among(names))
     }
 }
 
@@ -241,6 +255,7 @@ impl ListContext<'_> {
             is_asked_for,
             keys,
             rows,
+            left_out: OnceCell::new(),
         }))
     }
 

@@ -133,7 +133,7 @@ impl Packer<'_> {
         };
         names
             .into_iter()
-            .filter(|name| !join.is_replaced(name))
+            .filter(|name| !join.is_left_out(name))
             .map(renamed)
             .collect()
     }

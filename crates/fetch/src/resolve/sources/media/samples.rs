@@ -149,6 +149,14 @@ impl<'a> Samples<'a> {
             && self.splits.values().zip(arranged.splits.values()).all(same)
     }
 
+    /// Whether a split has rows for only some of its files.
+    pub(super) fn lack_rows(&self) -> bool {
+        let has_row = |sample: &Sample| sample.row.is_some();
+        self.splits
+            .values()
+            .any(|samples| samples.iter().any(has_row) && !samples.iter().all(has_row))
+    }
+
     pub(super) fn names(&self) -> impl Iterator<Item = &str> {
         self.splits.values().flatten().flat_map(|sample| {
             let partners = sample
