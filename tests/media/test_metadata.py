@@ -82,7 +82,7 @@ def test_numbers_with_gaps_do_not_stop_a_class_folder_from_reading(cli, tmp_path
     assert "leaving out `age`: numbers of the metadata that some files lack" in cli("prefetch", folder).stderr
     with shardfeed.Loader(folder, batch_size=2) as loader:
         assert list(next(iter(loader))) == ["image", "label", "note"]
-    assert read(folder, metadata="metadata.csv")[0]["age"] == 3
+    assert [row["age"] for row in read(folder, metadata="metadata.csv", where="age > 0")] == [3]
 
 
 def test_images_and_masks_are_paired(tmp_path):
