@@ -25,7 +25,7 @@ $(VENV)/.group-%: pyproject.toml | $(VENV)/bin/uv
 	$(UV) --group $*
 	touch $@
 
-$(VENV)/oldest $(VENV)/writers: pyproject.toml | $(VENV)/bin/uv
+$(VENV)/oldest $(VENV)/writers $(VENV)/deepspeed: pyproject.toml | $(VENV)/bin/uv
 	$(UV) --no-deps --target $@ --group $(@F)
 	touch $@
 
@@ -75,7 +75,7 @@ test-python: build $(VENV)/.group-test $(VENV)/oldest $(VENV)/writers
 	pytest --numprocesses 2
 
 # Needs root: it installs servers and starts them in namespaces of their own.
-test-cluster: static $(VENV)/.group-test
+test-cluster: static $(VENV)/.group-test $(VENV)/deepspeed
 	tests/cluster/run.sh
 
 build/deny/bin/cargo-deny:

@@ -60,6 +60,7 @@ def isolated_session(tmp_path_factory, dead_url):
 def move_home(patch, home):
     patch.setenv("HOME", str(home))
     patch.setenv("XDG_CACHE_HOME", str(home / ".cache"))
+    patch.setenv("XDG_RUNTIME_DIR", str(home))
     patch.setenv("HF_HOME", str(home / ".cache/huggingface"))
 
 

@@ -3,6 +3,7 @@ kind: Kustomization
 resources:
   - runtimes/torch.yaml
   - runtimes/deepspeed.yaml
+  - runtimes/flux.yaml
   - runtimes/jax.yaml
   - runtimes/xgboost.yaml
 components:
@@ -12,7 +13,7 @@ images:
   - name: shardfeed
     newName: localhost/shardfeed
     newTag: 0.1.0
-  # Your framework with the shardfeed package. A TrainJob's spec.trainer.image overrides it.
+  # Your framework with the shardfeed package. A TrainJob's spec.trainer.image overrides it, except with DeepSpeed.
   - name: shardfeed-trainer
     newName: localhost/shardfeed-trainer
     newTag: 0.1.0

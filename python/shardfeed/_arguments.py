@@ -43,6 +43,10 @@ _OF_A_LOADER = (
     "map_on_device",
     "num_workers",
     "padding_free",
+    "transforms",
+    "rank",
+    "world_size",
+    "group",
 )
 _TOKENIZER_SETTINGS = ("chat_template", "model_input_names", "padding_side", "truncation_side")
 
@@ -84,7 +88,9 @@ def texts(name: str, given: Any) -> list[str]:
 def _no_such_argument(owner: Callable[..., object], name: str) -> UsageError:
     options = sorted(_native.keywords())
     near = difflib.get_close_matches(name, [*inspect.signature(owner).parameters, *options], 1, 0.75)
-    if name in _OF_A_LOADER:
+    if owner.__name__ == "Source" and name in _OF_A_LOADER:
+        hint = "give it to the Loader"
+    elif name in _OF_A_LOADER:
         hint = "a Dataset gives single samples; shardfeed.Loader and torch's DataLoader make batches"
     elif name in _ELSEWHERE:
         hint = _ELSEWHERE[name]

@@ -44,7 +44,7 @@ class Dataset(Described):
     A list of numbers or a slice gives a batch, and a column's name gives that column. It pickles small, and each
     process that uses it maps the same tables. Its random steps draw from the global generator of its `format`.
 
-    The arguments are those of a `Loader`.
+    Its arguments mean what they do for a `Loader`.
     """
 
     def __init__(

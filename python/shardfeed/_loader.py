@@ -262,7 +262,9 @@ class Loader(Described):
         """Under `Streamed`: where this rank's lanes stand, and the digests of the shards that they are reading."""
         return dict(json.loads(self._session.lane_state(*self._ranks_now())))
 
-    def load_state_dict(self, state_dict: Mapping[str, Any], lanes: Iterable[Mapping[str, Any]] | None = None) -> None:
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], *, lanes: Iterable[Mapping[str, Any]] | None = None
+    ) -> None:
         """Makes the next pass go on where the state was saved, at any batch size and world size.
 
         Under `Streamed`, `lanes` takes the `lane_state()` of any ranks, which spares reading finished shards again.

@@ -32,7 +32,7 @@ class Mix:
     def __init__(
         self, weights: Mapping[Any, float], epoch_size: int | None = None, *, max_passes: MaxPasses = None
     ) -> None:
-        self.weights: Mapping[Any, float] = MappingProxyType(_checked(weights, may_be_zero=False))
+        self._weights = _checked(weights, may_be_zero=False)
         self.epoch_size = None if epoch_size is None else whole("Mix: epoch_size", epoch_size, 1, 2**62)
         self._sources = list(self.weights)
         self._first_weights = list(self.weights.values())
@@ -41,6 +41,14 @@ class Mix:
             self._max_passes: MaxPasses = {source: _passes(passes) for source, passes in max_passes.items()}
         else:
             self._max_passes = None if max_passes is None else _passes(max_passes)
+
+    def __repr__(self) -> str:
+        return f"<shardfeed.Mix of {len(self._sources)} sources in {len(self._phases) + 1} phases>"
+
+    @property
+    def weights(self) -> Mapping[Any, float]:
+        """Those of the first phase."""
+        return MappingProxyType(self._weights)
 
     @property
     def sources(self) -> list[Any]:

@@ -1,7 +1,6 @@
 """Opens the native half of a Loader or a Dataset, and lets go of it at a fork and at exit."""
 
 import atexit
-import logging
 import os
 import weakref
 from collections.abc import Sequence
@@ -16,7 +15,8 @@ from shardfeed._output import Output
 from shardfeed._source import Location, Source, as_source
 
 _QUIET_SECONDS = 30
-_PATHS = ("cache_dir", "table_dir", "tokenizer", "mirror", "checksums")
+_PROGRESS_SECONDS = 3
+_PATHS = ("cache_dir", "table_dir", "tokenizer", "mirror", "checksums", "metadata", "chat_template")
 
 _sessions: "weakref.WeakSet[_native.Session]" = weakref.WeakSet()
 
@@ -91,7 +91,6 @@ class Opening:
 
     def open(self, output: Output, indices: Any = None) -> _native.Session:
         """Waits until the split is counted, or under Streamed listed."""
-        _native.log_to_stderr(log.isEnabledFor(logging.INFO))
         session = _native.Session(self.sources, self.tokenizers, self.socket, self.config, indices)
         _sessions.add(session)
         try:
@@ -105,11 +104,15 @@ class Opening:
 
 
 class _SlowStart:
-    """Says once why the constructor has not returned."""
+    """Logs the constructor's progress, and warns once if it takes long."""
 
-    said = False
+    logged = 0.0
+    has_warned = False
 
-    def __call__(self, seconds: float, cause: str) -> None:
-        if seconds > _QUIET_SECONDS and not self.said:
-            self.said = True
-            log.warning("still preparing the dataset (%s); `shardfeed prefetch` does this ahead, with progress", cause)
+    def __call__(self, seconds: float, cause: str, progress: str) -> None:
+        if seconds > _QUIET_SECONDS and not self.has_warned:
+            self.has_warned = True
+            log.warning("still preparing the dataset (%s): %s; `shardfeed prefetch` does this ahead", cause, progress)
+        elif seconds >= self.logged + _PROGRESS_SECONDS:
+            self.logged = seconds
+            log.info("preparing: %s", progress)

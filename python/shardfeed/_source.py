@@ -8,6 +8,7 @@ from shardfeed import _arguments, _native, _rows
 from shardfeed._errors import UsageError
 
 Location = str | os.PathLike[str]
+_PACKING = {"seq_len", "packing", "overlong"}
 
 
 class Source:
@@ -24,7 +25,7 @@ class Source:
         if not (self._names and all(self._names)):
             raise UsageError(f"source is empty: {_arguments.shown(source)}")
         self._split = None if split is None else _rows.split(split)
-        shared = sorted(options.keys() & set(_native.keywords()) - set(_native.dataset_keywords()))
+        shared = sorted(options.keys() & (set(_native.keywords()) - set(_native.dataset_keywords()) | _PACKING))
         if shared:
             raise UsageError(f"`{shared[0]}` is for all of a Loader's sources together\nhint: give it to the Loader")
         has_tokenizer = "tokenizer" in options
@@ -46,7 +47,8 @@ class Source:
     def __repr__(self) -> str:
         split = [] if self._split is None else [f"split={self._split!r}"]
         options = [f"{name}={_native.redact(value)!r:.200}" for name, value in self._keywords]
-        return f"shardfeed.Source({', '.join([repr(_native.redact(self._names[0])), *split, *options])})"
+        more = f" and {len(self._names) - 1} more" if len(self._names) > 1 else ""
+        return f"shardfeed.Source({', '.join([repr(_native.redact(self._names[0])) + more, *split, *options])})"
 
 
 def as_source(given: Any) -> Source:

@@ -59,6 +59,7 @@ def kubectl(tmp_path_factory):
             *["--endpoint-reconciler-type=none", "--cert-dir=certs", "--token-auth-file=tokens.csv"],
             *["--service-account-key-file=key", "--service-account-signing-key-file=key"],
             *["--service-account-issuer=test", "--service-cluster-ip-range=10.0.0.0/24"],
+            "--feature-gates=ContainerRestartRules=true",
         )
         wait_until(lambda: run("get", "namespace", "default").returncode == 0, "the API server", timeout=120)
         yield run

@@ -5,7 +5,7 @@ import json
 import pytest
 from kubeflow_trainer_api import models
 
-from cluster.trainjobs import examples, jobs_of, patched_job, runtimes, trainjobs
+from cluster.trainjobs import DEPLOY, examples, jobs_of, overlay, patched_job, runtimes, trainjobs
 
 MODELS = {
     "ClusterTrainingRuntime": models.TrainerV1alpha1ClusterTrainingRuntime,
@@ -28,7 +28,7 @@ def round_trip(document):
 
 def test_no_key_is_lost_in_trainers_models():
     frameworks = {runtime["metadata"]["labels"]["trainer.kubeflow.org/framework"] for runtime in runtimes().values()}
-    assert frameworks == {"torch", "deepspeed", "jax", "xgboost"}
+    assert frameworks == {"torch", "deepspeed", "flux", "jax", "xgboost"}
     for document in [*runtimes().values(), *trainjobs().values()]:
         assert round_trip(document) == []
     misspelt = json.loads(json.dumps(trainjobs()["c4"]).replace("initContainers", "initContainer"))
@@ -44,6 +44,24 @@ def test_every_job_has_the_sidecar_and_then_the_wait():
                 ("wait", None),
             ]
             assert "SHARDFEED_SOCKET" in {variable["name"] for variable in pod["containers"][0]["env"]}
+            assert all(each["resources"]["limits"] == each["resources"]["requests"] for each in pod["initContainers"])
+            assert job["podFailurePolicy"]["rules"][0]["action"] == "FailJob"
+
+
+def test_the_component_fits_a_namespaced_runtime_and_mlx_and_refuses_one_with_no_node(tmp_path):
+    def with_sidecar(text):
+        (tmp_path / "own.yaml").write_text(text)
+        (tmp_path / "job.yaml").write_text((DEPLOY / "examples/flux.yaml").read_text())
+        resources = [tmp_path / "own.yaml", tmp_path / "job.yaml"]
+        return overlay(tmp_path, resources=resources, components=[DEPLOY / "sidecar"])
+
+    text = (DEPLOY / "runtimes/deepspeed.yaml").read_text().replace("ClusterTraining", "Training")
+    built = with_sidecar(text.replace("deepspeed", "mlx"))
+    for job in map(jobs_of(built["mlx-shardfeed"]["spec"]).get, ["node", "launcher"]):
+        assert len(job["template"]["spec"]["initContainers"]) == 2
+    assert built["flux"] == trainjobs()["flux"]
+    with pytest.raises(AssertionError, match=r"name=node"):
+        with_sidecar(text.replace("\n        - name: node", "\n        - name: worker"))
 
 
 @pytest.fixture

@@ -1,9 +1,7 @@
 """The image, and the manifests' own containers, under podman. They are started in a kubelet's order."""
 
-import contextlib
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -13,42 +11,16 @@ from pathlib import Path
 import pytest
 from support import REPO, data, wait_until
 
+from cluster.podman import IMAGE, podman_in
 from cluster.trainjobs import patched_job, trainjobs
 
-IMAGE = "localhost/shardfeed:0.1.0"
 TRAINER_UID = 1000
-CONFIG = """
-[containers]
-pids_limit = 0
-default_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]
-[engine]
-cgroup_manager = "cgroupfs"
-events_logger = "none"
-lock_type = "file"
-runtime = "{runc}"
-tmp_dir = "{folder}/tmp"
-"""
-STORAGE = '[storage]\ndriver = "vfs"\ngraphroot = "{folder}/graph"\nrunroot = "{folder}/run"\n'
 
 
 @pytest.fixture(scope="module", autouse=True)
 def podman(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("podman")
-    mounts = {"/sys/fs/cgroup": "cgroup2", "/run": "tmpfs", "/dev/shm": "tmpfs"}
-    with pytest.MonkeyPatch.context() as patch:
-        for variable, text in {"CONTAINERS_CONF": CONFIG, "CONTAINERS_STORAGE_CONF": STORAGE}.items():
-            path = data.write(folder / variable, text.format(folder=folder, runc=shutil.which("runc")))
-            patch.setenv(variable, str(path))
-        for path, kind in mounts.items():
-            subprocess.run(["mount", "-t", kind, "none", path], check=True)
-        policy = data.write(folder / "policy.json", '{"default": [{"type": "insecureAcceptAnything"}]}')
-        options = ["--pull=never", "--network=host", f"--signature-policy={policy}", "-f", REPO / "deploy/Dockerfile"]
-        subprocess.run(["podman", "build", *options, "--tag", IMAGE, REPO / "build/image"], check=True)
+    with podman_in(tmp_path_factory.mktemp("podman")):
         yield
-        for name in ("libpod_parent/conmon", "libpod_parent", "podman_probe"):
-            with contextlib.suppress(OSError):
-                Path("/sys/fs/cgroup", name).rmdir()
-        subprocess.run(["umount", "--lazy", *mounts], check=True)
 
 
 @pytest.fixture(autouse=True)
@@ -86,7 +58,7 @@ class Pod:
             *(["--read-only", "--read-only-tmpfs=false"] if security.get("readOnlyRootFilesystem") else []),
             *(f"--volume={self.volumes[each['name']]}:{each['mountPath']}" for each in container["volumeMounts"]),
         ]
-        own = {each["name"]: each["value"] for each in container["env"]}
+        own = {each["name"]: each["value"] for each in container["env"] if "value" in each}
         return run_image(self.cli, *args, options=options, variables=own | variables)
 
     def wait(self):

@@ -1,5 +1,7 @@
 """Peers that find each other through one name with many addresses, as a headless Service gives."""
 
+import urllib.request
+
 import pytest
 from support.cache import blobs
 from support.data import shards, write_all
@@ -23,4 +25,16 @@ def test_pods_that_enter_dns_one_by_one_fetch_each_byte_once(cli, origin, mount,
     for node in range(4):
         cli("wait", "--socket", f"{node}.sock")
         assert len(blobs(tmp_path / f"node-{node}")) == len(FILES)
+    assert origin.bytes_sent() == sum(map(len, FILES.values()))
+
+
+def test_a_port_alone_answers_probes_and_peers_over_ipv6_and_ipv4(cli, origin, tmp_path):
+    write_all(origin.root, FILES)
+    source = f"{origin.url}/part-{{000..023}}.jsonl.gz"
+    for port in (7071, 7072):
+        own = ["--cache-dir", f"node-{port}", "--socket", f"{port}.sock", "--listen", port]
+        cli.start("serve", source, *own, "--peers", "[::1]:7071,[::1]:7072", "--peer-token", "secret")
+    for port, host in [(7071, "[::1]"), (7072, "127.0.0.1")]:
+        cli("wait", "--socket", f"{port}.sock")
+        assert urllib.request.urlopen(f"http://{host}:{port}/readyz").status == 200
     assert origin.bytes_sent() == sum(map(len, FILES.values()))

@@ -3,7 +3,8 @@
 import os
 
 import pytest
-from support import data
+from support import MIB, data
+from support.cache import blobs, tables
 
 # The imports come first, because the other user may not be able to read this Python's files.
 CLIENT = """
@@ -63,3 +64,21 @@ def test_a_member_of_the_group_streams_a_served_mix_file_and_mixes_its_sources_a
 
 def test_anyone_else_is_told_about_the_group(as_other_user):
     assert "for its owner and group" in as_other_user([])
+
+
+def test_with_trust_group_a_member_opens_any_source(cli, public_dir, tmp_path):
+    os.chown(public_dir, 0, GROUP)
+    public_dir.chmod(0o2755)
+    variables = {"SHARDFEED_SOCKET": public_dir / "socket"}
+    cli.start("serve", "--trust-group", env=variables).wait_for_output("serving")
+    source = data.write_all(tmp_path / "any", data.shards(1))
+    assert cli.python(CLIENT, [GROUP], source, env=variables, cwd=public_dir).stdout == "50\n"
+
+
+def test_evicting_another_users_files_is_said(cli, origin, cache_dir):
+    first, second = (origin.put(f"{seed}.jsonl", data.jsonl(data.bulky_rows(MIB, seed))) for seed in range(2))
+    cli("prefetch", first)
+    for file in blobs(cache_dir) + tables(cache_dir):
+        os.chown(file, 2002, 2002)
+    assert cli("prefetch", second, "--cache-limit", "3MiB").stderr.count("evicting files of the user 2002") == 1
+    assert "evicting" not in cli("prefetch", first, "--cache-limit", "3MiB").stderr

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import os
 import subprocess
 
 import yaml
@@ -10,10 +11,27 @@ from support import REPO
 DEPLOY = REPO / "deploy/kubeflow"
 
 
+def kustomize(folder):
+    built = subprocess.run(["kubectl", "kustomize", folder], capture_output=True, text=True)
+    assert built.returncode == 0, built.stderr
+    return list(yaml.safe_load_all(built.stdout))
+
+
+def overlay(folder, **kustomization):
+    """Builds a user's own kustomization. It may name our folders by their paths."""
+    for key in ("resources", "components"):
+        kustomization[key] = [os.path.relpath(path, folder) for path in kustomization.get(key, [])]
+    (folder / "kustomization.yaml").write_text(yaml.safe_dump(kustomization))
+    return by_name(kustomize(folder))
+
+
+def by_name(documents):
+    return {document["metadata"]["name"]: document for document in documents}
+
+
 @functools.cache
 def runtimes():
-    built = subprocess.run(["kubectl", "kustomize", DEPLOY], capture_output=True, text=True, check=True).stdout
-    return {runtime["metadata"]["name"]: runtime for runtime in yaml.safe_load_all(built)}
+    return by_name(kustomize(DEPLOY))
 
 
 def examples():
@@ -25,7 +43,7 @@ def trainjobs():
 
 
 def merge(base, patch):
-    """A strategic merge, in which every list is keyed by name."""
+    """A strategic merge, in which every list is keyed by name. It keeps the order of `base`."""
     if isinstance(patch, dict):
         return {**(base or {}), **{key: merge((base or {}).get(key), value) for key, value in patch.items()}}
     if isinstance(patch, list):
@@ -39,8 +57,8 @@ def jobs_of(spec):
     return {job["name"]: job["template"]["spec"] for job in spec["template"]["spec"]["replicatedJobs"]}
 
 
-def patched_job(trainjob):
-    spec = copy.deepcopy(runtimes()[trainjob["spec"]["runtimeRef"]["name"]]["spec"])
+def patched_job(trainjob, installed=None):
+    spec = copy.deepcopy((installed or runtimes())[trainjob["spec"]["runtimeRef"]["name"]]["spec"])
     for patch in trainjob["spec"]["runtimePatches"]:
         spec = merge(spec, patch["trainingRuntimeSpec"])
     job = jobs_of(spec)["node"]

@@ -1,6 +1,8 @@
 """`serve`, `wait`, `run` and `status`, and the HTTP endpoints."""
 
 import json
+import os
+import pwd
 import signal
 import subprocess
 import sys
@@ -8,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import cache, wait_until
+from support import MIB, cache, data, wait_until
 
 import shardfeed
 
@@ -91,6 +93,36 @@ def test_status_and_metrics_say_what_each_rank_waited_for(cli, serve, source, or
     assert sum(name.startswith('shardfeed_rank_wait_seconds_total{rank="1"') for name in metrics) == 5
     watching = cli.start("status", "--socket", daemon.socket, "--watch")
     wait_until(lambda: watching.output()[0].count("SAMPLES/S") >= 2, "a second table")
+
+
+def test_status_and_metrics_name_each_ranks_job_user_and_dataset(cli, serve, source, monkeypatch):
+    daemon, loaders, user = serve(source), [], pwd.getpwuid(os.geteuid()).pw_name
+    for variable, job in [("TORCHELASTIC_RUN_ID", "none"), ("SLURM_JOB_ID", "41"), ("SHARDFEED_JOB", 'a"b')]:
+        monkeypatch.setenv(variable, job)
+        loaders.append(daemon.loader())
+        list(loaders[-1])
+    wait_until(lambda: [rank["samples"] for rank in daemon.status()["ranks"]] == [200] * 3, "the reports")
+    named = [(rank["job"], rank["user"], rank["dataset"]) for rank in daemon.status()["ranks"]]
+    assert named == [(job, user, source) for job in (None, "41", 'a"b')]
+    assert f'job_name="a\\"b",user="{user}",dataset="{source}"}} 200' in daemon.get("/metrics")[1]
+    assert cli("status", "--socket", daemon.socket).stdout.splitlines()[-2].split()[-3:] == ["41", user, source]
+
+
+def test_metrics_count_bytes_in_flight_shards_and_evictions(cli, serve, origin):
+    def metrics(*names):
+        values = dict(line.rsplit(" ", 1) for line in daemon.get("/metrics")[1].splitlines())
+        return [int(values[f"shardfeed_{name}"]) for name in names]
+
+    old, new = (data.jsonl(data.bulky_rows(MIB, seed)) for seed in range(2))
+    cli("prefetch", origin.put("old.jsonl", old), "--download-only")
+    origin.hold(MIB // 2)
+    daemon = serve(origin.put("new.jsonl", new), "--cache-limit", "2.9MiB")
+    wait_until(lambda: metrics("in_flight_bytes") == [MIB // 2], "half of the file")
+    origin.clear_faults(), origin.release()
+    list(daemon.loader())
+    daemon.wait()
+    counts = metrics("in_flight_bytes", "shards", "shards_done", "evictions_total", "evicted_bytes_total")
+    assert counts == [0, 1, 1, 1, len(old)]
 
 
 def test_a_splits_name_stays_text_in_the_metrics(serve, source):

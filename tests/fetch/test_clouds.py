@@ -130,6 +130,24 @@ def test_the_initializers_role_is_assumed_with_its_keys(cli, cloud):
     assert files_of(cli.prefetch(SOURCE, env=variables)) == digests(FILES)
 
 
+def test_the_initializers_role_is_assumed_with_an_instances_role_too(cli, cloud):
+    def gate(request):
+        if request.command == "POST" and "ROLEKEY/" in request.authorization and "Action=AssumeRole&" in request.form:
+            return 200, {}, assumed("ASSUMED")
+
+    cloud.gate = gate
+    variables = {"STORAGE_URI": SOURCE, "ROLE_ARN": "arn:aws:iam::1:role/r", "AWS_EC2_METADATA_DISABLED": None}
+    cli.prefetch(SOURCE, env=variables | {"AWS_EC2_METADATA_SERVICE_ENDPOINT": cloud.url})
+    assert {"ASSUMED/" in request.authorization for request in cloud.reads()} == {True}
+
+
+@pytest.mark.parametrize("pattern", ["raw/", "raw/*", "set/raw/*", "*/raw/*", "set/raw/"])
+def test_the_initializer_ignores_a_folder_by_its_name_or_its_whole_key(cli, cloud, tmp_path, pattern):
+    cloud.objects |= {"set/raw/a.bin": b"a", "set/raw/deep/b.bin": b"b", "set/rawer.bin": b"c"}
+    cli("initializer", "--output", "out", env={"STORAGE_URI": SOURCE, "IGNORE_PATTERNS": pattern})
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {*FILES, "rawer.bin"}
+
+
 @pytest.mark.parametrize("disabled", ["true", None])
 def test_the_metadata_service_is_asked_unless_it_is_disabled(cli, cloud, disabled):
     cli.prefetch(SOURCE, env={"AWS_EC2_METADATA_SERVICE_ENDPOINT": cloud.url, "AWS_EC2_METADATA_DISABLED": disabled})

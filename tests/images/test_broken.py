@@ -49,7 +49,7 @@ def test_a_broken_image_is_named_by_its_shard_and_key(render, kind):
 
 
 @pytest.mark.parametrize("format", ["numpy", "arrow"])
-def test_replaced_images_are_black_and_flagged_and_change_no_step_count(shard, format, capfd):
+def test_replaced_images_are_black_and_flagged_and_change_no_step_count(shard, format, caplog):
     source = shard([JPEG, *(content for content, _ in BROKEN.values()), PNG])
     steps = {"jpg": [DecodeImage(on_error="replace"), Resize((8, 8)), Normalize(0.5, 0.5)]}
     flags = {}
@@ -61,7 +61,7 @@ def test_replaced_images_are_black_and_flagged_and_change_no_step_count(shard, f
             assert [bool(np.max(image) == -1) for image in batch["jpg"]] == list(batch["jpg_broken"])
             flags |= dict(zip(batch["cls"], batch["jpg_broken"], strict=True))
     assert sorted(number for number, broken in flags.items() if not broken) == [0, 11]
-    assert "`key1` of `shard-0.tar`" in capfd.readouterr().err
+    assert "`key1` of `shard-0.tar`" in caplog.text
 
 
 def test_the_pixel_limit_can_be_set_and_holds_for_what_a_step_would_make(render):

@@ -1,6 +1,7 @@
 """Sources with options of their own, phases, limits, and mixtures in windows."""
 
 import json
+import pickle
 from collections import Counter
 from pathlib import Path
 
@@ -151,3 +152,12 @@ def test_windowed_sources_share_one_limit_and_each_shard_is_fetched_once(cli, ma
     assert len(json.dumps(loader.state_dict())) < 500
     with pytest.raises(shardfeed.NoSpaceError, match="the 12 tables"):
         rows([make(mix, shuffle=Windowed(2), cache_limit=limit // 3, cache_dir=tmp_path / "small")], 1)
+
+
+def test_a_mix_pickles_and_a_source_leaves_packing_to_the_loader():
+    mix = shardfeed.Mix({shardfeed.Source("a", where="id > 1"): 1}).then({"b": 1}, at=9)
+    copied = pickle.loads(pickle.dumps(mix))
+    assert (copied.weights, copied.sources, copied._plan()) == (mix.weights, mix.sources, mix._plan())
+    for option in ({"seq_len": 8}, {"batch_size": 8}):
+        with pytest.raises(shardfeed.UsageError, match="give it to the Loader"):
+            shardfeed.Source("a", **option)

@@ -23,13 +23,13 @@ class Relay(socketserver.ThreadingTCPServer):
 
     daemon_threads, request_queue_size = True, 128
 
-    def __init__(self, target, *, tls=None, proxy=False, change=bytes):
-        super().__init__(("127.0.0.1", 0), None)
+    def __init__(self, target, *, tls=None, proxy=False, change=bytes, host="127.0.0.1"):
+        super().__init__((host, 0), None)
         self.target, self.proxy, self.change, self.lines, self.context = address_of(target), proxy, change, [], None
         if tls:
             self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             self.context.load_cert_chain(*tls)
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_address[1]}"
+        self.url = f"{'https' if tls else 'http'}://{host}:{self.server_address[1]}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def __exit__(self, *_):

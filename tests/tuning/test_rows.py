@@ -162,7 +162,7 @@ def test_inspect_shows_the_loss_the_lengths_and_what_is_cut(cli, save, chat_toke
     assert "«Hello<|im_end|>\\n" in text
     assert "max_length=100 cuts 25.0% of the texts" in text
     assert "seq_len=50 cuts 25.0% of the texts" in text
-    lengths = cli(*command, "--json").json()["splits"]["train"]["tokenised"]["lengths"]
+    lengths = cli(*command, "--json").json()["splits"]["train"]["tokenized"]["lengths"]
     assert [lengths[0], lengths[-1]] == [{"up_to": 16, "texts": 3}, {"up_to": 128, "texts": 1}]
 
 

@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::io::{IsTerminal, Write};
 use std::time::SystemTime;
 
+use bytesize::ByteSize;
 use indicatif::{MultiProgress, ProgressDrawTarget};
 use serde_json::{Map, Value, json};
 use shardfeed_error::{Error, Result};
@@ -18,6 +19,8 @@ use crate::arguments::Arguments;
 pub(crate) struct Console {
     pub json: bool,
     pub quiet: bool,
+    /// Its messages are a log, which someone reads later.
+    has_times: bool,
     /// Present on a terminal. Other output goes around it.
     pub bars: Option<MultiProgress>,
 }
@@ -31,6 +34,7 @@ impl Console {
         let console = Self {
             json,
             quiet,
+            has_times: !std::io::stderr().is_terminal() || arguments.command == "serve",
             bars: animated.then(MultiProgress::new),
         };
         let level = match (verbose, quiet) {
@@ -73,7 +77,17 @@ impl Console {
         self.result(value, if self.quiet { "" } else { text })
     }
 
+    /// The error that ends the command. Scripts look for a line that starts with `error:`, so it has no time.
     pub(crate) fn fail(&self, error: &Error) {
+        let has_times = false;
+        Self {
+            has_times,
+            ..self.clone()
+        }
+        .log_error(error);
+    }
+
+    pub(crate) fn log_error(&self, error: &Error) {
         let Value::Object(fields) = error_json(error) else {
             return;
         };
@@ -81,13 +95,13 @@ impl Console {
     }
 
     fn log(&self, level: Level, message: &str, mut fields: Map<String, Value>) {
+        let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
         let name = if level == Level::WARN {
             "warning".to_owned()
         } else {
             level.as_str().to_ascii_lowercase()
         };
         let line = if self.json {
-            let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
             let mut record = Map::from_iter([
                 ("time".into(), time.into()),
                 ("level".into(), name.into()),
@@ -101,10 +115,11 @@ impl Console {
                 .filter(|_| level == Level::DEBUG)
                 .map(|(key, value)| format!(" {key}={value}"))
                 .collect();
+            let time = if self.has_times { time + " " } else { String::new() };
             printable(&if level == Level::INFO {
-                format!("{message}\n")
+                format!("{time}{message}\n")
             } else {
-                format!("{name}: {message}{details}\n")
+                format!("{time}{name}: {message}{details}\n")
             })
         };
         let write = || drop(std::io::stderr().write_all(line.as_bytes()));
@@ -117,8 +132,27 @@ pub(crate) fn error_json(error: &Error) -> Value {
 }
 
 /// Names and values come from outside, and must not steer the terminal.
-pub(crate) fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     text.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+}
+
+/// `1.2 GiB of 5.0 GiB`
+pub(crate) fn of_limit(bytes: u64, limit: Option<u64>) -> String {
+    let limit = limit.map(|limit| format!(" of {}", ByteSize(limit)));
+    format!("{}{}", ByteSize(bytes), limit.unwrap_or_default())
+}
+
+/// Lines up the cells. The last column may be of any width.
+pub(crate) fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let header = header.iter().map(|name| (*name).to_owned()).collect();
+    let rows: Vec<Vec<String>> = std::iter::once(header).chain(rows).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<usize> = (1..rows[0].len()).map(|column| width(column - 1)).chain([0]).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}  "));
+        cells.collect::<String>().replace('\n', " ").trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
 }
 
 /// `1,234 rows`

@@ -54,7 +54,11 @@ const SERVING: &[OptionInfo] = &[
     OptionInfo::one(
         "listen",
         "ADDR",
-        "Serve /healthz, /readyz, /metrics and peers, such as 0.0.0.0:7070",
+        "Serve /healthz, /readyz, /metrics and peers, at HOST:PORT, or at PORT on all IPv4 and IPv6 addresses",
+    ),
+    OptionInfo::switch(
+        "trust_group",
+        "Let all who can reach the socket open any source or file, with the daemon's rights",
     ),
     OptionInfo::one(
         "peers",
@@ -70,6 +74,11 @@ const WAIT: &[OptionInfo] = &[
         "timeout",
         "TIME",
         "Give up after this long without progress [default: 10m]",
+    ),
+    OptionInfo::one(
+        "start_timeout",
+        "TIME",
+        "Give up if no daemon has answered at all by then",
     ),
 ];
 const STATUS: &[OptionInfo] = &[SOCKET, OptionInfo::switch("watch", "Print it again every second")];
@@ -94,7 +103,21 @@ const INITIALIZER: &[OptionInfo] = &[OptionInfo::one(
     "DIR",
     "Where the files go [default: /workspace/dataset]",
 )];
-const REMOVE: &[OptionInfo] = &[OptionInfo::switch("all", "Remove everything that is not in use")];
+const LIST: &[OptionInfo] = &[OptionInfo::switch("files", "List each blob and table")];
+const DRY_RUN: OptionInfo = OptionInfo::switch("dry_run", "Say what would go, and remove nothing");
+const COLLECT: &[OptionInfo] = &[
+    OptionInfo::one(
+        "older_than",
+        "TIME",
+        "Also remove what has not been used for this long, such as 30d",
+    ),
+    DRY_RUN,
+];
+const UNPIN: &[OptionInfo] = &[OptionInfo::switch("all", "Undo every pin")];
+const REMOVE: &[OptionInfo] = &[
+    OptionInfo::switch("all", "Remove everything that is not in use"),
+    DRY_RUN,
+];
 
 /// The options that a command reads from the environment, besides the dataset's.
 pub(crate) fn options_of(command: &str) -> Vec<OptionInfo> {
@@ -106,6 +129,9 @@ pub(crate) fn options_of(command: &str) -> Vec<OptionInfo> {
         "verify" => VERIFY.to_vec(),
         "trace" => TRACE.to_vec(),
         "initializer" => INITIALIZER.to_vec(),
+        "ls" => LIST.to_vec(),
+        "gc" => COLLECT.to_vec(),
+        "unpin" => UNPIN.to_vec(),
         "rm" => REMOVE.to_vec(),
         _ => Vec::new(),
     };
@@ -123,6 +149,8 @@ pub(crate) fn all_options() -> Vec<OptionInfo> {
         VERIFY,
         TRACE,
         INITIALIZER,
+        LIST,
+        COLLECT,
         REMOVE,
         DATASET_OPTIONS,
         CACHE_OPTIONS,
@@ -209,17 +237,18 @@ pub(crate) fn command() -> Command {
         .value_name("SOURCE|DIGEST")
         .num_args(1..)
         .help("A source, a manifest, or the start of a digest");
+    let manifests = Arg::new("source").value_name("MANIFEST").num_args(1..);
     let cache = Command::new("cache")
-        .about("List or clean the cache")
+        .about("List, clean, pin or limit the cache")
         .subcommand_required(true)
         .arg_required_else_help(true)
         .subcommands([
-            plain("ls", "List the blobs and tables", &[], "cache ls"),
+            plain("ls", "List the datasets, and the room that they take", LIST, "cache ls"),
             plain(
                 "gc",
-                "Remove what dead processes left, and evict down to --cache-limit",
-                &[],
-                "cache gc --cache-limit 200GB",
+                "Remove what dead processes left, and evict down to the limit",
+                COLLECT,
+                "cache gc --cache-limit 200GB\ncache gc --older-than 30d --dry-run",
             ),
             plain(
                 "rm",
@@ -228,6 +257,21 @@ pub(crate) fn command() -> Command {
                 "cache rm fashion-mnist",
             )
             .arg(targets),
+            plain(
+                "pin",
+                "Keep a manifest's blobs and tables from being evicted or removed",
+                &[],
+                "cache pin c4.json",
+            )
+            .arg(manifests.clone().required(true)),
+            plain("unpin", "Undo a pin", UNPIN, "cache unpin c4.json").arg(manifests),
+            plain(
+                "limit",
+                "Show or set a limit that holds for all who use the cache",
+                &[],
+                "cache limit 2TB",
+            )
+            .arg(Arg::new("source").value_name("SIZE|none")),
         ]);
     Command::new("shardfeed")
         .bin_name("shardfeed")

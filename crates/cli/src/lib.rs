@@ -15,6 +15,7 @@ use shardfeed_error::catch_panic;
 
 use crate::arguments::Arguments;
 use crate::console::Console;
+pub use crate::console::printable;
 pub use crate::variables::warn_of_unknown_variables;
 
 /// Runs the command that `args` name, and returns its exit code. It takes over the process's signals and logging.

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use shardfeed_feed::Forecast;
 use shardfeed_prepare::{Engine, Snapshot};
 
 use crate::console::{Console, printable};
@@ -15,6 +16,7 @@ const MOST_BARS: usize = 8;
 pub(crate) struct Progress {
     engine: Engine,
     bars: Option<Bars>,
+    forecast: Forecast,
     /// When the last line was logged, and the bytes fetched by then.
     last_line: (Instant, u64),
 }
@@ -28,7 +30,7 @@ struct Bars {
 impl Progress {
     pub(crate) fn new(engine: &Engine, console: &Console) -> Self {
         let bars = console.bars.clone().map(|all| {
-            let total = add_bar(&all, "{spinner} {pos}/{len} shards, {msg} [{elapsed}]");
+            let total = add_bar(&all, "{spinner} {wide_msg} [{elapsed}]");
             Bars {
                 all,
                 total,
@@ -38,6 +40,7 @@ impl Progress {
         Self {
             engine: engine.clone(),
             bars,
+            forecast: Forecast::default(),
             last_line: (Instant::now(), 0),
         }
     }
@@ -46,25 +49,25 @@ impl Progress {
         let now = self.engine.snapshot();
         let fetched_bytes = now.origin_bytes + now.peer_bytes;
         let (since, fetched_before) = self.last_line;
-        let volume = format!(
-            "{} fetched, {} decoded",
+        let line = format!(
+            "{}; {} fetched, {} decoded",
+            self.forecast.describe(now.progress, Instant::now()),
             ByteSize(fetched_bytes),
             ByteSize(now.decoded_bytes)
         );
         if let Some(bars) = &mut self.bars {
-            bars.draw(&now, volume);
+            bars.draw(&now, line);
         } else if since.elapsed() >= LINE_INTERVAL {
             let rate = ByteSize(((fetched_bytes - fetched_before) as f64 / since.elapsed().as_secs_f64()) as u64);
-            let Snapshot {
-                shards_done,
-                shards_wanted,
-                ..
-            } = now;
+            let left = self.forecast.time_left(now.progress, Instant::now());
             tracing::info!(
-                shards_done,
-                shards_wanted,
+                shards_done = now.progress.shards_done,
+                shards_wanted = now.progress.shards,
+                bytes_done = now.progress.bytes_done,
+                bytes_wanted = now.progress.bytes,
+                seconds_left = left.map(|left| left.as_secs()),
                 fetched_bytes,
-                "{shards_done}/{shards_wanted} shards, {volume}, {rate}/s"
+                "{line}, {rate}/s"
             );
             self.last_line = (Instant::now(), fetched_bytes);
         }
@@ -72,10 +75,8 @@ impl Progress {
 }
 
 impl Bars {
-    fn draw(&mut self, now: &Snapshot, volume: String) {
-        self.total.set_length(now.shards_wanted);
-        self.total.set_position(now.shards_done);
-        self.total.set_message(volume);
+    fn draw(&mut self, now: &Snapshot, line: String) {
+        self.total.set_message(line);
         self.total.tick();
         self.files
             .retain(|name, _| now.transfers.iter().any(|transfer| transfer.name == *name));

@@ -6,8 +6,8 @@ use std::sync::Once;
 use crate::grammar::all_options;
 
 const PREFIX: &str = "SHARDFEED_";
-/// The source, and what the project's own tests and benchmarks read.
-const BESIDES_OPTIONS: [&str; 4] = ["SOURCE", "BIN", "TESTKIT", "FUZZ_ROUNDS"];
+/// The source, a rank's job, and what the project's own tests and benchmarks read.
+const BESIDES_OPTIONS: [&str; 5] = ["SOURCE", "JOB", "BIN", "TESTKIT", "FUZZ_ROUNDS"];
 const ALIKE: f64 = 0.6;
 
 /// Warns once in a process, by name only: a value may be a secret.

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use shardfeed_error::{Error, IoContext, Result};
-use shardfeed_feed::{Demand, Feed, Lease, Mode, Needs, RankReport, Retain, Scope, TableId, WaitCause};
+use shardfeed_feed::{Demand, Feed, Lease, Mode, Needs, Progress, RankReport, Retain, Scope, TableId, WaitCause};
 use shardfeed_manifest::{Digest, Manifest, MixOutline};
 use shardfeed_prepare::{MixFile, Request, only_mix_file};
 
@@ -165,7 +165,11 @@ impl Feed for RemoteFeed {
     }
 
     fn cause(&self) -> WaitCause {
-        self.main.stage().into()
+        self.main.working().stage().into()
+    }
+
+    fn progress(&self) -> Progress {
+        self.main.working().progress.unwrap_or_default().into()
     }
 
     fn report(&self, report: &RankReport) {

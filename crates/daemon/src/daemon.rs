@@ -14,6 +14,8 @@ pub struct Daemon {
     /// A daemon that could not even open its cache stays up to say so.
     pub(crate) engine: Result<Engine>,
     source: Option<String>,
+    /// Other users have the rights of the daemon's own.
+    pub(crate) trusts_group: bool,
     outcome: Mutex<Option<Result<()>>>,
     settled: Condvar,
     pub(crate) clients: Mutex<BTreeMap<u64, Client>>,
@@ -21,10 +23,11 @@ pub struct Daemon {
 
 impl Daemon {
     /// `source` is only shown, so it must be redacted.
-    pub fn new(engine: Result<Engine>, source: Option<String>) -> Arc<Self> {
+    pub fn new(engine: Result<Engine>, source: Option<String>, trusts_group: bool) -> Arc<Self> {
         Arc::new(Self {
             engine,
             source,
+            trusts_group,
             outcome: Mutex::default(),
             settled: Condvar::new(),
             clients: Mutex::default(),
@@ -73,8 +76,11 @@ impl Daemon {
             peer_bytes: now.peer_bytes,
             retries: now.retries,
             repairs: now.repairs,
-            shards_wanted: now.shards_wanted,
-            shards_done: now.shards_done,
+            shards_wanted: now.progress.shards,
+            shards_done: now.progress.shards_done,
+            preparation: Some(now.progress.into()),
+            evicted_files: now.evicted.files,
+            evicted_bytes: now.evicted.bytes,
             tables_built: now.tables_built,
             transfers: transfers.collect(),
             ..status

@@ -16,6 +16,7 @@ mod wire;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use shardfeed_error::{Error, Result};
 use shardfeed_feed::{Feed, Scope};
@@ -39,7 +40,24 @@ pub fn open(requests: Vec<Request>, scope: Scope, socket: Option<PathBuf>) -> Re
             .or_else(|| std::env::var_os("SHARDFEED_SOCKET").map(PathBuf::from).filter(named))
         {
             Some(socket) => Arc::new(client::RemoteFeed::start(&socket, requests, scope)?),
-            None => Arc::new(Engine::new(first.settings()?)?.feed(requests, scope, Access::Embedded)),
+            None => {
+                warn_of_unused_daemon();
+                Arc::new(Engine::new(first.settings()?)?.feed(requests, scope, Access::Embedded))
+            }
         },
     )
+}
+
+/// The default socket is not taken unasked, for that daemon may have another cache and other credentials.
+fn warn_of_unused_daemon() {
+    static WARNED: AtomicBool = AtomicBool::new(false);
+    if let Some(socket) = socket::default_in_use()
+        && !WARNED.swap(true, Relaxed)
+    {
+        tracing::warn!(
+            "a daemon serves at `{}`, but this Loader runs embedded, in its own process; to use the daemon, set \
+             SHARDFEED_SOCKET or socket= to that path",
+            socket.display()
+        );
+    }
 }

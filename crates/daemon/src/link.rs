@@ -60,7 +60,7 @@ struct State {
     answers: HashMap<u64, (Answer, Option<OwnedFd>)>,
     /// It is sent again to a restarted daemon.
     announced: Option<wire::Announce>,
-    stage: wire::Stage,
+    working: wire::Working,
     heard: Option<Instant>,
     /// Why the last try to connect failed.
     absence: Option<String>,
@@ -121,8 +121,8 @@ impl Connection {
         self.link.state.lock().send(0, Question::Report(report));
     }
 
-    pub(crate) fn stage(&self) -> wire::Stage {
-        self.link.state.lock().stage
+    pub(crate) fn working(&self) -> wire::Working {
+        self.link.state.lock().working
     }
 
     pub(crate) fn descriptor(&self) -> Option<RawFd> {
@@ -188,7 +188,7 @@ impl Link {
             let mut state = self.state.lock();
             state.heard = Some(Instant::now());
             match body {
-                Some(Answer::Working(working)) => state.stage = working.stage(),
+                Some(Answer::Working(working)) => state.working = working,
                 Some(answer) if id == OPEN_ID => state.opened = Some(state.accept_manifests(answer)),
                 Some(answer) if id != 0 => drop(state.answers.insert(id, (answer, descriptor))),
                 _ => {}

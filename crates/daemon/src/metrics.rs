@@ -31,6 +31,30 @@ pub(crate) fn render(status: &Status) -> String {
             "Downloads in progress",
             Some(status.transfers.len() as u64),
         ),
+        (
+            "downloads_arriving",
+            "Those of them that still lack bytes",
+            Some(
+                status
+                    .transfers
+                    .iter()
+                    .filter(|file| Some(file.done) != file.size)
+                    .count() as u64,
+            ),
+        ),
+        (
+            "in_flight_bytes",
+            "Bytes that have arrived of the downloads in progress",
+            Some(status.bytes_in_flight()),
+        ),
+        ("shards", "Shards to prepare", Some(status.shards_wanted)),
+        ("shards_done", "Shards prepared", Some(status.shards_done)),
+        (
+            "evictions_total",
+            "Blobs and tables that this daemon evicted",
+            Some(status.evicted_files),
+        ),
+        ("evicted_bytes_total", "Their bytes", Some(status.evicted_bytes)),
         ("cache_bytes", "Bytes in blobs and tables", Some(status.cache_bytes)),
         ("cache_limit_bytes", "The cache limit", status.cache_limit),
         ("clients", "Connected Loaders", Some(status.clients.len() as u64)),
@@ -80,12 +104,19 @@ pub(crate) fn render(status: &Status) -> String {
     text
 }
 
-/// The connection's number keeps two Loaders of one rank apart.
+/// The connection's number keeps two Loaders of one rank apart. Prometheus has a use of its own for the label `job`.
 fn labelled(client: &Client) -> Option<(String, &Report)> {
     let report = client.report.as_ref()?;
-    let split = escape(&client.split);
-    let labels = format!("rank=\"{}\",split=\"{split}\",client=\"{}\"", report.rank, client.id);
-    Some((labels, report))
+    let labels = [
+        ("rank", &report.rank.to_string()),
+        ("split", &client.split),
+        ("client", &client.id.to_string()),
+        ("job_name", &client.job),
+        ("user", &client.user),
+        ("dataset", &client.dataset()),
+    ]
+    .map(|(name, value)| format!("{name}=\"{}\"", escape(value)));
+    Some((labels.join(","), report))
 }
 
 fn sources(text: &mut String, clients: &[Client]) {

@@ -7,6 +7,24 @@ use shardfeed_prepare::{DATASET_OPTIONS, Options, Request, TokenizerFiles};
 
 use crate::wire::{Keyword, MoreSource, NamedBytes, Open};
 
+/// The user's own name for the job, and then the schedulers'.
+const JOB_VARIABLES: [&str; 6] = [
+    "SHARDFEED_JOB",
+    "SLURM_JOB_ID",
+    "FLUX_JOB_ID",
+    "PBS_JOBID",
+    "LSB_JOBID",
+    "TORCHELASTIC_RUN_ID",
+];
+
+fn job_name() -> String {
+    let mut names = JOB_VARIABLES.iter().filter_map(|variable| std::env::var(variable).ok());
+    // torchrun says `none` unless it was given an id.
+    names
+        .find(|name| !name.is_empty() && name != "none")
+        .unwrap_or_default()
+}
+
 fn to_wire(files: &TokenizerFiles) -> Vec<NamedBytes> {
     let files = files.files().iter().cloned();
     files.map(|(name, content)| NamedBytes { name, content }).collect()
@@ -55,6 +73,7 @@ impl Open {
             reads_all: scope == Scope::All,
             streams: scope == Scope::Streamed,
             more: more.iter().map(|request| MoreSource::new(request, first)).collect(),
+            job: job_name(),
         }
     }
 

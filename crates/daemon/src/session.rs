@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use shardfeed_error::{Error, Result};
 use shardfeed_feed::{Feed, Retain};
-use shardfeed_prepare::{Access, Engine, LocalFeed};
+use shardfeed_prepare::{Access, Engine, LocalFeed, user_name};
 use tokio::net::unix::UCred;
 
 use crate::daemon::{Daemon, spawn};
@@ -101,6 +101,7 @@ impl Session {
                     0,
                     Ok(Answer::Working(Working {
                         stage: Stage::from(feed.cause()).into(),
+                        progress: Some(feed.progress().into()),
                     })),
                     None,
                 );
@@ -163,7 +164,7 @@ impl Session {
     fn open(&self, open: Open) -> Result<()> {
         let uid = self.peer.uid();
         let pid = self.peer.pid().unwrap_or(0).unsigned_abs();
-        let access = if uid == rustix::process::geteuid().as_raw() {
+        let access = if self.daemon.trusts_group || uid == rustix::process::geteuid().as_raw() {
             Access::Trusted
         } else {
             Access::Guest
@@ -173,6 +174,8 @@ impl Session {
             id: self.id,
             pid,
             split: open.split.chars().take(200).collect(),
+            job: shown_name(&open.job),
+            user: user_name(uid),
             ..Client::default()
         };
         let feed = self.daemon.engine.clone()?.feed(open.into_requests()?, scope, access);

@@ -15,23 +15,38 @@ use crate::wire::{Hello, PROTOCOL, Reply, Request, reply, request};
 
 /// What `sockaddr_un` holds.
 const LONGEST_ADDRESS: usize = 107;
+const DEFAULT_NAME: &str = "shardfeed.sock";
+
+fn runtime_folder() -> Option<PathBuf> {
+    std::env::var_os("XDG_RUNTIME_DIR")
+        .map(PathBuf::from)
+        .filter(|folder| folder.is_dir())
+}
+
+fn private_folder() -> PathBuf {
+    std::env::temp_dir().join(format!("shardfeed-{}", rustix::process::geteuid().as_raw()))
+}
+
+/// The default socket, if a daemon of this user listens there. It creates nothing.
+pub(crate) fn default_in_use() -> Option<PathBuf> {
+    let path = runtime_folder().unwrap_or_else(private_folder).join(DEFAULT_NAME);
+    let is_own = fs::symlink_metadata(&path).ok()?.uid() == rustix::process::geteuid().as_raw();
+    (is_own && connect(&path).is_ok()).then_some(path)
+}
 
 /// The socket of `serve`, `wait` and `status` where none is named.
 pub fn default_socket() -> Result<PathBuf> {
-    if let Some(folder) = std::env::var_os("XDG_RUNTIME_DIR")
-        .map(PathBuf::from)
-        .filter(|folder| folder.is_dir())
-    {
-        return Ok(folder.join("shardfeed.sock"));
+    if let Some(folder) = runtime_folder() {
+        return Ok(folder.join(DEFAULT_NAME));
     }
     let uid = rustix::process::geteuid().as_raw();
-    let folder = std::env::temp_dir().join(format!("shardfeed-{uid}"));
+    let folder = private_folder();
     let _ = DirBuilder::new().mode(0o700).create(&folder);
     if fs::symlink_metadata(&folder).doing("create", &folder)?.uid() != uid {
         return Err(Error::other(format!("`{}` belongs to another user", folder.display()))
             .with_hint("name a socket with --socket"));
     }
-    Ok(folder.join("shardfeed.sock"))
+    Ok(folder.join(DEFAULT_NAME))
 }
 
 /// Calls `call` with a name for `path` that fits in a socket address.

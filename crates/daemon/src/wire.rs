@@ -69,6 +69,57 @@ impl From<Stage> for WaitCause {
     }
 }
 
+impl From<shardfeed_feed::Progress> for Progress {
+    fn from(progress: shardfeed_feed::Progress) -> Self {
+        Self {
+            shards: progress.shards,
+            shards_done: progress.shards_done,
+            bytes: progress.bytes,
+            bytes_done: progress.bytes_done,
+            is_estimate: progress.is_estimate,
+        }
+    }
+}
+
+impl From<Progress> for shardfeed_feed::Progress {
+    fn from(progress: Progress) -> Self {
+        Self {
+            shards: progress.shards,
+            shards_done: progress.shards_done,
+            bytes: progress.bytes,
+            bytes_done: progress.bytes_done,
+            is_estimate: progress.is_estimate,
+        }
+    }
+}
+
+impl Status {
+    /// The first release counts only shards.
+    pub fn progress(&self) -> shardfeed_feed::Progress {
+        shardfeed_feed::Progress {
+            shards: self.shards_wanted,
+            shards_done: self.shards_done,
+            ..self.preparation.unwrap_or_default().into()
+        }
+    }
+
+    /// What has arrived of the downloads under way.
+    pub fn bytes_in_flight(&self) -> u64 {
+        self.transfers.iter().map(|file| file.done).sum()
+    }
+}
+
+impl Client {
+    /// A mixture is named by its first source.
+    pub fn dataset(&self) -> String {
+        match &self.sources[..] {
+            [] => String::new(),
+            [only] => only.clone(),
+            [first, others @ ..] => format!("{first} and {} more", others.len()),
+        }
+    }
+}
+
 impl From<&RankReport> for Report {
     fn from(report: &RankReport) -> Self {
         let RankReport {

@@ -8,6 +8,7 @@ use shardfeed_error::{Error, Result};
 use shardfeed_manifest::{Digest, Manifest, MixOutline};
 
 use crate::demand::{Demand, Needs, Retain, TableId};
+use crate::progress::Progress;
 use crate::report::{RankReport, WaitCause};
 
 /// Map the file and close it: the mapping holds the lease.
@@ -57,6 +58,11 @@ pub trait Feed: Send + Sync {
 
     /// What a blocked call is waiting for.
     fn cause(&self) -> WaitCause;
+
+    /// How far `manifests` has come. Does not block.
+    fn progress(&self) -> Progress {
+        Progress::default()
+    }
 
     /// Does not block.
     fn report(&self, report: &RankReport);

@@ -2,8 +2,10 @@
 
 mod demand;
 mod feed;
+mod progress;
 mod report;
 
 pub use demand::{Demand, Needs, Retain, Scope, TableId};
 pub use feed::{Feed, Lease, Mode};
+pub use progress::{Forecast, Progress};
 pub use report::{RankReport, SourceReport, WaitCause};

@@ -14,6 +14,7 @@ mod peers;
 mod piece;
 mod pins;
 mod place;
+mod privacy;
 mod progress;
 mod readers;
 mod redact;

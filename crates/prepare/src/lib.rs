@@ -13,7 +13,7 @@ mod residency;
 mod shard;
 
 pub use activity::Snapshot;
-pub use commands::{Catalog, Finding, Inspection, Item, Outputs, Part, Passage, Preview, Size, TokenPreview, Verdict};
+pub use commands::{Catalog, Finding, Inspection, Item, Outputs, Part, Passage, Pinned, Preview, Size, TokenPreview, Verdict};
 pub use engine::{Access, Dataset, Datasets, Engine, LocalFeed};
 pub use request::{
     CACHE_OPTIONS, DATASET_OPTIONS, DatasetSpec, MixFile, OptionInfo, Options, Request, Settings, TokenizerFiles,
@@ -21,4 +21,4 @@ pub use request::{
 };
 pub use shard::Goal;
 pub use shardfeed_fetch::{absolute_source, redact};
-pub use shardfeed_store::Blob;
+pub use shardfeed_store::{Blob, user_name};

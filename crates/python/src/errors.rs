@@ -32,6 +32,7 @@ pub(crate) fn read<T: serde::de::DeserializeOwned>(given: &Bound<'_, PyAny>) -> 
 }
 
 pub(crate) fn tell(py: Python<'_>, notices: Vec<Notice>) -> PyResult<()> {
+    crate::log::flush(py)?;
     for notice in notices {
         match notice {
             Notice::Warning(text) => py.import(MODULE)?.call_method1("warn", (text,))?,

@@ -12,6 +12,7 @@ mod export;
 mod fork;
 mod later_steps;
 mod lists;
+mod log;
 mod pass;
 mod reports;
 mod session;
@@ -24,8 +25,6 @@ use std::ffi::OsString;
 use pyo3::prelude::*;
 use shardfeed_manifest::Manifest;
 use shardfeed_table::Placement;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::layer::{Layer, SubscriberExt};
 
 use crate::errors::OrRaise;
 
@@ -61,22 +60,6 @@ fn absolute_source(source: &str) -> String {
     shardfeed_prepare::absolute_source(source)
 }
 
-/// Sends the engine's warnings, and with `verbose` its progress, to stderr. The first call decides.
-#[pyfunction]
-fn log_to_stderr(verbose: bool) {
-    let level = if verbose {
-        tracing::Level::INFO
-    } else {
-        tracing::Level::WARN
-    };
-    // Only our own events: a library's may hold a signed URL.
-    let ours = Targets::new().with_target("shardfeed", level);
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_filter(ours);
-    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines));
-}
-
 /// A manifest of one shard, the shard's name, and its rows and tokens.
 type Shard = (String, String, Option<u64>, Option<u64>);
 
@@ -102,8 +85,8 @@ fn settle(node: usize, cpus: Vec<usize>) {
 mod _native {
     #[pymodule_export]
     use super::{
-        absolute_source, dataset_keywords, fork::end_with, keywords, later_steps::LaterSteps, log_to_stderr,
-        pass::Pass, redact, run, session::Session, settle, shards,
+        absolute_source, dataset_keywords, fork::end_with, keywords, later_steps::LaterSteps, pass::Pass, redact, run,
+        session::Session, settle, shards,
     };
 
     #[pymodule_export]

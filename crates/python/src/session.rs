@@ -10,7 +10,7 @@ use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use shardfeed_error::{Error, Result};
-use shardfeed_feed::{Feed, WaitCause};
+use shardfeed_feed::{Feed, Forecast, WaitCause};
 use shardfeed_loader::{Batch, Detail, Form, Loader, LoaderConfig, Output, RankInfo, SampleKey, lock};
 use shardfeed_order::{Position, State};
 use shardfeed_prepare::{Options, Request, TokenizerFiles};
@@ -21,7 +21,7 @@ use crate::delivery::Delivery;
 use crate::errors::{OrRaise, read, tell};
 use crate::export::Exporter;
 use crate::wait::interruptibly;
-use crate::{fork, reports, staging};
+use crate::{fork, log, reports, staging};
 
 /// Its names, its options, and the place of its tokenizer's files.
 type Source = (Vec<String>, Vec<(String, String)>, usize);
@@ -101,7 +101,9 @@ impl Session {
         config: &Bound<'_, PyAny>,
         indices: Option<PyReadonlyArray1<u64>>,
     ) -> PyResult<Self> {
+        log::start();
         shardfeed_cli::warn_of_unknown_variables();
+        log::flush(py)?;
         let mut config: LoaderConfig = read(config)?;
         config.order.indices = indices.map(|numbers| numbers.as_array().iter().copied().collect());
         config.check().or_raise(py)?;
@@ -128,13 +130,15 @@ impl Session {
         })
     }
 
-    /// Waits until the split is counted, and calls `waiting(seconds, cause)` now and then meanwhile.
+    /// Waits until the split is counted, and calls `waiting(seconds, cause, progress)` now and then meanwhile.
     fn prepare(&self, py: Python<'_>, waiting: &Bound<'_, PyAny>) -> PyResult<()> {
         let since = Instant::now();
         let feed = self.feed.clone();
+        let mut forecast = Forecast::default();
         let meanwhile = || {
+            let progress = forecast.describe(self.feed.progress(), Instant::now());
             waiting
-                .call1((since.elapsed().as_secs_f64(), self.feed.cause().name()))
+                .call1((since.elapsed().as_secs_f64(), self.feed.cause().name(), progress))
                 .map(drop)
         };
         let config = self.config.clone();
@@ -395,11 +399,12 @@ impl Session {
         reports::stats(py, self.loader(py)?, self.feed.mode())
     }
 
-    fn close(&self, py: Python<'_>) {
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
         if !self.is_forked.load(Relaxed) {
             py.detach(|| self.stop());
             let _delivery = lock(&self.delivery).take();
         }
+        log::flush(py)
     }
 
     /// In a forked child, where the Loader's threads do not exist: lets go of its sockets, locks and tables.

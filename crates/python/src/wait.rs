@@ -27,7 +27,9 @@ pub(crate) fn interruptibly<T: Send + 'static>(
         .or_raise(py)?;
     loop {
         let receiver = &mut receiver;
-        match py.detach(move || receiver.recv_timeout(SIGNAL_POLL)) {
+        let received = py.detach(move || receiver.recv_timeout(SIGNAL_POLL));
+        crate::log::flush(py)?;
+        match received {
             Ok(outcome) => {
                 let _ = thread.join();
                 return outcome.or_raise(py);

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant, SystemTime};
 use shardfeed_error::Result;
 
 use crate::claim::{WithoutLocks, claim};
-use crate::evict::{Entry, Sweep};
+use crate::evict::Entry;
+use crate::evictions::Evictions;
 use crate::layout::{JOURNAL_SUFFIX, RECORDS, Store, TMP, journal_path};
 use crate::ledger::{Bookmark, LEDGER};
 use crate::record::{STAMP, size_on_disk};
@@ -118,7 +119,7 @@ impl Census {
             match &candidate.victim {
                 // Another process has evicted it, and booked that, so it would be counted twice.
                 victim if !victim.exists(store) => {}
-                Victim::Entry(entry) if store.is_leased(entry) => leased.push(candidate),
+                Victim::Entry(entry) if store.is_held(entry) => leased.push(candidate),
                 _ => {
                     bytes += candidate.size;
                     free.push(candidate);
@@ -133,14 +134,14 @@ impl Census {
     }
 
     /// Says whether `bytes` were freed. They are not if a job has just leased a file.
-    pub(crate) fn evict(&mut self, store: &Store, bytes: u64) -> Result<bool> {
+    pub(crate) fn evict(&mut self, store: &Store, bytes: u64, evictions: &Evictions) -> Result<bool> {
         let mut freed = 0;
         while freed < bytes {
             let Some(candidate) = self.candidates.pop_front() else {
                 return Ok(false);
             };
             match &candidate.victim {
-                Victim::Entry(entry) if !store.remove(entry, &mut Sweep::default())? => return Ok(false),
+                Victim::Entry(entry) if !evictions.evict(store, entry)? => return Ok(false),
                 Victim::Entry(_) => {}
                 Victim::Record(path) => store.remove_record_at(path),
                 Victim::Litter(path) => {

@@ -1,7 +1,8 @@
 //! Listing and removing what the cache holds, safely while jobs run.
 
+use std::collections::HashSet;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use shardfeed_error::{IoContext, Result};
@@ -29,6 +30,23 @@ pub struct Sweep {
     pub bytes: u64,
     /// Files that stayed because a job holds them.
     pub in_use: u64,
+    pub pinned: u64,
+}
+
+/// What `gc` is asked to do.
+#[derive(Debug, Clone, Copy)]
+pub struct Collection {
+    pub limit: Option<u64>,
+    pub unused_since: Option<SystemTime>,
+    /// Count what would go, and leave it.
+    pub is_dry_run: bool,
+}
+
+impl Sweep {
+    pub(crate) fn count(&mut self, bytes: u64) {
+        self.files += 1;
+        self.bytes += bytes;
+    }
 }
 
 impl Store {
@@ -56,14 +74,25 @@ impl Store {
         claim(&path, WithoutLocks::Free).is_none() && path.exists()
     }
 
-    /// The bytes in blobs and tables.
-    pub fn used(&self) -> u64 {
-        self.entries().iter().map(|entry| entry.size).sum()
+    /// Whether it cannot be evicted.
+    pub(crate) fn is_held(&self, entry: &Entry) -> bool {
+        self.is_pinned(entry.name) || self.is_leased(entry)
     }
 
-    /// Removes a file unless it is leased, and says whether it is gone.
+    /// The bytes in blobs and tables.
+    pub fn used(&self) -> u64 {
+        let files = [EntryKind::Blobs, EntryKind::Tables].map(|kind| self.names_in(kind.folder()));
+        let sizes = files.into_iter().flatten().filter_map(|(_, path)| fs::metadata(path).ok());
+        sizes.map(|meta| meta.len()).sum()
+    }
+
+    /// Removes a file unless it is leased or pinned, and says whether it is gone.
     pub fn remove(&self, entry: &Entry, sweep: &mut Sweep) -> Result<bool> {
         self.require_writable()?;
+        if self.is_pinned(entry.name) {
+            sweep.pinned += 1;
+            return Ok(false);
+        }
         let path = self.path(entry.kind, entry.name);
         // With no locks a lease cannot be seen. Removing is still harmless: a file that is open or mapped stays whole.
         let Some(_claimed) = claim(&path, WithoutLocks::Free) else {
@@ -80,33 +109,55 @@ impl Store {
             };
         }
         self.remove_record(STAMP, entry.name);
-        sweep.files += 1;
-        sweep.bytes += entry.size;
+        sweep.count(entry.size);
         Ok(true)
     }
 
-    /// Evicts least recently used files until `limit` bytes or fewer are left, and returns how many are.
-    pub fn evict_to(&self, limit: u64, sweep: &mut Sweep) -> Result<u64> {
+    /// Removes what dead processes left, then what is too old or over the limit. Returns those blobs and tables.
+    pub fn collect(&self, asked: Collection, sweep: &mut Sweep) -> Result<Vec<Entry>> {
+        self.require_writable()?;
+        self.sweep_litter(asked.is_dry_run, sweep);
         let entries = self.entries();
         let mut total: u64 = entries.iter().map(|entry| entry.size).sum();
-        for entry in &entries {
-            if total > limit && self.remove(entry, sweep)? {
+        let mut gone = Vec::new();
+        for entry in entries {
+            let is_due = asked.limit.is_some_and(|limit| total > limit)
+                || asked.unused_since.is_some_and(|since| entry.used < since);
+            let goes = match (is_due, asked.is_dry_run) {
+                (false, _) => false,
+                (true, true) => self.could_remove(&entry, sweep),
+                (true, false) => self.remove(&entry, sweep)?,
+            };
+            if goes {
                 total -= entry.size;
+                gone.push(entry);
             }
         }
-        Ok(total)
+        Ok(gone)
     }
 
-    /// Removes what dead processes left: temporary files, lock files, and the stamps of files that are gone.
-    pub fn sweep_litter(&self, sweep: &mut Sweep) -> Result<()> {
-        self.require_writable()?;
+    /// Counts as `remove` would.
+    pub fn could_remove(&self, entry: &Entry, sweep: &mut Sweep) -> bool {
+        if self.is_pinned(entry.name) {
+            sweep.pinned += 1;
+        } else if self.is_leased(entry) {
+            sweep.in_use += 1;
+        } else {
+            sweep.count(entry.size);
+            return true;
+        }
+        false
+    }
+
+    /// Temporary files, lock files, and the stamps of files that are gone.
+    fn sweep_litter(&self, is_dry_run: bool, sweep: &mut Sweep) {
         let mut remove = |path: &Path| {
             let size = fs::metadata(path).map_or(0, |meta| meta.len());
-            if fs::remove_file(path).is_ok() {
-                sweep.files += 1;
-                sweep.bytes += size;
+            if is_dry_run || fs::remove_file(path).is_ok() {
+                sweep.count(size);
             }
         };
+        let mut abandoned = HashSet::new();
         let (journals, owned): (Vec<_>, Vec<_>) = self
             .names_in(TMP)
             .chain(self.names_in(LOCKS))
@@ -124,9 +175,11 @@ impl Store {
                 && is_same_file(&claimed, &path)
             {
                 remove(&path);
+                abandoned.insert(path);
             }
         }
-        for (_, path) in journals.iter().filter(|(_, path)| !path.with_extension("").exists()) {
+        let is_gone = |data: PathBuf| abandoned.contains(&data) || !data.exists();
+        for (_, path) in journals.iter().filter(|(_, path)| is_gone(path.with_extension(""))) {
             remove(path);
         }
         for (name, path) in self.names_in(RECORDS) {
@@ -141,6 +194,5 @@ impl Store {
                 remove(&path);
             }
         }
-        Ok(())
     }
 }

@@ -16,7 +16,7 @@ pub(crate) const TMP: &str = "tmp-v1";
 pub(crate) const LOCKS: &str = "locks-v1";
 pub(crate) const RECORDS: &str = "records-v1";
 pub(crate) const JOURNAL_SUFFIX: &str = ".journal";
-/// All that a cache has of its own.
+/// Those that every cache has.
 pub const FOLDERS: [&str; 5] = [
     EntryKind::Blobs.folder(),
     EntryKind::Tables.folder(),
@@ -93,17 +93,19 @@ impl Store {
         Ok(store)
     }
 
-    fn create_folders(&self) -> std::io::Result<()> {
-        for name in FOLDERS {
-            let path = self.root.join(name);
-            match fs::create_dir(&path) {
-                Ok(()) if self.shared => {
-                    fs::set_permissions(&path, Permissions::from_mode(fs::metadata(&path)?.mode() | 0o2070))?
-                }
-                Err(cause) if !path.is_dir() => return Err(cause),
-                _ => {}
+    pub(crate) fn create_folder(&self, name: &str) -> std::io::Result<()> {
+        let path = self.root.join(name);
+        match fs::create_dir(&path) {
+            Ok(()) if self.shared => {
+                fs::set_permissions(&path, Permissions::from_mode(fs::metadata(&path)?.mode() | 0o2070))
             }
+            Err(cause) if !path.is_dir() => Err(cause),
+            _ => Ok(()),
         }
+    }
+
+    fn create_folders(&self) -> std::io::Result<()> {
+        FOLDERS.iter().try_for_each(|name| self.create_folder(name))?;
         rustix::fs::access(self.root.join(TMP), Access::WRITE_OK)?;
         let tag = self.root.join("CACHEDIR.TAG");
         let is_ours = |entry: fs::DirEntry| {

@@ -12,6 +12,8 @@ use shardfeed_manifest::Digest;
 
 use crate::census::{Census, Freshness};
 use crate::claim::{WithoutLocks, claim};
+use crate::evict::Sweep;
+use crate::evictions::Evictions;
 use crate::layout::{Store, TMP};
 use crate::lock::Lock;
 use crate::record::RECORD_BYTES;
@@ -54,6 +56,7 @@ pub struct Budget {
     /// In the names of our own promises, which are known to be alive.
     tag: String,
     books: Mutex<Books>,
+    evictions: Evictions,
 }
 
 #[derive(Default)]
@@ -70,11 +73,20 @@ impl Budget {
             limit,
             tag: unique_suffix(),
             books: Mutex::default(),
+            evictions: Evictions::default(),
         }
     }
 
     pub fn store(&self) -> &Store {
         &self.store
+    }
+
+    pub fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    pub fn evicted(&self) -> Sweep {
+        self.evictions.total()
     }
 
     /// Keeps room for the caller's temporary files. It evicts only if that makes enough.
@@ -141,7 +153,7 @@ impl Budget {
             let wanted = over(census.used, ask.headroom);
             let evictable = census.evictable(&self.store, wanted);
             if evictable >= wanted {
-                if census.evict(&self.store, deficit)? {
+                if census.evict(&self.store, deficit, &self.evictions)? {
                     return Ok(None);
                 }
             } else if is_new || !census.has_newcomers {
@@ -153,7 +165,7 @@ impl Budget {
         }
     }
 
-    /// The bytes that running jobs hold, other than those of the files named.
+    /// The bytes that running jobs and pins hold, other than those of the files named.
     pub fn leased_except(&self, names: &HashSet<Digest>) -> u64 {
         let others = self
             .store
@@ -161,7 +173,7 @@ impl Budget {
             .into_iter()
             .filter(|entry| !names.contains(&entry.name));
         others
-            .filter(|entry| self.store.is_leased(entry))
+            .filter(|entry| self.store.is_held(entry))
             .map(|entry| entry.size + RECORD_BYTES)
             .sum()
     }

@@ -1,4 +1,5 @@
 # The trainer's image needs Open MPI, and an sshd for the user mpiuser (uid 1000) on port 2222, as Trainer's own has.
+# A TrainJob's spec.trainer.image reaches only the launcher, so name the image in kustomization.yaml.
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: ClusterTrainingRuntime
 metadata:
@@ -29,6 +30,8 @@ spec:
                     - name: node
                       image: shardfeed-trainer
                       command: [/usr/sbin/sshd, -De, -f, /home/mpiuser/.sshd_config]
+                      # Ranks that start through ssh do not inherit their container's variables.
+                      args: [-o, "SetEnv=SHARDFEED_SOCKET=$(SHARDFEED_SOCKET) SHARDFEED_JOB=$(SHARDFEED_JOB)"]
                       securityContext: {runAsUser: 1000, runAsGroup: 1000}
                       readinessProbe:
                         tcpSocket: {port: 2222}
@@ -47,7 +50,3 @@ spec:
                     - name: node
                       image: shardfeed-trainer
                       securityContext: {runAsUser: 1000, runAsGroup: 1000}
-                      env:
-                        # Ranks that start through ssh do not inherit their container's variables.
-                        - name: OMPI_MCA_mca_base_env_list
-                          value: SHARDFEED_SOCKET

@@ -6,7 +6,7 @@ metadata:
   annotations:
     config.kubernetes.io/local-config: "true"
 spec:
-  # A failed init container then fails the pod, instead of being run again while the pod holds its GPUs.
+  # A podFailurePolicy needs it. Otherwise a failed wait is run again while the pod holds its GPUs.
   restartPolicy: Never
   securityContext:
     # The socket is for its owner and this group, so the trainer may run as any user.
@@ -28,8 +28,9 @@ spec:
           value: /run/shardfeed/socket
         - name: SHARDFEED_CACHE_DIR
           value: /var/cache/shardfeed
+        # A port alone is bound on IPv4 and IPv6.
         - name: SHARDFEED_LISTEN
-          value: 0.0.0.0:7070
+          value: "7070"
       envFrom:
         # For HF_TOKEN, a cloud's keys and SHARDFEED_PEER_TOKEN. The trainer never sees them.
         - secretRef:
@@ -48,9 +49,10 @@ spec:
         periodSeconds: 30
         timeoutSeconds: 10
         failureThreshold: 10
-      # With no limits: decoding uses every core while the trainer waits, and tables are in the page cache.
+      # Equal, so that a Guaranteed pod stays one. Tables on disk need not fit the limit.
       resources:
-        requests: {cpu: 500m, memory: 1Gi}
+        requests: {cpu: "2", memory: 4Gi}
+        limits: {cpu: "2", memory: 4Gi}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -69,8 +71,12 @@ spec:
       env:
         - name: SHARDFEED_SOCKET
           value: /run/shardfeed/socket
+        # The sidecar has passed its probe by now, unless a patch has put this container first.
+        - name: SHARDFEED_START_TIMEOUT
+          value: 1m
       resources:
-        requests: {cpu: 10m, memory: 32Mi}
+        requests: {cpu: 100m, memory: 64Mi}
+        limits: {cpu: 100m, memory: 64Mi}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -86,5 +92,8 @@ spec:
       env:
         - name: SHARDFEED_SOCKET
           value: /run/shardfeed/socket
+        - name: SHARDFEED_JOB
+          valueFrom:
+            fieldRef: {fieldPath: "metadata.labels['jobset.sigs.k8s.io/jobset-name']"}
       volumeMounts:
         - {name: shardfeed-socket, mountPath: /run/shardfeed}

@@ -55,7 +55,7 @@ class PreparedLoader:
         return self.loader.state_dict() | ({} if self._board is None else {_LANE_STATES: self._board.collect()})
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        self.loader.load_state_dict(state_dict, state_dict.get(_LANE_STATES))
+        self.loader.load_state_dict(state_dict, lanes=state_dict.get(_LANE_STATES))
 
     def gather(self, tensors: Any) -> Any:
         """All ranks' rows of tensors that were computed from the last batch, in order and without filler.

@@ -27,6 +27,7 @@ class DataIter(xgboost.DataIter):  # type: ignore[misc]
         features: Columns of numbers, tensors or categories, and Stacks, in order. The default is all but `label`,
             `weight` and what a Stack holds. Strings count as categories only if they are named here, or stacked.
         weight: A column of sample weights.
+        feature_names: False gives the matrix none, for a model that will predict from matrices without names.
         **options: For `xgboost.DataIter`, such as `cache_prefix`.
     """
 
@@ -36,10 +37,13 @@ class DataIter(xgboost.DataIter):  # type: ignore[misc]
         label: str | None = "label",
         features: Sequence[str] | None = None,
         weight: str | None = None,
+        *,
+        feature_names: bool = True,
         **options: Any,
     ) -> None:
         super().__init__(**options)
         self._loader = loader
+        self._keeps_names = feature_names
         self._epoch = loader.epoch
         self._roles = {role: name for role, name in {"label": label, "weight": weight}.items() if name is not None}
         self._batches: Iterator[Any] | None = None
@@ -85,7 +89,7 @@ class DataIter(xgboost.DataIter):  # type: ignore[misc]
             return {"data": parts[0]}
         return {
             "data": np.hstack(parts),
-            "feature_names": [name.translate(_SAFE_NAMES) for name in names],
+            "feature_names": [name.translate(_SAFE_NAMES) for name in names] if self._keeps_names else None,
             "feature_types": ["c" if name in self.classes else "q" for name in names],
         }
 

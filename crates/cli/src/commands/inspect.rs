@@ -70,7 +70,7 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
         if let Some(tokens) = &preview.tokens {
             let scope = if preview.shards > 1 { ", in the first shard" } else { "" };
             let (details, lines) = inspect_tokens::describe(tokens, &limits, scope);
-            value["tokenised"] = details;
+            value["tokenized"] = details;
             text += &lines;
         }
         splits.insert(preview.name.clone(), value);

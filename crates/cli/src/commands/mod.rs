@@ -1,6 +1,7 @@
 //! One module a command. Each returns its exit code.
 
 mod cache;
+mod cache_list;
 mod completions;
 mod initializer;
 mod inspect;
@@ -32,7 +33,10 @@ pub(crate) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
         "status" => status::run,
         "initializer" => initializer::run,
         "completions" => completions::run,
-        "ls" => cache::list,
+        "ls" => cache_list::run,
+        "pin" => cache::pin,
+        "unpin" => cache::unpin,
+        "limit" => cache::limit,
         "gc" => cache::collect_garbage,
         _ => cache::remove,
     };

@@ -6,10 +6,10 @@ use bytesize::ByteSize;
 use serde_json::{Map, Value, json};
 use shardfeed_error::{Error, Result};
 use shardfeed_manifest::{Column, Manifest, Split};
-use shardfeed_prepare::{DatasetSpec, Datasets, Engine, Goal, Outputs};
+use shardfeed_prepare::{DatasetSpec, Datasets, Engine, Goal, Outputs, Settings};
 
 use crate::arguments::Arguments;
-use crate::console::{Console, counted};
+use crate::console::{Console, counted, of_limit};
 use crate::signals::Signals;
 
 pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
@@ -131,21 +131,38 @@ fn report(engine: &Engine, console: &Console, (mut value, text): (Value, String)
     let work = engine.snapshot();
     let seconds = started.elapsed().as_secs_f64();
     let fetched = work.origin_bytes + work.peer_bytes;
+    let cache_bytes = engine.catalog().used();
     for (name, count) in [
         ("fetched_bytes", fetched),
         ("tables_built", work.tables_built),
         ("retries", work.retries),
         ("repairs", work.repairs),
+        ("evicted_files", work.evicted.files),
+        ("evicted_bytes", work.evicted.bytes),
+        ("cache_bytes", cache_bytes),
     ] {
         value[name] = count.into();
     }
     value["seconds"] = seconds.into();
     let built = counted(work.tables_built, "table");
-    console.summary(
-        &value,
-        &format!(
-            "{text}fetched {} and built {built} in {seconds:.2} s\n",
-            ByteSize(fetched)
-        ),
-    )
+    let mut text = format!(
+        "{text}fetched {} and built {built} in {seconds:.2} s\n",
+        ByteSize(fetched)
+    );
+    if work.evicted.files > 0 {
+        let files = counted(work.evicted.files, "file");
+        text += &format!(
+            "evicted {files}, {}, to stay under the limit\n",
+            ByteSize(work.evicted.bytes)
+        );
+    }
+    let Settings {
+        cache_dir, cache_limit, ..
+    } = engine.settings();
+    text += &format!(
+        "the cache takes {} in {}\n",
+        of_limit(cache_bytes, *cache_limit),
+        cache_dir.display()
+    );
+    console.summary(&value, &text)
 }

@@ -1,9 +1,10 @@
 //! `shardfeed serve`, and the start of a daemon that `run` shares.
 
-use std::net::TcpListener;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::path::Path;
 use std::sync::Arc;
 
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use shardfeed_daemon::{BoundSocket, Daemon};
 use shardfeed_error::{Error, Result};
@@ -13,6 +14,8 @@ use super::prefetch;
 use crate::arguments::{Arguments, no_source};
 use crate::console::{Console, counted};
 use crate::signals::{Signal, Signals, wind_down};
+
+const BACKLOG: i32 = 1024;
 
 /// A failure to prepare does not end it, for a sidecar that exits is restarted for ever while its pod holds the GPUs.
 pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
@@ -30,7 +33,7 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
     let service = Service::start(&sources, &options, &arguments.socket()?)?;
     if let Ok(outcome) = service.prepare(&signals, console, arguments.outputs()) {
         if let Err(error) = outcome {
-            console.fail(&error);
+            console.log_error(&error);
             tracing::info!("staying up to give this error to everyone who asks");
         }
         signals.iter().next();
@@ -71,7 +74,7 @@ impl Service {
                 .collect::<Vec<_>>()
                 .join(" ")
         });
-        let daemon = Daemon::new(engine.clone(), shown);
+        let daemon = Daemon::new(engine.clone(), shown, options.switch("trust_group") == Ok(true));
         let socket = daemon.bind(socket)?;
         tracing::info!("serving at {}", socket.path().display());
         if let Some(listener) = listener {
@@ -81,7 +84,8 @@ impl Service {
         Ok(Self {
             daemon,
             engine,
-            on_demand: options.switch("on_demand") == Ok(true),
+            // Under a limit that was given for this job, the data may be larger than the cache.
+            on_demand: options.switch("on_demand") == Ok(true) || options.has("cache_limit"),
             streamed: options.switch("streamed") == Ok(true),
             socket,
         })
@@ -106,12 +110,7 @@ impl Service {
                 shards.map(|shards| tracing::info!("ready; {} listed", counted(shards, "shard")))
             }
             Ok((engine, Some(datasets))) => {
-                // Under a limit the data may be larger than the cache.
-                let goal = if self.on_demand || engine.settings().cache_limit.is_some() {
-                    Goal::Counts
-                } else {
-                    Goal::Tables
-                };
+                let goal = if self.on_demand { Goal::Counts } else { Goal::Tables };
                 let prepared =
                     signals.supervise(engine, console, move || prefetch::prepare(&datasets, goal, &outputs))?;
                 prepared.map(|(_, text)| tracing::info!("ready; {}", text.trim_end().replace('\n', "; ")))
@@ -130,20 +129,31 @@ impl Service {
 }
 
 fn listen(address: &str) -> Result<TcpListener> {
-    let whole = match address.trim_start_matches(':').parse::<u16>() {
-        Ok(port) => format!("0.0.0.0:{port}"),
-        Err(_) => address.to_owned(),
+    let bound = match address.trim_start_matches(':').parse::<u16>() {
+        // The kernel may have no IPv6.
+        Ok(port) => listen_on_both_families(port).or_else(|_| TcpListener::bind((Ipv4Addr::UNSPECIFIED, port))),
+        Err(_) => TcpListener::bind(address),
     };
-    TcpListener::bind(whole).map_err(|cause| {
+    bound.map_err(|cause| {
         Error::usage(format!("cannot listen on `{address}`: {cause}"))
             .with_hint("give --listen a free HOST:PORT of this machine")
     })
+}
+
+fn listen_on_both_families(port: u16) -> std::io::Result<TcpListener> {
+    let socket = net::socket_with(AddressFamily::INET6, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+    net::sockopt::set_ipv6_v6only(&socket, false)?;
+    net::sockopt::set_socket_reuseaddr(&socket, true)?;
+    net::bind(&socket, &SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)))?;
+    net::listen(&socket, BACKLOG)?;
+    Ok(socket.into())
 }
 
 fn start_engine(sources: &[String], options: &Options, listener: Option<&TcpListener>) -> Result<Engine> {
     let mut settings = Settings::parse(options)?;
     options.switch("on_demand")?;
     options.switch("streamed")?;
+    options.switch("trust_group")?;
     settings.fetch.peers = options.text("peers").map(str::to_owned);
     settings.fetch.peer_token = options.text("peer_token").map(str::to_owned);
     settings.fetch.listen = listener.and_then(|listener| listener.local_addr().ok());

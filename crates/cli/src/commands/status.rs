@@ -1,21 +1,36 @@
 //! `shardfeed status`
 
 use std::io::{IsTerminal, Write};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 use serde_json::{Map, Value, json};
-use shardfeed_daemon::{Monitor, Report, Status};
+use shardfeed_daemon::{Client, Monitor, Status};
 use shardfeed_error::{Error, Result};
+use shardfeed_feed::Forecast;
 
 use crate::arguments::Arguments;
-use crate::console::{Console, error_json};
+use crate::console::{Console, counted, error_json, of_limit, table};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+const RANK_COLUMNS: [&str; 11] = [
+    "RANK",
+    "PID",
+    "SPLIT",
+    "EPOCH",
+    "SAMPLES",
+    "SAMPLES/S",
+    "WAITED",
+    "MOSTLY ON",
+    "JOB",
+    "USER",
+    "DATASET",
+];
 
 pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
     let watch = arguments.options.switch("watch")?;
+    let mut forecast = Forecast::default();
     let mut monitor = Monitor::new(arguments.socket()?, PATIENCE);
     loop {
         let mut status = monitor.status()??;
@@ -25,7 +40,8 @@ pub(super) fn run(arguments: &Arguments, console: &Console) -> Result<u8> {
         if watch && !console.json && std::io::stdout().is_terminal() {
             let _ = std::io::stdout().write_all(b"\x1b[2J\x1b[H");
         }
-        console.result(&to_json(&status), &to_text(&status))?;
+        let progress = forecast.describe(status.progress(), Instant::now());
+        console.result(&to_json(&status), &to_text(&status, &progress))?;
         // The flush fails once whoever read the output has gone.
         if !watch || std::io::stdout().flush().is_err() {
             return Ok(0);
@@ -53,6 +69,9 @@ fn to_json(status: &Status) -> Value {
             "rank": client.report.as_ref().map(|report| report.rank),
             "world_size": client.report.as_ref().map(|report| report.world_size),
             "pid": client.pid,
+            "job": Some(&client.job).filter(|job| !job.is_empty()),
+            "user": client.user,
+            "dataset": client.dataset(),
             "split": client.split,
             "epoch": report.epoch,
             "batches": report.batches,
@@ -76,6 +95,9 @@ fn to_json(status: &Status) -> Value {
         "peer_bytes": status.peer_bytes,
         "retries": status.retries,
         "repairs": status.repairs,
+        "in_flight_bytes": status.bytes_in_flight(),
+        "evicted_files": status.evicted_files,
+        "evicted_bytes": status.evicted_bytes,
         "tables_built": status.tables_built,
         "cache_dir": status.cache_dir,
         "cache_bytes": status.cache_bytes,
@@ -85,26 +107,29 @@ fn to_json(status: &Status) -> Value {
     })
 }
 
-fn to_text(status: &Status) -> String {
+fn to_text(status: &Status, progress: &str) -> String {
     let Status {
-        shards_done,
-        shards_wanted,
         retries,
         repairs,
         cache_dir,
         ..
     } = status;
     let source = status.source.as_deref().unwrap_or("what ranks ask for");
-    let limit = status
-        .cache_limit
-        .map(|limit| format!(" of {}", ByteSize(limit)))
-        .unwrap_or_default();
-    let origin = ByteSize(status.origin_bytes);
-    let peers = ByteSize(status.peer_bytes);
+    let [origin, peers, in_flight, evicted] = [
+        status.origin_bytes,
+        status.peer_bytes,
+        status.bytes_in_flight(),
+        status.evicted_bytes,
+    ]
+    .map(ByteSize);
     let mut lines = vec![
-        format!("{}: {source}, {shards_done}/{shards_wanted} shards", state(status)),
+        format!("{}: {source}, {progress}", state(status)),
         format!("fetched {origin} from the origin and {peers} from peers; retries: {retries}, repairs: {repairs}"),
-        format!("cache: {}{limit} in {cache_dir}", ByteSize(status.cache_bytes)),
+        format!(
+            "cache: {} in {cache_dir}; {in_flight} in flight; evicted {}, {evicted}",
+            of_limit(status.cache_bytes, status.cache_limit),
+            counted(status.evicted_files, "file")
+        ),
     ];
     lines.extend(
         status
@@ -118,28 +143,34 @@ fn to_text(status: &Status) -> String {
             .map_or_else(|| "?".to_owned(), |size| ByteSize(size).to_string());
         format!("downloading {}: {} of {size}", file.name, ByteSize(file.done))
     }));
+    let mut text = lines.join("\n") + "\n";
     if !status.clients.is_empty() {
-        lines.push(format!(
-            "\n{:>5} {:>8} {:<12} {:>5} {:>12} {:>12} {:>7}  MOSTLY ON",
-            "RANK", "PID", "SPLIT", "EPOCH", "SAMPLES", "SAMPLES/S", "WAITED"
-        ));
+        text += &format!("\n{}", table(&RANK_COLUMNS, status.clients.iter().map(rank_row)));
     }
-    for client in &status.clients {
-        let rank = client
+    text
+}
+
+fn rank_row(client: &Client) -> Vec<String> {
+    let report = client.report.clone().unwrap_or_default();
+    let waits = report.waits().into_iter().filter(|(_, seconds)| *seconds > 0.0);
+    let cause = waits.max_by(|a, b| a.1.total_cmp(&b.1)).map_or("", |(cause, _)| cause);
+    let cells = [
+        client
             .report
             .as_ref()
-            .map_or_else(|| "?".to_owned(), |report| report.rank.to_string());
-        let report = client.report.clone().unwrap_or_default();
-        let Report { epoch, samples, .. } = report;
-        let waits = report.waits().into_iter().filter(|(_, seconds)| *seconds > 0.0);
-        let cause = waits.max_by(|a, b| a.1.total_cmp(&b.1)).map_or("", |(cause, _)| cause);
-        let pid = client.pid;
-        let split = &client.split;
-        let rate = report.samples_per_second();
-        let waited = report.wait_share() * 100.0;
-        lines.push(format!(
-            "{rank:>5} {pid:>8} {split:<12} {epoch:>5} {samples:>12} {rate:>12.0} {waited:>6.1}%  {cause}"
-        ));
-    }
-    lines.join("\n") + "\n"
+            .map_or_else(|| "?".to_owned(), |report| report.rank.to_string()),
+        client.pid.to_string(),
+        client.split.clone(),
+        report.epoch.to_string(),
+        report.samples.to_string(),
+        format!("{:.0}", report.samples_per_second()),
+        format!("{:.1}%", report.wait_share() * 100.0),
+        cause.to_owned(),
+        client.job.clone(),
+        client.user.clone(),
+        client.dataset(),
+    ];
+    cells
+        .map(|cell| if cell.is_empty() { "-".to_owned() } else { cell })
+        .into()
 }

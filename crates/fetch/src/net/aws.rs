@@ -37,10 +37,10 @@ pub(super) async fn of_profile(name: &str, region: String, transport: &Transport
     keys_from(&provider, format!("the AWS profile `{name}` gives no keys"), hint).await
 }
 
-/// `endpoint` is a server other than Amazon's; such a one answers for STS too.
+/// `endpoint` is the bucket's.
 pub(super) async fn assume(
     role: &str,
-    keys: AwsCredential,
+    keys: &AwsCredential,
     region: String,
     endpoint: Option<String>,
     transport: &Transport,
@@ -48,15 +48,15 @@ pub(super) async fn assume(
     let mut loader = aws_config::defaults(BehaviorVersion::latest())
         .region(Region::new(region))
         .credentials_provider(Credentials::new(
-            keys.key_id,
-            keys.secret_key,
-            keys.token,
+            &keys.key_id,
+            &keys.secret_key,
+            keys.token.clone(),
             None,
             "shardfeed",
         ))
         .retry_config(RetryConfig::disabled())
         .http_client(client(transport));
-    if let Some(endpoint) = env("AWS_ENDPOINT_URL_STS").or(endpoint) {
+    if let Some(endpoint) = env("AWS_ENDPOINT_URL_STS").or(endpoint.filter(|endpoint| answers_for_sts(endpoint))) {
         loader = loader.endpoint_url(endpoint);
     }
     let provider = AssumeRoleProvider::builder(role)
@@ -69,6 +69,12 @@ pub(super) async fn assume(
         hint,
     )
     .await
+}
+
+/// MinIO and Ceph serve STS beside S3, and Amazon's regional and private S3 endpoints do not.
+fn answers_for_sts(endpoint: &str) -> bool {
+    let is_amazons = |host: &str| [".amazonaws.com", ".amazonaws.com.cn", ".api.aws"].iter().any(|end| host.ends_with(end));
+    !url::Url::parse(endpoint).is_ok_and(|url| url.host_str().is_some_and(is_amazons))
 }
 
 async fn keys_from(provider: &impl ProvideCredentials, what: String, hint: &str) -> Result<AwsCredential, Fault> {
@@ -126,4 +132,16 @@ fn without_user(reply: &str) -> String {
 
 fn broken(cause: impl std::error::Error + Send + Sync + 'static) -> ConnectorError {
     ConnectorError::other(cause.into(), None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_role_is_not_asked_of_amazons_s3() {
+        assert!(answers_for_sts("http://minio.storage:9000"));
+        assert!(!answers_for_sts("https://s3.eu-west-1.amazonaws.com"));
+        assert!(!answers_for_sts("https://bucket.vpce-1.s3.cn-north-1.vpce.amazonaws.com.cn/"));
+    }
 }

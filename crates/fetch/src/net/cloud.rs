@@ -13,9 +13,9 @@ use shardfeed_error::{Error, Result};
 
 use crate::net::bucket::{Bucket, Cloud};
 use crate::net::credentials::{Access, Session};
-use crate::net::fault::causes;
+use crate::net::fault::fault_of;
 use crate::net::transport::Transport;
-use crate::net::{Class, Fault, Net, Reply, Stated, credentials, header, odd_key};
+use crate::net::{Fault, Net, Reply, Stated, credentials, header, odd_key};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Object {
@@ -61,6 +61,16 @@ impl Clouds {
             net,
             sessions: Default::default(),
         }
+    }
+
+    /// False also while someone is signing in.
+    pub(crate) fn is_signed_in(&self, bucket: &Bucket) -> bool {
+        let access = self
+            .sessions
+            .try_lock()
+            .ok()
+            .and_then(|sessions| Some(sessions.get(bucket)?.access));
+        matches!(access, Some(Access::Signed | Access::Fleeting))
     }
 
     pub(crate) async fn open(&self, bucket: &Bucket, key: &str, range: Option<Range<u64>>) -> Result<Reply, Fault> {
@@ -209,20 +219,6 @@ impl Clouds {
         sessions.insert(bucket.clone(), session.clone());
         Ok(session)
     }
-}
-
-fn fault_of(error: &object_store::Error) -> Fault {
-    if let Some(fault) = causes(error).find_map(|cause| cause.downcast_ref::<Fault>()) {
-        return fault.clone();
-    }
-    // Only the innermost cause is sure to have no URL in it.
-    let cause = causes(error).last().map(ToString::to_string).unwrap_or_default();
-    let class = if cause.to_ascii_lowercase().contains("range") {
-        Class::NoRanges
-    } else {
-        Class::Transient
-    };
-    Fault::new(class, format!("the reply makes no sense: {cause:.200}"))
 }
 
 fn has_expired(fault: &Fault) -> bool {

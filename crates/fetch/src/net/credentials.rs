@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use ini::Ini;
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as S3, AwsCredential};
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as S3};
 use object_store::azure::{AzureConfigKey as Azure, MicrosoftAzureBuilder};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey as Google};
 use object_store::{ClientOptions, ObjectStore, RetryConfig, StaticCredentialProvider};
 use shardfeed_error::{Error, Result};
 
 use crate::net::bucket::{Bucket, Cloud};
+use crate::net::fault::fault_of;
 use crate::net::federation::ExternalAccount;
 use crate::net::transport::Transport;
 use crate::net::{Class, Fault, aws};
@@ -174,7 +175,7 @@ async fn amazon(
         (S3::MetadataEndpoint, env("AWS_EC2_METADATA_SERVICE_ENDPOINT")),
         (S3::AccessKeyId, initializer_env("ACCESS_KEY_ID")),
         (S3::SecretAccessKey, initializer_env("SECRET_ACCESS_KEY")),
-        (S3::RoleArn, initializer_env("ROLE_ARN")),
+        (S3::RoleArn, env("AWS_ROLE_ARN").or_else(|| initializer_env("ROLE_ARN"))),
     ];
     let in_environment = ["AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE"]
         .into_iter()
@@ -212,20 +213,6 @@ async fn amazon(
         .with_allow_http(true)
         .with_retry(no_retries())
         .with_http_connector(transport.clone());
-    let value = |key| builder.get_config_value(&key);
-    if let (Some(role), Some(key_id), Some(secret_key)) = (
-        initializer_env("ROLE_ARN"),
-        value(S3::AccessKeyId),
-        value(S3::SecretAccessKey),
-    ) {
-        let keys = AwsCredential {
-            key_id,
-            secret_key,
-            token: value(S3::Token),
-        };
-        let assumed = aws::assume(&role, keys, signing_region, endpoint.clone(), &transport).await?;
-        builder = builder.with_credentials(Arc::new(StaticCredentialProvider::new(assumed)));
-    }
     let has = |key| builder.get_config_value(&key).is_some();
     let has_credentials = has(S3::AccessKeyId)
         || has(S3::SecretAccessKey)
@@ -241,6 +228,17 @@ async fn amazon(
         } else {
             probe(signed.credentials().get_credential(), patience).await
         };
+        // A web identity with no role of its own has taken ROLE_ARN already.
+        let has_role = !has(S3::AccessKeyId) && has(S3::WebIdentityTokenFile) && env("AWS_ROLE_ARN").is_none();
+        if let Some(role) = initializer_env("ROLE_ARN").filter(|_| access == Access::Signed && !has_role) {
+            let keys = signed.credentials().get_credential().await.map_err(|cause| fault_of(&cause))?;
+            let assumed = aws::assume(&role, &keys, signing_region, endpoint, &transport).await?;
+            let store = builder.with_credentials(Arc::new(StaticCredentialProvider::new(assumed)));
+            return Ok(Session {
+                region: moved_to,
+                ..session(store.build(), Access::Fleeting)?
+            });
+        }
         if access == Access::Signed {
             return Ok(Session {
                 region: moved_to,

@@ -188,3 +188,18 @@ pub(crate) fn backoff(failures: u32) -> Duration {
     let doubled = FIRST_BACKOFF * (1 << failures.saturating_sub(1).min(16));
     doubled.min(LONGEST_BACKOFF).mul_f64(0.5 + fastrand::f64() / 2.0)
 }
+
+pub(super) fn fault_of(error: &object_store::Error) -> Fault {
+    if let Some(fault) = causes(error).find_map(|cause| cause.downcast_ref::<Fault>()) {
+        return fault.clone();
+    }
+    // Only the innermost cause is sure to have no URL in it.
+    let cause = causes(error).last().map(ToString::to_string).unwrap_or_default();
+    let class = if cause.to_ascii_lowercase().contains("range") {
+        Class::NoRanges
+    } else {
+        Class::Transient
+    };
+    Fault::new(class, format!("the reply makes no sense: {cause:.200}"))
+}
+

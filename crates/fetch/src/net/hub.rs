@@ -54,6 +54,10 @@ impl Repo {
                 .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
     }
 
+    pub(crate) fn has_token() -> bool {
+        token().is_some()
+    }
+
     pub(crate) fn endpoint() -> String {
         env("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".to_owned())
     }

@@ -3,6 +3,7 @@
 use shardfeed_error::{Error, Result};
 use shardfeed_manifest::check_name;
 
+use crate::place::Place;
 use crate::resolve::context::ListContext;
 use crate::resolve::found::Found;
 use crate::resolve::listing::{Layout, Listing, Splits};
@@ -96,10 +97,14 @@ impl ListContext<'_> {
 
     pub(super) fn drop_ignored(&self, files: &mut Vec<SourceFile>) -> Result<()> {
         let ignore = &self.selection.ignore;
-        let ignored = Globs::across_folders(ignore)?;
+        let with_content = |pattern: &String| [pattern.as_str(), if pattern.ends_with('/') { "*" } else { "" }].concat();
+        let ignored = Globs::across_folders(ignore.iter().map(with_content))?;
         files.retain(|file| {
             let name = &file.name;
-            !(ignored.matches(name)
+            // Trainer's own initializer matches an object's whole key.
+            let matches_key = matches!(&file.origin, Some(Place::Object(_, key)) if self.selection.every_file && ignored.matches(key));
+            !(matches_key
+                || ignored.matches(name)
                 || ignored.matches(base_name(name))
                 || ignore.iter().any(|end| !end.is_empty() && name.ends_with(end)))
         });

@@ -1,11 +1,12 @@
 //! What the cache holds, by the names that users know it by, and its removal.
 
 use std::collections::HashSet;
+use std::time::{Duration, SystemTime};
 
 use shardfeed_error::{Cancel, Error, Result};
 use shardfeed_fetch::{Selection, absolute_source, redact};
 use shardfeed_manifest::Digest;
-use shardfeed_store::{Entry, EntryKind, Store, Sweep};
+use shardfeed_store::{Collection, Entry, EntryKind, Store, Sweep};
 
 use crate::engine::Engine;
 use crate::request::{MixFile, Request};
@@ -19,6 +20,7 @@ pub struct Item {
     pub source: Option<String>,
     pub name: Option<String>,
     pub in_use: bool,
+    pub pinned: bool,
     blobs: Vec<Digest>,
     store: Store,
 }
@@ -35,41 +37,48 @@ impl Engine {
 impl Catalog {
     /// Least recently used first.
     pub fn items(&self) -> Vec<Item> {
-        let describe = |store: &Store, entry: Entry| {
-            let note = Note::read(&self.0.store, entry.name);
-            let (source, name, blobs) = note.map_or_else(Default::default, |note| {
-                (Some(note.source), Some(note.name), note.blobs)
-            });
-            Item {
-                in_use: store.is_leased(&entry),
-                entry,
-                source,
-                name,
-                blobs,
-                store: store.clone(),
-            }
-        };
-        self.0
-            .tables
-            .stores()
-            .flat_map(|store| store.entries().into_iter().map(move |entry| describe(store, entry)))
-            .collect()
+        let of_store = |store| Store::entries(store).into_iter().map(move |entry| self.describe(store, entry));
+        self.0.tables.stores().flat_map(of_store).collect()
+    }
+
+    fn describe(&self, store: &Store, entry: Entry) -> Item {
+        let note = Note::read(&self.0.store, entry.name);
+        let (source, name, blobs) = note.map_or_else(Default::default, |note| {
+            (Some(note.source), Some(note.name), note.blobs)
+        });
+        Item {
+            in_use: store.is_leased(&entry),
+            pinned: store.is_pinned(entry.name),
+            entry,
+            source,
+            name,
+            blobs,
+            store: store.clone(),
+        }
     }
 
     pub fn used(&self) -> u64 {
         self.0.tables.stores().map(Store::used).sum()
     }
 
-    /// Removes what dead processes left, and evicts down to the cache limit if there is one.
-    pub fn collect_garbage(&self) -> Result<Sweep> {
+    /// Removes what dead processes left, what is over the limit or `down_to`, and what is `older_than` this.
+    pub fn collect_garbage(&self, down_to: Option<u64>, older_than: Option<Duration>, is_dry_run: bool) -> Result<(Sweep, Vec<Item>)> {
         let mut sweep = Sweep::default();
+        let mut items = Vec::new();
         for store in self.0.tables.stores() {
-            store.sweep_litter(&mut sweep)?;
-            if let Some(limit) = self.0.space.limit() {
-                store.evict_to(limit, &mut sweep)?;
-            }
+            let asked = Collection {
+                limit: self.0.space.limit_in(store).into_iter().chain(down_to).min(),
+                unused_since: older_than.and_then(|age| SystemTime::now().checked_sub(age)),
+                is_dry_run,
+            };
+            let gone = store.collect(asked, &mut sweep)?;
+            items.extend(gone.into_iter().map(|entry| self.describe(store, entry)));
         }
-        Ok(sweep)
+        Ok((sweep, items))
+    }
+
+    pub fn unpin_all(&self) -> Result<()> {
+        self.0.tables.stores().try_for_each(Store::unpin_all)
     }
 
     /// The items that a source, a manifest, a mix file or the start of a digest stands for.
@@ -119,11 +128,13 @@ impl Catalog {
         }
     }
 
-    /// Leaves what a job has leased.
-    pub fn remove(&self, items: &[Item]) -> Result<Sweep> {
+    /// Leaves what is leased or pinned.
+    pub fn remove(&self, items: &[Item], is_dry_run: bool) -> Result<Sweep> {
         let mut sweep = Sweep::default();
         for item in items {
-            if item.store.remove(&item.entry, &mut sweep)? {
+            if is_dry_run {
+                item.store.could_remove(&item.entry, &mut sweep);
+            } else if item.store.remove(&item.entry, &mut sweep)? {
                 Note::remove(&self.0.store, item.entry.name);
             }
         }

@@ -3,6 +3,7 @@
 mod catalog;
 mod export;
 mod peers;
+mod pin;
 mod prefetch;
 mod preview;
 mod sources;
@@ -11,6 +12,7 @@ mod verify;
 
 pub use catalog::{Catalog, Item};
 pub use export::Outputs;
+pub use pin::Pinned;
 pub use prefetch::Part;
 pub use preview::{Inspection, Preview};
 pub use sources::Size;

@@ -81,7 +81,7 @@ impl Dataset {
     }
 }
 
-fn all_files(resolved: &ResolvedDataset) -> Vec<&SourceFile> {
+pub(super) fn all_files(resolved: &ResolvedDataset) -> Vec<&SourceFile> {
     resolved
         .listing
         .splits
@@ -92,7 +92,7 @@ fn all_files(resolved: &ResolvedDataset) -> Vec<&SourceFile> {
 }
 
 impl DatasetState {
-    fn resolved_manifest(&self) -> Result<&ResolvedDataset> {
+    pub(super) fn resolved_manifest(&self) -> Result<&ResolvedDataset> {
         Some(self.resolved()?)
             .filter(|resolved| resolved.listing.manifest.is_some())
             .ok_or_else(|| {
@@ -129,10 +129,7 @@ impl DatasetState {
 
     fn judge_table(&self, resolved: &ResolvedDataset, shard: Shard) -> Result<Option<Finding>> {
         let tables = &self.context().tables;
-        let blobs: Option<Vec<_>> = shard.files().map(|file| self.context().fetcher.pinned(file)).collect();
-        let keys = blobs
-            .map(|blobs| resolved.table_keys(shard, &blobs))
-            .unwrap_or_default();
+        let keys = self.known_table_keys(resolved, shard);
         let Some(key) = keys.into_iter().find(|key| tables.exists(*key)) else {
             return Ok(None);
         };

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use shardfeed_error::{Cancel, Error, Result};
 use shardfeed_manifest::Manifest;
 
+use super::checklist::Checklist;
 use crate::activity::Tally;
 use crate::request::DatasetSpec;
 use crate::residency::{Residency, SplitOf, Tenant};
@@ -41,14 +42,7 @@ pub(crate) struct DatasetState {
     pub(super) told: Mutex<HashSet<String>>,
     /// By the names that they were asked for by.
     pub(super) splits: Mutex<HashMap<String, CountedSplit>>,
-    progress: Mutex<Progress>,
-}
-
-/// Each shard counts once, however often it is asked for.
-#[derive(Default)]
-struct Progress {
-    wanted: HashSet<(String, usize)>,
-    done: HashSet<(String, usize)>,
+    progress: Mutex<Checklist>,
 }
 
 impl Dataset {
@@ -121,11 +115,7 @@ impl DatasetState {
     }
 
     pub(super) fn tally(&self) -> Tally {
-        let progress = self.progress.lock();
-        Tally {
-            wanted: progress.wanted.len() as u64,
-            done: progress.done.len() as u64,
-        }
+        self.progress.lock().tally
     }
 
     /// The split that a user means by `asked`.
@@ -141,14 +131,12 @@ impl DatasetState {
 
     /// Counts each shard towards the progress.
     pub(super) fn expect(&self, shards: &[Shard]) {
-        self.progress
-            .lock()
-            .wanted
-            .extend(shards.iter().map(|shard| (shard.split.to_owned(), shard.index)));
+        let mut progress = self.progress.lock();
+        shards.iter().for_each(|shard| progress.expect(*shard));
     }
 
-    pub(super) fn finish(&self, shard: Shard) {
-        self.progress.lock().done.insert((shard.split.to_owned(), shard.index));
+    pub(super) fn finish(&self, shard: Shard, size: u64) {
+        self.progress.lock().finish(shard, size);
         self.context().activity.tick();
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use shardfeed_error::{Cancel, Error, Kind, Result, catch_panic};
-use shardfeed_feed::{Demand, Feed, Lease, Mode, Needs, RankReport, Retain, Scope, TableId, WaitCause};
+use shardfeed_feed::{Demand, Feed, Lease, Mode, Needs, Progress, RankReport, Retain, Scope, TableId, WaitCause};
 use shardfeed_manifest::{Digest, Manifest, MixOutline};
 use shardfeed_store::{Eviction, FOLDERS, Verify};
 
@@ -277,6 +277,11 @@ impl Feed for LocalFeed {
 
     fn cause(&self) -> WaitCause {
         self.engine.cause()
+    }
+
+    fn progress(&self) -> Progress {
+        let shards = self.datasets.lock().iter().map(|dataset| dataset.state().tally()).sum();
+        self.engine.context().activity.progress(shards)
     }
 
     fn report(&self, _: &RankReport) {}

@@ -1,5 +1,6 @@
 //! Shares datasets among ranks and commands. The rules about their tables are in `residency`.
 
+mod checklist;
 mod choose;
 mod columns;
 mod count;

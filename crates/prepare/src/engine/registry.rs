@@ -11,7 +11,7 @@ use shardfeed_manifest::MAX_MANIFEST_BYTES;
 use super::dataset::{Dataset, WeakDataset};
 use super::datasets::Datasets;
 use super::offer::Offer;
-use crate::activity::{Snapshot, Tally};
+use crate::activity::Snapshot;
 use crate::request::{DatasetSpec, MixFile, Options, Request, Settings, only_mix_file};
 use crate::residency::Residency;
 use crate::shard::Context;
@@ -162,12 +162,9 @@ impl Engine {
                 .filter_map(WeakDataset::upgrade)
                 .collect(),
         };
-        let mut shards = Tally::default();
-        for tally in datasets.iter().map(|dataset| dataset.state().tally()) {
-            shards.wanted += tally.wanted;
-            shards.done += tally.done;
-        }
-        self.0.context.activity.snapshot(shards)
+        let shards = datasets.iter().map(|dataset| dataset.state().tally()).sum();
+        let Context { activity, space, .. } = &self.0.context;
+        activity.snapshot(shards, space.evicted())
     }
 
     pub(super) fn cause(&self) -> WaitCause {

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use parking_lot::Mutex;
 use shardfeed_error::{Error, Result};
+use shardfeed_manifest::Digest;
 use shardfeed_store::Verify;
 
 use super::dataset::DatasetState;
@@ -26,7 +27,7 @@ impl DatasetState {
         let all_info = map_all(shards, context.width(), self.cancel(), |shard, cancel| {
             let _permit = context.shards.take(cancel)?;
             let info = self.residency.run(&self.preparer, *shard, task, cancel)?.info;
-            self.finish(*shard);
+            self.finish(*shard, info.blobs.first().map_or(0, |(_, size)| *size));
             if info
                 .counts
                 .as_ref()
@@ -42,6 +43,12 @@ impl DatasetState {
             .map_or(all_info, |missing| Err(self.explain(&missing)?))
     }
 
+    /// None until the digests of the shard's files are known.
+    pub(crate) fn known_table_keys(&self, resolved: &ResolvedDataset, shard: Shard) -> Vec<Digest> {
+        let blobs: Option<Vec<_>> = shard.files().map(|file| self.context().fetcher.pinned(file)).collect();
+        blobs.map(|blobs| resolved.table_keys(shard, &blobs)).unwrap_or_default()
+    }
+
     /// Says before downloading that the files will not fit on the disk, as far as their sizes are known.
     fn require_disk_space(&self, resolved: &ResolvedDataset, shards: &[Shard], goal: Goal) -> Result<()> {
         let context = self.context();
@@ -50,13 +57,8 @@ impl DatasetState {
             return Ok(());
         }
         let has_table = |shard: &Shard| {
-            let blobs: Option<Vec<_>> = shard.files().map(|file| context.fetcher.pinned(file)).collect();
-            blobs.is_some_and(|blobs| {
-                resolved
-                    .table_keys(*shard, &blobs)
-                    .iter()
-                    .any(|key| context.tables.exists(*key))
-            })
+            let keys = self.known_table_keys(resolved, *shard);
+            keys.into_iter().any(|key| context.tables.exists(key))
         };
         let absent = shards
             .iter()

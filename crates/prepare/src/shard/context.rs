@@ -3,12 +3,14 @@
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
-use shardfeed_decode::{Decoder, Input, Pool};
+use shardfeed_decode::{Decoder, Pool};
 use shardfeed_error::{Cancel, Result};
-use shardfeed_fetch::{Arriving, Fetcher, SourceFile};
+use shardfeed_fetch::{Fetcher, SourceFile};
 use shardfeed_manifest::Recipe;
 use shardfeed_store::{Blob, EntryKind, Lock, Store, Verify};
 
+use super::exposure::Exposure;
+use super::inputs::Follower;
 use super::readers::DecoderReaders;
 use super::space::{Arbiter, Need, Space};
 use super::tables::Tables;
@@ -39,64 +41,28 @@ pub(crate) struct Context {
     /// For counting and prefetching, of however many datasets.
     pub shards: Arc<Permits>,
     pub stopped: Cancel,
+    pub(super) exposure: Arc<Exposure>,
     offline_fetcher: Arc<OnceLock<Fetcher>>,
     decoders: Arc<Mutex<Decoders>>,
 }
 
-/// A download in progress, as the decoder reads it.
-pub(super) struct Follower(pub Arriving);
-
-impl std::io::Read for Follower {
-    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        self.0.read(buffer)
-    }
-}
-
-impl Input for Follower {
-    fn whole(&mut self) -> Result<std::fs::File> {
-        self.0.whole()
-    }
-}
-
-/// A blob that is here, as the decoder reads it.
-pub(super) struct BlobInput<'a> {
-    blob: &'a Blob,
-    content: Box<dyn std::io::Read + Send + 'a>,
-}
-
-impl<'a> BlobInput<'a> {
-    pub(super) fn new(blob: &'a Blob) -> Self {
-        let content = Box::new(blob.content());
-        Self { blob, content }
-    }
-}
-
-impl std::io::Read for BlobInput<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        self.content.read(buffer)
-    }
-}
-
-impl Input for BlobInput<'_> {
-    fn whole(&mut self) -> Result<std::fs::File> {
-        self.blob.reader()?.whole()
-    }
-}
-
 impl Context {
-    pub(crate) fn new(settings: Settings, arbiter: Arc<dyn Arbiter>) -> Result<Self> {
+    pub(crate) fn new(mut settings: Settings, arbiter: Arc<dyn Arbiter>) -> Result<Self> {
         let store = Store::open(&settings.cache_dir)?;
         let activity = Arc::<Activity>::default();
         let pool = Pool::default();
         let tables = Tables::new(store.clone(), settings.table_dir.as_ref(), activity.clone())?;
+        let space = Space::new(settings.cache_limit, &store, tables.home(), arbiter)?;
+        settings.cache_limit = space.limit();
         Ok(Self {
+            exposure: Arc::new(Exposure::of(tables.stores())),
             fetcher: Fetcher::new(
                 store.clone(),
                 settings.fetch.clone(),
                 activity.fetch.clone(),
                 Arc::new(DecoderReaders(pool.clone())),
             ),
-            space: Arc::new(Space::new(settings.cache_limit, &store, tables.home(), arbiter)),
+            space: Arc::new(space),
             tables: Arc::new(tables),
             cores: Arc::new(Permits::new(pool.threads())),
             shards: Arc::new(Permits::new(width(&settings, &pool))),
@@ -197,7 +163,7 @@ impl Context {
         let Some(recipe) = recipe.filter(|_| file.checksum.is_none() && file.piece.is_none()) else {
             return Ok(self.fetcher.download::<()>(file, None, cancel)?.0);
         };
-        let check = |arriving| shardfeed_decode::check(&file.name, recipe, &mut Follower(arriving), &self.pool, cancel);
+        let check = |arriving| shardfeed_decode::check(&file.name, recipe, &mut Follower::new(arriving, &self.activity), &self.pool, cancel);
         Ok(self.fetcher.download(file, Some(&check), cancel)?.0)
     }
 }

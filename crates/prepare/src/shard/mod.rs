@@ -2,9 +2,11 @@
 
 mod chosen;
 mod context;
+mod exposure;
 mod guess;
 mod in_memory;
 mod info;
+mod inputs;
 mod note;
 mod preparer;
 mod pretokenised;

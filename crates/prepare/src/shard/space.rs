@@ -12,7 +12,7 @@ use bytesize::ByteSize;
 use parking_lot::Mutex;
 use shardfeed_error::{Cancel, Error, Result};
 use shardfeed_manifest::Digest;
-use shardfeed_store::{Ask, Budget, Eviction, RECORD_BYTES, Reservation, Shortfall, Store};
+use shardfeed_store::{Ask, Budget, Eviction, RECORD_BYTES, Reservation, Shortfall, Store, Sweep};
 
 use super::tables::Destination;
 use super::task::{Goal, RoomWait, ShardTask};
@@ -56,6 +56,7 @@ pub(super) struct Need {
 }
 
 pub(crate) struct Space {
+    /// The lower, where the two folders differ.
     limit: Option<u64>,
     /// These two are set if there is a limit, and a folder that can be written. They are one unless there is a
     /// `--table-dir`, which has the same limit to itself.
@@ -88,33 +89,50 @@ impl Room {
 }
 
 impl Space {
-    pub(super) fn new(limit: Option<u64>, cache: &Store, home: Option<&Store>, arbiter: Arc<dyn Arbiter>) -> Self {
-        let budget = |store: &Store| {
-            Some(Arc::new(Budget::new(
-                store.clone(),
-                limit.filter(|_| store.is_writable())?,
-            )))
+    /// A folder's own limit stands in place of the one `asked` for.
+    pub(super) fn new(asked: Option<u64>, cache: &Store, home: Option<&Store>, arbiter: Arc<dyn Arbiter>) -> Result<Self> {
+        let budget = |store: &Store| -> Result<_> {
+            let limit = limit_of(store, asked)?.filter(|_| store.is_writable());
+            Ok(limit.map(|limit| Arc::new(Budget::new(store.clone(), limit))))
         };
-        let blobs = budget(cache);
-        let tables = home.and_then(|home| {
-            if home.root() == cache.root() {
-                blobs.clone()
-            } else {
-                budget(home)
-            }
-        });
-        Self {
+        let blobs = budget(cache)?;
+        let tables = match home {
+            Some(home) if home.root() == cache.root() => blobs.clone(),
+            Some(home) => budget(home)?,
+            None => None,
+        };
+        let limit = blobs.iter().chain(&tables).map(|budget| budget.limit()).min().or(asked);
+        Ok(Self {
             limit,
             blobs,
             tables,
             has_table_folder: home.is_some(),
             arbiter,
             crowded: AtomicBool::new(false),
-        }
+        })
     }
 
     pub(crate) fn limit(&self) -> Option<u64> {
         self.limit
+    }
+
+    pub(crate) fn limit_in(&self, store: &Store) -> Option<u64> {
+        let budget = self.budgets().find(|budget| budget.store().root() == store.root());
+        budget.map(|budget| budget.limit())
+    }
+
+    /// The blobs and tables that this process has evicted.
+    pub(crate) fn evicted(&self) -> Sweep {
+        let mut all = Sweep::default();
+        for evicted in self.budgets().map(|budget| budget.evicted()) {
+            all.files += evicted.files;
+            all.bytes += evicted.bytes;
+        }
+        all
+    }
+
+    fn budgets(&self) -> impl Iterator<Item = &Arc<Budget>> {
+        self.blobs.iter().chain(self.tables.iter().filter(|_| !self.is_shared()))
     }
 
     pub(crate) fn limits_blobs(&self) -> bool {
@@ -135,10 +153,7 @@ impl Space {
 
     /// The room that running jobs hold, other than for the files named.
     pub(crate) fn leased_except(&self, names: &HashSet<Digest>) -> u64 {
-        let apart = self.tables.iter().filter(|_| !self.is_shared());
-        self.blobs
-            .iter()
-            .chain(apart)
+        self.budgets()
             .map(|budget| budget.leased_except(names))
             .max()
             .unwrap_or(0)
@@ -286,6 +301,19 @@ impl Space {
     }
 }
 
+fn limit_of(store: &Store, asked: Option<u64>) -> Result<Option<u64>> {
+    let own = store.own_limit()?;
+    if let Some((own, asked)) = own.zip(asked).filter(|(own, asked)| own != asked && store.is_writable()) {
+        tracing::warn!(
+            "the cache `{}` has a limit of its own, {}, so --cache-limit {} is ignored; `shardfeed cache limit` changes it",
+            store.root().display(),
+            ByteSize(own),
+            ByteSize(asked)
+        );
+    }
+    Ok(own.or(asked))
+}
+
 /// Times one wait for room.
 struct Clock {
     started: Instant,
@@ -331,7 +359,7 @@ pub(crate) fn too_small(limit: u64, needed: u64, what: &str) -> Error {
     ))
     .with_hint(
         "raise --cache-limit, take fewer shards with --max-shards, or prefetch with --count-only and read in smaller \
-         windows with shuffle=shardfeed.Windowed(…)",
+         windows with shuffle=shardfeed.Windowed(…); `shardfeed cache ls` shows any pins, and a limit of the cache's own",
     )
 }
 

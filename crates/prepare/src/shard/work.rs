@@ -11,7 +11,8 @@ use shardfeed_manifest::{Counts, Digest};
 use shardfeed_store::{Blob, Entry, EntryKind, Lookup, Sweep, Verify};
 use shardfeed_table::TableWriter;
 
-use super::context::{BlobInput, Context, Follower};
+use super::context::Context;
+use super::inputs::{BlobInput, Follower};
 use super::guess::Guess;
 use super::info::ShardInfo;
 use super::note::Note;
@@ -195,7 +196,7 @@ impl Work<'_> {
         else {
             return Ok(None);
         };
-        let decoded = self.decode_into(None, &mut BlobInput::new(&blob), &[]);
+        let decoded = self.decode_into(None, &mut BlobInput::new(&blob, &self.context.activity), &[]);
         blob.check_untouched().and(decoded).map(|decoded| Some(decoded.counts))
     }
 
@@ -320,13 +321,13 @@ impl Work<'_> {
         let _decoding = context.activity.decoding.raise();
         let decode_blob = |blob: &Blob| {
             let _core = context.cores.take(self.cancel)?;
-            let drafted = self.decode(&mut BlobInput::new(blob), companions, room);
+            let drafted = self.decode(&mut BlobInput::new(blob, &context.activity), companions, room);
             blob.check_untouched().and(drafted)
         };
         let (blob, drafted) = match cached {
             Some(blob) => (blob, None),
             None => {
-                let follow = |arriving: Arriving| self.decode(&mut Follower(arriving), companions, room);
+                let follow = |arriving: Arriving| self.decode(&mut Follower::new(arriving, &context.activity), companions, room);
                 context.fetcher.download(self.shard.data, Some(&follow), self.cancel)?
             }
         };
@@ -413,7 +414,10 @@ impl Work<'_> {
     }
 
     pub(super) fn note(&self, info: &ShardInfo) -> Result<()> {
-        let store = &self.context.store;
+        let Context { store, exposure, fetcher, .. } = self.context;
+        if self.task.goal != Goal::CountOnly {
+            exposure.announce(&self.resolved.listing.source, self.shard.data, fetcher);
+        }
         let digests: Vec<Digest> = info.blobs.iter().map(|(digest, _)| *digest).collect();
         let note = |name: &str| Note {
             source: self.resolved.listing.source.clone(),
