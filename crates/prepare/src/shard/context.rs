@@ -158,12 +158,29 @@ impl Context {
             blob_bytes: file.size.unwrap_or(self.unknown_size()),
             table_bytes: 0,
         };
-        let _room = self.space.reserve(need, ShardTask::new(Goal::Blobs), cancel)?;
+        let room = self.space.reserve(need, ShardTask::new(Goal::Blobs), cancel)?;
+        let blob = self.download(file, recipe, cancel)?;
+        drop(room);
+        if blob.size > need.blob_bytes {
+            self.space.trim(cancel)?;
+        }
+        Ok(blob)
+    }
+
+    fn download(&self, file: &SourceFile, recipe: Option<&Recipe>, cancel: &Cancel) -> Result<Blob> {
         // A piece's size is known, so a download that was cut shows without that.
         let Some(recipe) = recipe.filter(|_| file.checksum.is_none() && file.piece.is_none()) else {
             return Ok(self.fetcher.download::<()>(file, None, cancel)?.0);
         };
-        let check = |arriving| shardfeed_decode::check(&file.name, recipe, &mut Follower::new(arriving, &self.activity), &self.pool, cancel);
+        let check = |arriving| {
+            shardfeed_decode::check(
+                &file.name,
+                recipe,
+                &mut Follower::new(arriving, &self.activity),
+                &self.pool,
+                cancel,
+            )
+        };
         Ok(self.fetcher.download(file, Some(&check), cancel)?.0)
     }
 }

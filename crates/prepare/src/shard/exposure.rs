@@ -18,7 +18,9 @@ impl Exposure {
     pub(super) fn of<'a>(stores: impl Iterator<Item = &'a Store>) -> Self {
         let written = stores.filter(|store| store.is_writable());
         Self {
-            shared: written.filter_map(|store| Some((store.root().to_owned(), store.reading_group()?))).collect(),
+            shared: written
+                .filter_map(|store| Some((store.root().to_owned(), store.reading_group()?)))
+                .collect(),
             named: Mutex::default(),
         }
     }

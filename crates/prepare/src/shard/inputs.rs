@@ -65,7 +65,11 @@ impl Input for BlobInput<'_> {
 
 impl<'a, R: Read> Metered<'a, R> {
     fn new(reader: R, activity: &'a Activity) -> Self {
-        Self { reader, activity, read: 0 }
+        Self {
+            reader,
+            activity,
+            read: 0,
+        }
     }
 
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {

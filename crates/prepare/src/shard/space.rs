@@ -90,7 +90,12 @@ impl Room {
 
 impl Space {
     /// A folder's own limit stands in place of the one `asked` for.
-    pub(super) fn new(asked: Option<u64>, cache: &Store, home: Option<&Store>, arbiter: Arc<dyn Arbiter>) -> Result<Self> {
+    pub(super) fn new(
+        asked: Option<u64>,
+        cache: &Store,
+        home: Option<&Store>,
+        arbiter: Arc<dyn Arbiter>,
+    ) -> Result<Self> {
         let budget = |store: &Store| -> Result<_> {
             let limit = limit_of(store, asked)?.filter(|_| store.is_writable());
             Ok(limit.map(|limit| Arc::new(Budget::new(store.clone(), limit))))
@@ -132,7 +137,9 @@ impl Space {
     }
 
     fn budgets(&self) -> impl Iterator<Item = &Arc<Budget>> {
-        self.blobs.iter().chain(self.tables.iter().filter(|_| !self.is_shared()))
+        self.blobs
+            .iter()
+            .chain(self.tables.iter().filter(|_| !self.is_shared()))
     }
 
     pub(crate) fn limits_blobs(&self) -> bool {
@@ -269,6 +276,18 @@ impl Space {
         }))
     }
 
+    /// Evicts what is over the limit, for a download of unknown size may outgrow its room. Give that up first.
+    pub(super) fn trim(&self, cancel: &Cancel) -> Result<()> {
+        let nothing = Ask {
+            bytes: 0,
+            headroom: 0,
+            eviction: Eviction::Allowed,
+        };
+        self.blobs
+            .iter()
+            .try_for_each(|budget| budget.reserve(nothing, cancel).map(drop))
+    }
+
     /// Lets a table grow to `bytes`, if that can be had without waiting.
     pub(super) fn allow(&self, room: &Room, bytes: u64, cancel: &Cancel) -> Result<()> {
         let Some(budget) = self.tables.as_ref().filter(|_| room.destination == Destination::Folder) else {
@@ -303,7 +322,10 @@ impl Space {
 
 fn limit_of(store: &Store, asked: Option<u64>) -> Result<Option<u64>> {
     let own = store.own_limit()?;
-    if let Some((own, asked)) = own.zip(asked).filter(|(own, asked)| own != asked && store.is_writable()) {
+    if let Some((own, asked)) = own
+        .zip(asked)
+        .filter(|(own, asked)| own != asked && store.is_writable())
+    {
         tracing::warn!(
             "the cache `{}` has a limit of its own, {}, so --cache-limit {} is ignored; `shardfeed cache limit` changes it",
             store.root().display(),

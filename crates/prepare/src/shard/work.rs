@@ -12,9 +12,9 @@ use shardfeed_store::{Blob, Entry, EntryKind, Lookup, Sweep, Verify};
 use shardfeed_table::TableWriter;
 
 use super::context::Context;
-use super::inputs::{BlobInput, Follower};
 use super::guess::Guess;
 use super::info::ShardInfo;
+use super::inputs::{BlobInput, Follower};
 use super::note::Note;
 use super::resolved::{ResolvedDataset, Shard};
 use super::space::{Need, Room};
@@ -278,6 +278,10 @@ impl Work<'_> {
             };
             match (self.decode_and_publish(blob, companions, &room), room.refused()) {
                 (Err(_), Some(needed)) => table_bytes = needed.max(table_bytes) + needed / 4,
+                (Ok(outcome), _) if outcome.info.blobs.first().is_some_and(|(_, got)| *got > size) => {
+                    drop(room);
+                    return space.trim(self.cancel).map(|()| outcome);
+                }
                 (outcome, _) => return outcome,
             }
         }
@@ -327,7 +331,8 @@ impl Work<'_> {
         let (blob, drafted) = match cached {
             Some(blob) => (blob, None),
             None => {
-                let follow = |arriving: Arriving| self.decode(&mut Follower::new(arriving, &context.activity), companions, room);
+                let follow =
+                    |arriving: Arriving| self.decode(&mut Follower::new(arriving, &context.activity), companions, room);
                 context.fetcher.download(self.shard.data, Some(&follow), self.cancel)?
             }
         };
@@ -414,7 +419,12 @@ impl Work<'_> {
     }
 
     pub(super) fn note(&self, info: &ShardInfo) -> Result<()> {
-        let Context { store, exposure, fetcher, .. } = self.context;
+        let Context {
+            store,
+            exposure,
+            fetcher,
+            ..
+        } = self.context;
         if self.task.goal != Goal::CountOnly {
             exposure.announce(&self.resolved.listing.source, self.shard.data, fetcher);
         }
