@@ -12,9 +12,10 @@ use crate::config::Form;
 use crate::crew::Crew;
 use crate::layout::BatchLayout;
 use crate::output::Output;
+use crate::paging::Pager;
 use crate::picked::{Occasion, Picked};
 use crate::pool::{Memory, Pool};
-use crate::split::{Miss, OpenTable, Reader};
+use crate::split::{MappedSplit, Miss, OpenTable, Reader};
 use crate::supply::Supply;
 use crate::vetting::Expected;
 
@@ -32,6 +33,7 @@ pub(crate) struct Gatherer {
     /// Batches say what they have of each source.
     tallies: bool,
     crew: Crew,
+    pager: Pager,
     /// For each op, one for each of its outputs.
     pools: Vec<Vec<Arc<Pool>>>,
 }
@@ -65,6 +67,7 @@ impl Gatherer {
             expected: None,
             tallies: false,
             crew,
+            pager: Pager::default(),
             pools,
         })
     }
@@ -97,9 +100,7 @@ impl Gatherer {
                     None => self.supply.open(run[0].table, None)?,
                 });
             }
-            if self.crew.has_threads() {
-                self.check_blocks(runs().zip(&tables));
-            }
+            self.check_blocks(runs().zip(&tables));
             let mut spans = Vec::with_capacity(picks.len());
             for (run, table) in runs().zip(&tables) {
                 let id = run[0].table;
@@ -121,14 +122,16 @@ impl Gatherer {
             }
             let measured = runs().zip(&tables).take_while(|_| self.layout.measures_sequences);
             let tokens = measured.flat_map(|(run, table)| run.iter().map(|pick| table.index.units_in(pick.row)));
-            let columns = self.columns(&Picked {
+            let rows = Picked {
                 tokens: tokens.collect(),
                 picks,
                 spans,
                 occasion,
                 crew: &self.crew,
                 names: &*self.supply,
-            })?;
+            };
+            let is_packed = self.supply.splits.iter().any(MappedSplit::is_packed);
+            let columns = self.pager.around(&rows.spans, is_packed, || self.columns(&rows))?;
             return Ok(Some(Batch {
                 rows: picks.len(),
                 columns,
@@ -178,10 +181,10 @@ impl Gatherer {
         Some(lengths.map(|len| len - usize::from(appended)).sum())
     }
 
-    /// Has the crew read the blocks that no batch has touched yet. What it finds is kept with each block.
+    /// Reads the blocks that no batch has touched yet side by side. What it finds is kept with each block.
     fn check_blocks<'a>(&self, runs: impl Iterator<Item = (&'a [Pick], &'a Arc<OpenTable>)>) {
         let mut unread = Vec::new();
-        for (run, table) in runs {
+        for (run, table) in runs.filter(|(_, table)| table.has_unread_blocks()) {
             let split = &self.supply.splits[run[0].table.source];
             unread.extend(
                 run.iter()
@@ -189,7 +192,10 @@ impl Gatherer {
             );
         }
         unread.dedup_by_key(|(_, table, block)| (Arc::as_ptr(table), *block));
-        if unread.len() > 1 {
+        unread
+            .iter()
+            .for_each(|(_, table, block)| table.table.read_ahead(*block));
+        if unread.len() > 1 && self.crew.has_threads() {
             self.crew.map(unread, |(split, table, block)| {
                 drop(split.block(table, block, self.reader()))
             });

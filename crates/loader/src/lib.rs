@@ -26,6 +26,7 @@ mod lengths;
 mod loader;
 mod output;
 mod packing;
+mod paging;
 mod picked;
 mod pool;
 mod replay;

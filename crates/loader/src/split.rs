@@ -50,12 +50,17 @@ pub(crate) struct OpenTable {
     pub index: SampleIndex,
     pub samples: u64,
     blocks: Vec<OnceLock<Box<Result<Block>>>>,
+    unread_blocks: AtomicUsize,
     tokens: Vec<u64>,
     /// How many earlier copies of this table were damaged.
     repairs: usize,
 }
 
 impl OpenTable {
+    pub(crate) fn has_unread_blocks(&self) -> bool {
+        self.unread_blocks.load(Relaxed) > 0
+    }
+
     pub(crate) fn counts(&self) -> ShardCounts {
         ShardCounts {
             packed: self.index.packed(),
@@ -328,6 +333,7 @@ impl MappedSplit {
             table,
             index,
             blocks: tokens.iter().map(|_| OnceLock::new()).collect(),
+            unread_blocks: tokens.len().into(),
             tokens,
             repairs,
         }))
@@ -419,6 +425,7 @@ impl MappedSplit {
     #[inline]
     pub(crate) fn block<'a>(&self, table: &'a OpenTable, at: usize, reader: Reader) -> Result<&'a Block, Miss> {
         let read = || {
+            table.unread_blocks.fetch_sub(1, Relaxed);
             reader
                 .expected
                 .map_or(Ok(()), |expected| expected.check(table.table.counts()))

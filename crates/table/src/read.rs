@@ -15,6 +15,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::format::{BlockEntry, ENTRY_BYTES, MAGIC, Origin, Summary, TRAILER_BYTES, words};
 use crate::memory::Mapping;
 use crate::names::TOKENS;
+use crate::paging::read_ahead;
 
 /// A table's index and counts, read without mapping it.
 #[derive(Debug)]
@@ -157,6 +158,17 @@ impl Table {
             tokens += entry.tokens;
         }
         Ok(tokens)
+    }
+
+    /// Starts reading a block from the disk, unless it is in memory.
+    pub fn read_ahead(&self, at: usize) {
+        let bytes = |entry: &BlockEntry| self.bytes.get(entry.offset as usize..)?.get(..entry.len as usize);
+        self.footer
+            .blocks
+            .get(at)
+            .and_then(bytes)
+            .into_iter()
+            .for_each(read_ahead);
     }
 
     /// Checks a block and returns a view of it. Callers keep the view, so that each block is checked once.
