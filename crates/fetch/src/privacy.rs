@@ -24,7 +24,9 @@ impl Fetcher {
             Some(Pack::Rows(_)) => None,
             Some(Pack::Within(unlisted)) => {
                 let sources = unlisted.selection.sources.iter();
-                sources.filter_map(|source| Place::parse(source).ok()).find_map(of_place)
+                sources
+                    .filter_map(|source| Place::parse(source).ok())
+                    .find_map(of_place)
             }
             // The first stands for the others.
             Some(Pack::Listed(listed)) => match listed.members.first().map(|first| (&first.holder, &first.name))? {
@@ -41,9 +43,17 @@ fn of_path(path: &Path, group: u32) -> Option<&'static str> {
     let is_closed = |path: &Path| {
         path.metadata().is_ok_and(|meta| {
             let needed = if meta.is_dir() { 0o1 } else { 0o4 };
-            let granted = if meta.gid() == group { meta.mode() >> 3 } else { meta.mode() };
+            let granted = if meta.gid() == group {
+                meta.mode() >> 3
+            } else {
+                meta.mode()
+            };
             granted & needed == 0
         })
     };
-    path.canonicalize().ok()?.ancestors().any(is_closed).then_some("is closed to other users")
+    path.canonicalize()
+        .ok()?
+        .ancestors()
+        .any(is_closed)
+        .then_some("is closed to other users")
 }

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
+use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
-use sha2::Digest as _;
+use sha1::Digest as _;
 use shardfeed_error::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -13,17 +14,21 @@ pub struct Digest(pub [u8; 32]);
 
 impl Digest {
     pub fn of(bytes: &[u8]) -> Self {
-        Self(sha2::Sha256::digest(bytes).into())
+        Self::from_output(ring::digest::digest(&SHA256, bytes))
     }
 
     /// Hashes a list, with lengths, so that no two lists give the same input.
     pub fn of_parts(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
-        let mut hasher = sha2::Sha256::new();
+        let mut hasher = Context::new(&SHA256);
         for part in parts {
-            hasher.update((part.as_ref().len() as u64).to_le_bytes());
-            hasher.update(part);
+            hasher.update(&(part.as_ref().len() as u64).to_le_bytes());
+            hasher.update(part.as_ref());
         }
-        Self(hasher.finalize().into())
+        Self::from_output(hasher.finish())
+    }
+
+    fn from_output(output: ring::digest::Digest) -> Self {
+        Self(std::array::from_fn(|at| output.as_ref()[at]))
     }
 }
 
@@ -125,13 +130,14 @@ enum Second {
     None,
     Md5(md5::Md5),
     GitSha1(sha1::Sha1),
-    GitSha256(sha2::Sha256),
+    GitSha256(Context),
 }
 
 /// Computes [`Hashes`] in one pass.
 pub struct Hasher {
     size: u64,
-    sha256: sha2::Sha256,
+    /// ring's has vector code for processors without SHA instructions.
+    sha256: Context,
     second: Second,
 }
 
@@ -141,13 +147,17 @@ impl Hasher {
         let header = format!("blob {size}\0");
         let second = match expected {
             Some(Checksum::Md5(_)) => Second::Md5(md5::Md5::new()),
-            Some(Checksum::GitBlob(hex)) if hex.len() == 64 => Second::GitSha256(sha2::Sha256::new_with_prefix(header)),
+            Some(Checksum::GitBlob(hex)) if hex.len() == 64 => {
+                let mut hasher = Context::new(&SHA256);
+                hasher.update(header.as_bytes());
+                Second::GitSha256(hasher)
+            }
             Some(Checksum::GitBlob(_)) => Second::GitSha1(sha1::Sha1::new_with_prefix(header)),
             Some(Checksum::Sha256(_)) | None => Second::None,
         };
         Self {
             size: 0,
-            sha256: sha2::Sha256::new(),
+            sha256: Context::new(&SHA256),
             second,
         }
     }
@@ -168,11 +178,11 @@ impl Hasher {
             Second::None => None,
             Second::Md5(hasher) => Some(Checksum::Md5(hex::encode(hasher.finalize()))),
             Second::GitSha1(hasher) => Some(Checksum::GitBlob(hex::encode(hasher.finalize()))),
-            Second::GitSha256(hasher) => Some(Checksum::GitBlob(hex::encode(hasher.finalize()))),
+            Second::GitSha256(hasher) => Some(Checksum::GitBlob(hex::encode(hasher.finish()))),
         };
         Hashes {
             size: self.size,
-            sha256: Digest(self.sha256.finalize().into()),
+            sha256: Digest::from_output(self.sha256.finish()),
             other,
         }
     }

@@ -13,7 +13,9 @@ mod residency;
 mod shard;
 
 pub use activity::Snapshot;
-pub use commands::{Catalog, Finding, Inspection, Item, Outputs, Part, Passage, Pinned, Preview, Size, TokenPreview, Verdict};
+pub use commands::{
+    Catalog, Finding, Inspection, Item, Outputs, Part, Passage, Pinned, Preview, Size, TokenPreview, Verdict,
+};
 pub use engine::{Access, Dataset, Datasets, Engine, LocalFeed};
 pub use request::{
     CACHE_OPTIONS, DATASET_OPTIONS, DatasetSpec, MixFile, OptionInfo, Options, Request, Settings, TokenizerFiles,

@@ -82,7 +82,10 @@ impl Store {
     /// The bytes in blobs and tables.
     pub fn used(&self) -> u64 {
         let files = [EntryKind::Blobs, EntryKind::Tables].map(|kind| self.names_in(kind.folder()));
-        let sizes = files.into_iter().flatten().filter_map(|(_, path)| fs::metadata(path).ok());
+        let sizes = files
+            .into_iter()
+            .flatten()
+            .filter_map(|(_, path)| fs::metadata(path).ok());
         sizes.map(|meta| meta.len()).sum()
     }
 

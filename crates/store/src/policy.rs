@@ -69,7 +69,12 @@ impl Store {
         remove_if_there(&list)?;
         let mut listed = HashSet::new();
         for (_, path) in self.names_in(POLICY).filter(|(name, _)| name.ends_with(LIST_SUFFIX)) {
-            listed.extend(fs::read_to_string(&path).doing("read", &path)?.lines().map(str::to_owned));
+            listed.extend(
+                fs::read_to_string(&path)
+                    .doing("read", &path)?
+                    .lines()
+                    .map(str::to_owned),
+            );
         }
         self.names_in(POLICY)
             .filter(|(name, _)| name.parse::<Digest>().is_ok() && !listed.contains(name))

@@ -71,10 +71,15 @@ impl Store {
             outcome => outcome?,
         }
         self.book_gain(temp.file.metadata()?.len());
-        if kind == EntryKind::Blobs {
-            sync_parent(path)
-        } else {
-            Ok(())
+        Ok(())
+    }
+
+    /// Makes the names of the blobs that were published so far outlast a power cut, as their content does.
+    pub fn sync_names(&self) -> Result<()> {
+        let folder = self.root().join(EntryKind::Blobs.folder());
+        match sync_folder(&folder) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound || !self.is_writable() => Ok(()),
+            outcome => outcome.doing("sync", &folder),
         }
     }
 }
@@ -114,8 +119,11 @@ fn rename_without_replacing(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 pub(crate) fn sync_parent(path: &Path) -> io::Result<()> {
-    let Some(parent) = path.parent() else { return Ok(()) };
-    match File::open(parent).and_then(|folder| folder.sync_all()) {
+    path.parent().map_or(Ok(()), sync_folder)
+}
+
+fn sync_folder(folder: &Path) -> io::Result<()> {
+    match File::open(folder).and_then(|folder| folder.sync_all()) {
         Err(cause)
             if matches!(
                 cause.kind(),

@@ -33,6 +33,8 @@ use crate::{Fetcher, SourceFile};
 const SURPLUS: u64 = 64 << 20;
 /// A file this large is not fetched a third time to see the same unreadable bytes.
 const LARGE: u64 = 32 << 20;
+/// A file up to this size is not worth resuming, nor a thread that hashes it as it arrives.
+const TINY: u64 = 256 << 10;
 
 impl Fetcher {
     /// Fetches a file that is not in the cache. Hold the lock for [`SourceFile::key`] to do it once for all processes.
@@ -141,14 +143,20 @@ impl Download<'_> {
         let store = &self.fetcher.store;
         let key = self.file.key();
         let mut mirrors = Mirrors::new(&self.fetcher.net, places);
-        let mut resumed = store.resume(key, |journal| {
+        let usable = |journal: &Journal| {
             let trusted = self.expected.is_some() || journal.is_from_this_boot();
             trusted && self.can_join(journal.validator.as_ref())
-        })?;
+        };
+        let mut resumed = if self.is_tiny() {
+            None
+        } else {
+            store.resume(key, usable)?
+        };
         let mut last_unreadable: Option<Digest> = None;
         while mirrors.next().is_some() {
             let (partial, journal) = match resumed.take() {
                 Some(resumed) => resumed,
+                None if self.is_tiny() => (store.partial_without_journal(key)?, Journal::new(None, None)),
                 None => (store.partial(key)?, Journal::new(None, None)),
             };
             let sink = Sink::new(partial, journal, self.shown.clone())?;
@@ -182,12 +190,12 @@ impl Download<'_> {
     ) -> Result<Attempt<T>, Fault> {
         std::thread::scope(|scope| {
             let _abandon = AbandonOnDrop(sink);
-            let to_hash = sink.follower();
             let to_check = sink.follower();
-            let hasher = Hasher::new(self.expected.as_ref(), self.size.unwrap_or_default());
-            let hashing = spawn(scope, "sf-hash", move || {
-                hash_reader(to_hash, hasher, self.cancel).map_err(|cause| Error::io("hash the download", cause))
-            })?;
+            let hash = || {
+                let hasher = Hasher::new(self.expected.as_ref(), self.size.unwrap_or_default());
+                hash_reader(sink.follower(), hasher, self.cancel).map_err(|cause| Error::io("hash the download", cause))
+            };
+            let hashing = (!self.is_tiny()).then(|| spawn(scope, "sf-hash", hash)).transpose()?;
             // The check may tie up a core's worth of memory, so it does not start before there is something to read.
             let start = |check: Check<'_, T>| to_check.wait_beyond(0).and_then(|_| check(to_check));
             let checking = check
@@ -201,10 +209,10 @@ impl Download<'_> {
             };
             sink.end(End::Complete);
             let data = &sink.partial.data;
-            if !hashing.is_finished() {
+            if hashing.as_ref().is_some_and(|hashing| !hashing.is_finished()) {
                 data.file().sync_data().doing("write", data.path())?;
             }
-            let hashes = join(hashing)?;
+            let hashes = hashing.map_or_else(hash, join)?;
             let reject = |error: Error| {
                 let fault = Fault::of(Class::Corrupt, error);
                 let hashes = hashes.clone();
@@ -296,6 +304,10 @@ impl Download<'_> {
                 return Ok(None);
             }
         }
+    }
+
+    fn is_tiny(&self) -> bool {
+        self.size.is_some_and(|size| size <= TINY)
     }
 
     /// Whether parts from several replies can be joined, because a mix of two versions would be noticed.

@@ -73,7 +73,11 @@ pub(super) async fn assume(
 
 /// MinIO and Ceph serve STS beside S3, and Amazon's regional and private S3 endpoints do not.
 fn answers_for_sts(endpoint: &str) -> bool {
-    let is_amazons = |host: &str| [".amazonaws.com", ".amazonaws.com.cn", ".api.aws"].iter().any(|end| host.ends_with(end));
+    let is_amazons = |host: &str| {
+        [".amazonaws.com", ".amazonaws.com.cn", ".api.aws"]
+            .iter()
+            .any(|end| host.ends_with(end))
+    };
     !url::Url::parse(endpoint).is_ok_and(|url| url.host_str().is_some_and(is_amazons))
 }
 
@@ -142,6 +146,8 @@ mod tests {
     fn a_role_is_not_asked_of_amazons_s3() {
         assert!(answers_for_sts("http://minio.storage:9000"));
         assert!(!answers_for_sts("https://s3.eu-west-1.amazonaws.com"));
-        assert!(!answers_for_sts("https://bucket.vpce-1.s3.cn-north-1.vpce.amazonaws.com.cn/"));
+        assert!(!answers_for_sts(
+            "https://bucket.vpce-1.s3.cn-north-1.vpce.amazonaws.com.cn/"
+        ));
     }
 }

@@ -231,7 +231,11 @@ async fn amazon(
         // A web identity with no role of its own has taken ROLE_ARN already.
         let has_role = !has(S3::AccessKeyId) && has(S3::WebIdentityTokenFile) && env("AWS_ROLE_ARN").is_none();
         if let Some(role) = initializer_env("ROLE_ARN").filter(|_| access == Access::Signed && !has_role) {
-            let keys = signed.credentials().get_credential().await.map_err(|cause| fault_of(&cause))?;
+            let keys = signed
+                .credentials()
+                .get_credential()
+                .await
+                .map_err(|cause| fault_of(&cause))?;
             let assumed = aws::assume(&role, &keys, signing_region, endpoint, &transport).await?;
             let store = builder.with_credentials(Arc::new(StaticCredentialProvider::new(assumed)));
             return Ok(Session {

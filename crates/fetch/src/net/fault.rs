@@ -202,4 +202,3 @@ pub(super) fn fault_of(error: &object_store::Error) -> Fault {
     };
     Fault::new(class, format!("the reply makes no sense: {cause:.200}"))
 }
-

@@ -97,7 +97,8 @@ impl ListContext<'_> {
 
     pub(super) fn drop_ignored(&self, files: &mut Vec<SourceFile>) -> Result<()> {
         let ignore = &self.selection.ignore;
-        let with_content = |pattern: &String| [pattern.as_str(), if pattern.ends_with('/') { "*" } else { "" }].concat();
+        let with_content =
+            |pattern: &String| [pattern.as_str(), if pattern.ends_with('/') { "*" } else { "" }].concat();
         let ignored = Globs::across_folders(ignore.iter().map(with_content))?;
         files.retain(|file| {
             let name = &file.name;

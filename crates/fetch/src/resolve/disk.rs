@@ -38,6 +38,11 @@ pub(super) fn local_file(name: &str, path: PathBuf) -> Result<SourceFile> {
 
 /// A cache that shares its folder with other work has no tag, and is known by its own subfolders.
 pub(super) fn is_cache(folder: &Path) -> bool {
-    let is_ours = |name: &std::ffi::OsStr| shardfeed_store::FOLDERS.iter().chain(&[shardfeed_store::POLICY]).any(|ours| name == *ours);
+    let is_ours = |name: &std::ffi::OsStr| {
+        shardfeed_store::FOLDERS
+            .iter()
+            .chain(&[shardfeed_store::POLICY])
+            .any(|ours| name == *ours)
+    };
     folder.file_name().is_some_and(is_ours) || folder.join("CACHEDIR.TAG").exists()
 }

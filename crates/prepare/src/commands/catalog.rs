@@ -37,7 +37,11 @@ impl Engine {
 impl Catalog {
     /// Least recently used first.
     pub fn items(&self) -> Vec<Item> {
-        let of_store = |store| Store::entries(store).into_iter().map(move |entry| self.describe(store, entry));
+        let of_store = |store| {
+            Store::entries(store)
+                .into_iter()
+                .map(move |entry| self.describe(store, entry))
+        };
         self.0.tables.stores().flat_map(of_store).collect()
     }
 
@@ -62,7 +66,12 @@ impl Catalog {
     }
 
     /// Removes what dead processes left, what is over the limit or `down_to`, and what is `older_than` this.
-    pub fn collect_garbage(&self, down_to: Option<u64>, older_than: Option<Duration>, is_dry_run: bool) -> Result<(Sweep, Vec<Item>)> {
+    pub fn collect_garbage(
+        &self,
+        down_to: Option<u64>,
+        older_than: Option<Duration>,
+        is_dry_run: bool,
+    ) -> Result<(Sweep, Vec<Item>)> {
         let mut sweep = Sweep::default();
         let mut items = Vec::new();
         for store in self.0.tables.stores() {

@@ -143,6 +143,8 @@ impl Dataset {
         self.keep(tenant);
         let mut load = load(goal);
         load.require_room(state.cancel())?;
-        work(task).map_err(|error| load.explain(error, state.cancel()))
+        let done = work(task).map_err(|error| load.explain(error, state.cancel()))?;
+        state.context().store.sync_names()?;
+        Ok(done)
     }
 }

@@ -46,7 +46,9 @@ impl DatasetState {
     /// None until the digests of the shard's files are known.
     pub(crate) fn known_table_keys(&self, resolved: &ResolvedDataset, shard: Shard) -> Vec<Digest> {
         let blobs: Option<Vec<_>> = shard.files().map(|file| self.context().fetcher.pinned(file)).collect();
-        blobs.map(|blobs| resolved.table_keys(shard, &blobs)).unwrap_or_default()
+        blobs
+            .map(|blobs| resolved.table_keys(shard, &blobs))
+            .unwrap_or_default()
     }
 
     /// Says before downloading that the files will not fit on the disk, as far as their sizes are known.
