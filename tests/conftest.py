@@ -26,6 +26,9 @@ HIDDEN_NAMES |= {"STORAGE_URI", "KUBECONFIG", "JAX_PROCESS_ID", "JAX_NUM_PROCESS
 
 # A shell's background job ignores Ctrl-C, and the processes that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Without bytecode, each of the many processes that import torch would compile it again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 # Tests run side by side, and the threads of several torches would spin against each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # With no GPU, Triton runs our kernel on the CPU. It reads this when it is imported.
