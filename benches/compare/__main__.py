@@ -18,10 +18,12 @@ from support import RELEASE, REPO
 from compare import (
     arrays,
     audio,
+    disk,
     fashion,
     fetching,
     images,
     inputs,
+    many_shards,
     media,
     mixing,
     own_code,
@@ -44,6 +46,9 @@ PEERS = [
     "litdata",
     "webdataset",
     "zephon",
+    "grain",
+    "nvidia-dali-cuda120",
+    "spdl",
     "soundfile",
     "soxr",
     "ray",
@@ -53,6 +58,7 @@ PEERS = [
     "pyarrow",
     "numpy",
 ]
+MIXING = "How well windows mix"
 UNSHARE = ["unshare", "--net", "--map-root-user"]
 SET_INTERFACE_FLAGS, UP = 0x8914, 0x1
 
@@ -64,8 +70,12 @@ def suites(isolated: bool) -> dict[str, Suite]:
         "tokens": preparing.tokens_suite(),
         "smollm2": preparing.other_tokens_suite(),
         "packed": packed.suite(),
+        "hundred": many_shards.suite(),
+        "cold": disk.cold_suite(),
+        "beyond": disk.beyond_memory_suite(),
         "mixture": packed.mixture_suite(),
         "start": streaming.start_suite(),
+        "epoch": streaming.epoch_suite(),
         "streamed": streaming.mixture_suite(),
         "megatron": token_files.megatron_suite(),
         "mds": token_files.mds_suite(),
@@ -81,6 +91,7 @@ def suites(isolated: bool) -> dict[str, Suite]:
         "where": own_code.where_suite(),
         "bucket": media.suite(),
         "download": fetching.download_suite(),
+        "small": fetching.small_files_suite(),
         "throttled": fetching.throttled_suite(),
         "warm": fetching.warm_suite(),
         "resume": resume.suite(),
@@ -92,7 +103,8 @@ def suites(isolated: bool) -> dict[str, Suite]:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=suites(True), help="print these suites, and write nothing")
+    parser.add_argument("--only", nargs="+", choices=suites(True), help="measure only these suites, and print them")
+    parser.add_argument("--update", action="store_true", help="with --only, rewrite their parts of the page too")
     parser.add_argument("--c4", type=Path, help="a folder with C4's json.gz shards, of which the first four are used")
     parser.add_argument("--images", type=Path, help="a WebDataset shard with .jpg members")
     parser.add_argument("--about", default="", help="a sentence on those inputs, for the page")
@@ -130,6 +142,23 @@ def describe(given: inputs.Inputs, args: argparse.Namespace) -> str:
     return f"Measured on {machine}, with {versions}.\n\n{shards} {about}"
 
 
+def mixing_section(given: inputs.Inputs) -> str:
+    return f"### {MIXING}\n\n{mixing.METHOD}\n\n{report.table(mixing.table(given))}"
+
+
+def rewrite_page(title: str, section: str, rows: report.Rows, given: inputs.Inputs, args: argparse.Namespace) -> None:
+    """Puts in one suite's results, and keeps the others'."""
+    head, _, old = PAGE.read_text().partition(MARK)
+    every = suites(args.isolated).values()
+    measured = [(suite, rows if suite.title == title else report.ratios_in(old, suite)) for suite in every]
+    sections = [section if suite.title == title else report.section_of(old, suite.title) for suite in every]
+    # It is counted and not timed, so it changes only with the orders.
+    sections.append(report.section_of(old, MIXING) or mixing_section(given))
+    parts = ["## Results", describe(given, args), report.summary(measured), *filter(None, sections)]
+    PAGE.write_text(head + MARK + "\n" + "\n\n".join(parts) + "\n")
+    PAGE.with_suffix(".svg").write_text(report.chart(measured))
+
+
 def main() -> None:
     args = parse_arguments()
     os.environ["PATH"] += ":/usr/sbin"
@@ -152,21 +181,15 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="bench-", dir=REPO / "build") as work:
         os.environ["HF_HOME"] = f"{work}/huggingface"
         given = inputs.Inputs(Path(work), c4_shards(args.c4, Path(work)), args.images and args.images.resolve())
-        measured: report.Measured = []
-        sections = []
         for name, suite in suites(args.isolated).items():
             if name in (args.only or [name]):
                 print(suite.title, file=sys.stderr, flush=True)
-                measured.append((suite, measure(suite, given, args.rounds)))
-                sections.append(f"{report.section(*measured[-1])}\n\n{suite.findings(given)}".strip())
-                print(sections[-1], end="\n\n", flush=True)
-        print(report.summary(measured))
-        if not args.only:
-            parts = ["## Results", describe(given, args), report.summary(measured)]
-            parts += sections
-            parts += ["### How well windows mix", mixing.METHOD, report.table(mixing.table(given))]
-            PAGE.write_text(PAGE.read_text().partition(MARK)[0] + MARK + "\n" + "\n\n".join(parts) + "\n")
-            PAGE.with_suffix(".svg").write_text(report.chart(measured))
+                results = measure(suite, given, args.rounds)
+                section = f"{report.section(suite, results)}\n\n{suite.findings(given)}".strip()
+                rows = report.ratios(suite, results)
+                print(section, report.summary([(suite, rows)]), sep="\n\n", end="\n\n", flush=True)
+                if args.update or not args.only:
+                    rewrite_page(suite.title, section, rows, given, args)
 
 
 if __name__ == "__main__":

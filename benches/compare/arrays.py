@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from compare.batches import epochs, loader
-from compare.harness import Bar, Contender, Suite, Trial
+from compare.harness import Contender, Ratio, Suite, Trial
 from compare.inputs import Inputs
 
 ROWS, WIDTH, BATCH = 400_000, 256, 1024
@@ -43,5 +43,5 @@ def suite() -> Suite:
         f"One shuffled epoch over float32 `[{ROWS}, {WIDTH}]`, warm, in batches of {BATCH}.",
         "rows",
         [Contender("shardfeed", "ours", ours), Contender("numpy memmap gather", "limit", memmap)],
-        [Bar("shardfeed", "numpy memmap", 1)],
+        [Ratio("shardfeed", "numpy memmap")],
     )

@@ -10,7 +10,7 @@ import numpy as np
 from support import data, pictures
 
 from compare.batches import data_loader, loader
-from compare.harness import Bar, Contender, Suite, Trial
+from compare.harness import Contender, Ratio, Suite, Trial
 from compare.inputs import Inputs
 
 COUNT, DISTINCT, SHARDS, BATCH = 1024, 32, 4, 32
@@ -103,7 +103,7 @@ def suite() -> Suite:
         name = kind.upper()
         contenders.append(Contender(f"{name}: shardfeed", "ours", ours, {"kind": kind}))
         contenders.append(Contender(f"{name}: {PEER}", "peer", soundfile_and_soxr, {"kind": kind}))
-        bars.append(Bar(f"{name}: shardfeed", f"{name}: DataLoader", 2, f"{name}, resampled and padded"))
+        bars.append(Ratio(f"{name}: shardfeed", f"{name}: DataLoader", f"{name}, resampled and padded"))
     method = (
         f"{COUNT:,} files of a synthetic voice, mono, 2 to 10 seconds at 44.1 kHz. They are decoded, resampled to "
         f"16 kHz and padded to the longest of {BATCH}. The DataLoader has the encoded bytes in RAM."

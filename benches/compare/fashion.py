@@ -7,7 +7,7 @@ from typing import Any
 from support import data
 
 from compare.batches import data_loader, epochs, litdata_loader, loader
-from compare.harness import Bar, Contender, Suite, Trial
+from compare.harness import Contender, Ratio, Suite, Trial
 from compare.inputs import FASHION, SHARDFEED, Inputs, run
 
 BATCH, ROW = 64, (1, 28, 28)
@@ -105,7 +105,8 @@ def suite(with_ray: bool) -> Suite:
             Contender("index_select in RAM, 2 threads", "limit", in_memory, {"threads": 2}),
         ],
         [
-            Bar("shardfeed, through the daemon", "torchvision DataLoader", 200, "FashionMNIST batches"),
-            Bar("shardfeed, through the daemon", "index_select in RAM", 1.5),
+            Ratio("shardfeed, through", ("torchvision", "datasets", "LitData", "Ray"), "FashionMNIST batches"),
+            Ratio("shardfeed, through the daemon", "torchvision DataLoader"),
+            Ratio("shardfeed, through the daemon", "index_select in RAM"),
         ],
     )

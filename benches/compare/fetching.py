@@ -11,8 +11,8 @@ from pathlib import Path
 from support import data, wait_until
 from support.servers import Hub, Origin
 
-from compare.harness import Bar, Contender, Suite, Trial
-from compare.inputs import SHARDFEED, Inputs, empty, run
+from compare.harness import Contender, Ratio, Suite, Trial
+from compare.inputs import SHARDFEED, Inputs, empty, run, set_aside
 
 CONNECTIONS, RATE = 16, 10_000_000
 NGINX = """
@@ -28,10 +28,11 @@ Files = dict[str, str]
 
 
 @contextlib.contextmanager
-def nginx(inputs: Inputs) -> Iterator[str]:
+def nginx(inputs: Inputs, root: Path | None = None) -> Iterator[str]:
     with socket.create_server(("127.0.0.1", 0)) as spare:
         address, folder = spare.getsockname(), inputs.scratch()
-    config = data.write(folder / "conf", NGINX.format(folder=folder, port=address[1], root=inputs.shards[0].parent))
+    root = root or inputs.shards[0].parent
+    config = data.write(folder / "conf", NGINX.format(folder=folder, port=address[1], root=root))
     with subprocess.Popen(["nginx", "-e", "stderr", "-c", config]) as server:
         try:
             wait_until((folder / "pid").exists, "nginx")
@@ -124,8 +125,44 @@ def manifest(inputs: Inputs, warm: bool) -> Iterator[Trial]:
             run(SHARDFEED, "prefetch", path, "--cache-dir", cache)
             return 1024, None
 
-        yield Trial(work, lambda: warm or empty(cache))
+        yield Trial(work, lambda: warm or set_aside(cache))
         assert not (warm and origin.requests())
+
+
+def small_files(inputs: Inputs, options: list[str] | None) -> Iterator[Trial]:
+    """With no `options` it is curl."""
+    shards, folder, notes = sorted(inputs.small_shards(1024, 175).iterdir()), inputs.scratch(), inputs.scratch()
+    sums = data.write(notes / "sums", data.sums({shard.name: shard.read_bytes() for shard in shards}))
+    with nginx(inputs, shards[0].parent) as url:
+        run(
+            SHARDFEED, "prefetch", url + "/{00000..01023}.json.gz", "--cache-dir", folder, "-o", notes / "manifest.json"
+        )
+
+        def with_curl() -> None:
+            curl_in_parallel({f"{url}/[00000-01023].json.gz": ""}, folder)
+            subprocess.run(["sha256sum", "--check", "--quiet", sums], cwd=folder, check=True)
+            run("sync", "--file-system", folder)
+
+        def with_shardfeed() -> None:
+            run(SHARDFEED, "prefetch", notes / "manifest.json", "--cache-dir", folder, *options)
+
+        trial = arrival(shards, folder, with_curl if options is None else with_shardfeed)
+        yield Trial(lambda check: trial.run(check) and (len(shards), None), lambda: set_aside(folder))
+
+
+def small_files_suite() -> Suite:
+    return Suite(
+        "Small files",
+        "A cold prefetch of a manifest of 1,024 json.gz files of 175 rows, from nginx on loopback. Each run has a new "
+        "folder, and nothing is deleted between runs.",
+        "files",
+        [
+            Contender("shardfeed, --download-only", "ours", small_files, {"options": ["--download-only"]}),
+            Contender("shardfeed, with tables", "ours", small_files, {"options": []}),
+            Contender("curl --parallel, sha256sum and one sync", "peer", small_files, {"options": None}),
+        ],
+        [Ratio("shardfeed, --download-only", "curl", "Small files, verified"), Ratio("shardfeed, with tables", "curl")],
+    )
 
 
 def download_suite() -> Suite:
@@ -150,7 +187,7 @@ def download_suite() -> Suite:
             Contender("huggingface_hub", "peer", hub_client),
             Contender("a local copy, and sync", "limit", local_copy),
         ],
-        [Bar("shardfeed", "curl, SHA-256 and sync", 1.3, "Verified download"), Bar("shardfeed", "bare curl", None)],
+        [Ratio("shardfeed", "curl, SHA-256 and sync", "Verified download"), Ratio("shardfeed", "bare curl")],
     )
 
 
@@ -164,7 +201,7 @@ def throttled_suite() -> Suite:
             Contender(f"aria2, {CONNECTIONS} connections", "peer", download, {"fetch": aria2, "slow": True}),
             Contender("curl", "peer", download, {"fetch": curl, "slow": True}),
         ],
-        [Bar("shardfeed", "curl", 4, "One file, throttled"), Bar("shardfeed", "aria2", 1)],
+        [Ratio("shardfeed", "curl"), Ratio("shardfeed", "aria2", "One file, throttled")],
     )
 
 
@@ -174,5 +211,5 @@ def warm_suite() -> Suite:
         "A manifest of 1,024 files of 175 rows, over loopback. The warm run makes no request.",
         "files",
         [Contender(name, "ours", manifest, {"warm": name == "warm"}) for name in ("warm", "cold")],
-        [Bar("warm", "cold", 10)],
+        [Ratio("warm", "cold")],
     )

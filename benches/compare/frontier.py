@@ -35,6 +35,6 @@ def findings(inputs: Inputs) -> str:
     method = (
         f"One of {frontier.RANKS:,} ranks, with its own engine, opens the manifests of {frontier.SOURCES} sources: "
         f"{frontier.SHARDS:,} shards and 15 trillion tokens, with a ramp and ten limits, in {frontier.LANES} lanes. It "
-        "then seeks to 90%, as far as asking for its first shard. The bars are 2 s each, 500 MB and 1 MB of state."
+        "then seeks to 90%, as far as asking for its first shard."
     )
     return f"{method}\n\n{table(rows)}"

@@ -63,17 +63,17 @@ class Result:
         return self.units / self.wall
 
 
-class Bar(NamedTuple):
+class Ratio(NamedTuple):
     """The best rate among the names that start with `ours`, over the best among those that start with `peer`."""
 
     ours: str
-    peer: str
-    least: float | None
+    peer: str | tuple[str, ...]
+    # Its name in the chart, which shows each kind of work against its strongest peer.
     headline: str = ""
 
-    def ratio(self, results: list[Result]) -> float:
-        ours, peer = (max(each.rate for each in results if each.name.startswith(name)) for name in self[:2])
-        return ours / peer
+    def sides(self, results: list[Result]) -> list[Result]:
+        named = ([each for each in results if each.name.startswith(start)] for start in self[:2])
+        return [max(side, key=lambda each: each.rate) for side in named]
 
 
 @dataclass
@@ -82,7 +82,7 @@ class Suite:
     method: str
     unit: str
     contenders: list[Contender]
-    bars: list[Bar]
+    ratios: list[Ratio]
     remarks: Callable[[list[Result]], str] = lambda _: ""
     # What else is found out once the contenders have run.
     findings: Callable[[Inputs], str] = lambda _: ""

@@ -1,14 +1,18 @@
 """JPEG decoding and augmenting, by the recipes that are most used."""
 
+import contextlib
+import io
+import random
 import tarfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from support import data, pictures
 
 from compare.batches import data_loader, epochs, loader
-from compare.harness import Bar, Contender, Suite, Trial
+from compare.harness import Contender, Ratio, Suite, Trial
 from compare.inputs import Inputs
 
 COUNT, SHARDS, BATCH, ROW = 2048, 4, 64, (3, 224, 224)
@@ -98,35 +102,95 @@ def webdataset(inputs: Inputs) -> Iterator[Trial]:
     yield epochs(lambda: batches, "uint8", ROW)
 
 
+def dali(inputs: Inputs) -> Iterator[Trial]:
+    """Its decoder passes over what lies outside the crop, as ours does."""
+    import torch
+    from nvidia.dali import fn, pipeline_def, types
+
+    encoded = [np.frombuffer(content, np.uint8) for content in jpegs(inputs)]
+
+    @pipeline_def(batch_size=BATCH, num_threads=2, device_id=None)
+    def pipeline() -> Any:
+        files = fn.external_source([encoded[at : at + BATCH] for at in range(0, COUNT, BATCH)], cycle="raise")
+        images = fn.resize(fn.decoders.image_random_crop(files, output_type=types.RGB), size=ROW[1:])
+        return fn.crop_mirror_normalize(images, dtype=types.UINT8, output_layout="CHW", mirror=fn.random.coin_flip())
+
+    running = pipeline()
+    running.build()
+
+    def batches() -> Iterator[Any]:
+        running.reset()
+        with contextlib.suppress(StopIteration):
+            while True:
+                yield torch.from_numpy(np.array(running.run()[0].as_tensor()))
+
+    yield epochs(batches, "uint8", ROW)
+
+
+def spdl(inputs: Inputs) -> Iterator[Trial]:
+    """FFmpeg decodes, and its filters crop, scale and flip."""
+    import spdl.io
+    import torch
+    from PIL import Image
+    from spdl.pipeline import PipelineBuilder
+    from torchvision.transforms import v2
+
+    encoded = [(content, Image.open(io.BytesIO(content)).size) for content in jpegs(inputs)]
+    crop = v2.RandomResizedCrop(224)
+
+    def filters(width: int, height: int) -> str:
+        top, left, high, wide = crop.get_params(torch.empty(3, height, width, device="meta"), crop.scale, crop.ratio)
+        flip = ",hflip" if random.random() < 0.5 else ""
+        return f"crop={wide}:{high}:{left}:{top},scale=224:224:flags=bilinear{flip},format=pix_fmts=rgb24"
+
+    # The draws are made ahead, so that they cost it nothing.
+    samples = [(content, filters(*size)) for content, size in encoded]
+
+    def decode(batch: list[tuple[bytes, str]]) -> Any:
+        frames = [spdl.io.decode_packets(spdl.io.demux_image(content), filter_desc=steps) for content, steps in batch]
+        return spdl.io.to_torch(spdl.io.convert_frames(frames)).permute(0, 3, 1, 2)
+
+    def batches() -> Iterator[Any]:
+        stages = PipelineBuilder().add_source(samples).aggregate(BATCH).pipe(decode, concurrency=2).add_sink(2)
+        pipeline = stages.build(num_threads=2)
+        with pipeline.auto_stop():
+            yield from pipeline
+
+    yield epochs(batches, "uint8", ROW)
+
+
 def suite() -> Suite:
     return Suite(
         "Images",
         f"{COUNT:,} JPEGs, decoded, with `RandomResizedCrop(224)` and a flip, as uint8 `[64, 3, 224, 224]`. "
-        "torchvision has the encoded bytes in RAM.",
+        "torchvision, DALI and SPDL have the encoded bytes in RAM. FFCV is left out, for it has no wheel.",
         "images",
         [
             Contender("shardfeed", "ours", ours),
             Contender("stored pixels: shardfeed with image_size 256", "ours", ours, {"image_size": {"jpg": 256}}),
             Contender(PEER, "peer", torchvision),
+            Contender("DALI on the CPU, 2 threads", "peer", dali),
+            Contender("SPDL, 2 threads", "peer", spdl),
             Contender("WebDataset with PIL, 2 workers", "peer", webdataset),
             Contender("libjpeg-turbo's decoding alone, 2 workers", "limit", torchvision, {"recipe": None}),
         ],
         [
-            Bar("shardfeed", "torchvision", 2, "JPEG decode, crop and flip"),
-            Bar("stored pixels", "torchvision", 10, "Crop and flip, from stored pixels"),
-            Bar("shardfeed", "WebDataset", None),
+            Ratio("shardfeed", ("DALI", "SPDL", "torchvision"), "JPEG decode, crop and flip"),
+            Ratio("shardfeed", "torchvision"),
+            Ratio("stored pixels", "torchvision"),
+            Ratio("shardfeed", "WebDataset"),
         ],
     )
 
 
-def _recipe_suite(title: str, method: str, least: float, **options: Any) -> Suite:
+def _recipe_suite(title: str, method: str, **options: Any) -> Suite:
     contenders = [Contender("shardfeed", "ours", ours, options), Contender(PEER, "peer", torchvision, options)]
-    return Suite(title, method, "images", contenders, [Bar("shardfeed", "torchvision", least, title)])
+    return Suite(title, method, "images", contenders, [Ratio("shardfeed", "torchvision", title)])
 
 
 def rand_augment_suite() -> Suite:
     method = "The same JPEGs, crop and flip, and then `RandAugment()`."
-    return _recipe_suite("JPEGs with RandAugment", method, 3, recipe=rand_augment)
+    return _recipe_suite("JPEGs with RandAugment", method, recipe=rand_augment)
 
 
 def simclr_suite() -> Suite:
@@ -134,4 +198,4 @@ def simclr_suite() -> Suite:
         "Two views of each of the same JPEGs, which both contenders decode once. A view has the crop and flip, "
         "`ColorJitter(0.8, 0.8, 0.8, 0.2)` for 80%, grey for 20% and `GaussianBlur(23)` for 50%."
     )
-    return _recipe_suite("SimCLR's two views", method, 4, recipe=simclr, views=2)
+    return _recipe_suite("SimCLR's two views", method, recipe=simclr, views=2)

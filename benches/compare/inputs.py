@@ -81,6 +81,13 @@ def empty(folder: Path) -> None:
     os.sync()
 
 
+def set_aside(folder: Path) -> None:
+    """As `empty`, for many files: ext4 without a journal is slow to create them just after it has deleted as many."""
+    folder.rename(tempfile.mkdtemp(dir=folder.parent))
+    folder.mkdir()
+    os.sync()
+
+
 @contextlib.contextmanager
 def daemon(inputs: Inputs, *source: object) -> Iterator[str]:
     socket = str(inputs.scratch() / "socket")

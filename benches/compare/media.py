@@ -16,7 +16,7 @@ import numpy as np
 from PIL import Image
 
 import shardfeed
-from compare.harness import Bar, Contender, Suite, Trial
+from compare.harness import Contender, Ratio, Suite, Trial
 from compare.inputs import SHARDFEED, Inputs, empty, run
 
 IMAGES, CLASSES, LATENCY, PAGE = 20_000, 20, 0.02, 1000
@@ -176,5 +176,5 @@ def suite() -> Suite:
             Contender("copying with rclone", "peer", copying, {"copy": rclone}),
             Contender("a later epoch", "ours", again),
         ],
-        [Bar("shardfeed", "copying", 1, "Small images from a bucket")],
+        [Ratio("shardfeed", "copying", "Small images from a bucket")],
     )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from compare import images, preparing
-from compare.harness import Bar, Contender, Suite, Trial
+from compare.harness import Contender, Ratio, Suite, Trial
 from compare.inputs import SHARDFEED, Inputs, run
 
 BATCH, BATCHES = 64, 200
@@ -32,7 +32,7 @@ def callables_suite() -> Suite:
             Contender("shardfeed, 2 workers", "ours", images.ours, {"recipe": their_rand_augment, "num_workers": 2}),
             Contender(images.PEER, "peer", images.torchvision, {"recipe": their_rand_augment}),
         ],
-        [Bar("shardfeed", "torchvision", 1.3)],
+        [Ratio("shardfeed", "torchvision")],
     )
 
 
@@ -70,7 +70,7 @@ def dataset_suite() -> Suite:
             Contender("datasets", "peer", their_dataset, {"format": None}),
             Contender("datasets, with the torch format", "peer", their_dataset, {"format": "torch"}),
         ],
-        [Bar("shardfeed", "datasets", 3)],
+        [Ratio("shardfeed", "datasets")],
     )
 
 
@@ -104,5 +104,5 @@ def where_suite() -> Suite:
             for name, parquet in formats.items()
             for word, role, where in [("with", "ours", KEEPS_ALL), ("without", "peer", None)]
         ],
-        [Bar(f"{name} with ", f"{name} without", 0.91) for name in formats],
+        [Ratio(f"{name} with ", f"{name} without") for name in formats],
     )

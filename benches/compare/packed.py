@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from compare.batches import epochs, litdata_loader, loader
-from compare.harness import Bar, Contender, Suite, Trial
+from compare.harness import Contender, Ratio, Suite, Trial
 from compare.inputs import TOKENIZER, Inputs
 
 BATCH, LENGTH = 8, 2048
@@ -76,7 +76,7 @@ def suite() -> Suite:
             Contender("datasets", "peer", datasets),
             Contender("numpy memmap gather", "limit", memmap),
         ],
-        [Bar("shardfeed, torch", "LitData", 5, "Packed token batches"), Bar("shardfeed, numpy", "numpy memmap", 1)],
+        [Ratio("shardfeed, torch", "LitData"), Ratio("shardfeed, numpy", "numpy memmap")],
     )
 
 
@@ -89,5 +89,5 @@ def mixture_suite() -> Suite:
             Contender("Mix", "ours", mixture, {"mixed": True}),
             Contender("the sources alone", "limit", mixture, {"mixed": False}),
         ],
-        [Bar("Mix", "the sources alone", 0.8)],
+        [Ratio("Mix", "the sources alone")],
     )

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from compare.harness import Bar, Contender, Suite, Trial
+from compare.harness import Contender, Ratio, Suite, Trial
 from compare.inputs import CHAT_TOKENIZER, NEW_TOKENIZERS, SHARDFEED, TOKENIZER, Inputs, empty, run
 
 EOS, THREADS = 50256, len(os.sched_getaffinity(0))
@@ -135,7 +135,7 @@ def script(inputs: Inputs, only_tokenise: bool = False) -> Iterator[Trial]:
 def tables_suite() -> Suite:
     return Suite(
         "json.gz to tables",
-        "All C4 shards from local files into an empty cache. Only shardfeed hashes its input and syncs its output.",
+        "All C4 shards from local files into an empty cache. Only shardfeed hashes its input. None syncs its output.",
         "rows",
         [
             Contender("shardfeed prefetch", "ours", our_tables),
@@ -144,7 +144,7 @@ def tables_suite() -> Suite:
             Contender("pyarrow.json, a thread a core", "peer", pyarrow_tables),
             Contender("zlib's inflating alone, a thread a core", "limit", inflate),
         ],
-        [Bar("shardfeed", "load_dataset", 2.5, "json.gz to tables")],
+        [Ratio("shardfeed", ("load_dataset", "pyarrow"), "json.gz to tables"), Ratio("shardfeed", "load_dataset")],
     )
 
 
@@ -159,7 +159,7 @@ def tokens_suite() -> Suite:
             Contender("a script with pyarrow and tokenizers 1.0", "peer", script),
             Contender("tokenizers 1.0 alone, on text in RAM", "limit", script, {"only_tokenise": True}),
         ],
-        [Bar("shardfeed", "datasets.map", 35, "json.gz to GPT-2 tokens"), Bar("shardfeed", "a script", 1)],
+        [Ratio("shardfeed", "datasets.map"), Ratio("shardfeed", ("datasets", "a script"), "json.gz to GPT-2 tokens")],
     )
 
 
@@ -172,5 +172,5 @@ def other_tokens_suite() -> Suite:
             Contender("shardfeed prefetch --tokenizer", "ours", our_tokens, {"tokenizer": CHAT_TOKENIZER}),
             Contender("datasets.map, 2 processes", "peer", datasets_map, {"tokenizer": CHAT_TOKENIZER}),
         ],
-        [Bar("shardfeed", "datasets.map", 1)],
+        [Ratio("shardfeed", "datasets.map")],
     )

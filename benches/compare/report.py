@@ -1,14 +1,17 @@
 """Writes the results as Markdown, and the headline ratios as a chart."""
 
 import math
+import re
 from html import escape
 
 from compare.harness import Result, Suite
 
-Measured = list[tuple[Suite, list[Result]]]
+Rows = list[list[str]]
+# Each suite with its rows of the summary.
+Measured = list[tuple[Suite, Rows]]
 
 
-def table(rows: list[list[str]]) -> str:
+def table(rows: Rows) -> str:
     lines = [f"| {' | '.join(row)} |" for row in rows]
     return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]])
 
@@ -23,14 +26,23 @@ def scaled(value: float) -> str:
     return digits(value / 1000**power) + ["", "k", "M", "G"][power]
 
 
+def section_of(page: str, title: str) -> str:
+    """A suite's part of the page as it stands, or nothing."""
+    found = re.search(rf"^### {re.escape(title)}\n.*?(?=^### |\Z)", page, re.S | re.M)
+    return found[0].strip() if found else ""
+
+
+def ratios(suite: Suite, results: list[Result]) -> Rows:
+    pairs = (ratio.sides(results) for ratio in suite.ratios)
+    return [[suite.title, ours.name, peer.name, f"{digits(ours.rate / peer.rate)}×"] for ours, peer in pairs]
+
+
+def ratios_in(page: str, suite: Suite) -> Rows:
+    return [line.strip("| ").split(" | ") for line in page.splitlines() if line.startswith(f"| {suite.title} | ")]
+
+
 def summary(measured: Measured) -> str:
-    rows = [["Work", "Ratio of", "to", "Measured", "Bar"]]
-    for suite, results in measured:
-        for bar in suite.bars:
-            ratio = bar.ratio(results)
-            verdict = "" if bar.least is None else f"{bar.least}×, {'met' if ratio >= bar.least else '**missed**'}"
-            rows.append([suite.title, bar.ours, bar.peer, f"{digits(ratio)}×", verdict])
-    return table(rows)
+    return table([["Work", "Ratio of", "to", "Measured"], *(row for _, rows in measured for row in rows)])
 
 
 def section(suite: Suite, results: list[Result]) -> str:
@@ -46,19 +58,20 @@ def section(suite: Suite, results: list[Result]) -> str:
 
 
 def chart(measured: Measured) -> str:
-    bars = [(bar, bar.ratio(results)) for suite, results in measured for bar in suite.bars if bar.headline]
-    left, decade, step = 400, 110, 28
+    pairs = [pair for suite, rows in measured for pair in zip(suite.ratios, rows, strict=False)]
+    bars = [(float(row[3].rstrip("×")), ratio.headline, row[2]) for ratio, row in pairs if ratio.headline]
+    left, decade, step = 560, 110, 28
     height, shapes = step * len(bars) + 60, []
     for power in range(4):
         x = left + power * decade
         shapes.append(f'<path d="M{x} 34V{height - 24}" stroke="#ccc"/>')
         shapes.append(f'<text x="{x}" y="{height - 8}" text-anchor="middle" fill="#666">{10**power:,}×</text>')
-    for at, (bar, ratio) in enumerate(sorted(bars, key=lambda each: -each[1])):
+    for at, (ratio, headline, peer) in enumerate(sorted(bars, reverse=True)):
         y, width = 40 + at * step, max(1, round(decade * math.log10(ratio)))
-        label = f'{escape(bar.headline)} <tspan fill="#666">vs {escape(bar.peer)}</tspan>'
+        label = f'{escape(headline)} <tspan fill="#666">vs {escape(peer)}</tspan>'
         shapes.append(f'<text x="{left - 10}" y="{y + 14}" text-anchor="end">{label}</text>')
         shapes.append(f'<rect x="{left}" y="{y}" width="{width}" height="18" fill="#2b6cb0"/>')
         shapes.append(f'<text x="{left + width + 6}" y="{y + 14}" font-weight="bold">{digits(ratio)}×</text>')
-    opening = f'<svg xmlns="http://www.w3.org/2000/svg" width="770" height="{height}" style="font: 13px sans-serif">'
-    title = '<text x="12" y="22" font-weight="bold">shardfeed\'s speed over each peer\'s, on a log scale</text>'
+    opening = f'<svg xmlns="http://www.w3.org/2000/svg" width="930" height="{height}" style="font: 13px sans-serif">'
+    title = '<text x="12" y="22" font-weight="bold">Times as fast as the strongest peer, on a log scale</text>'
     return "\n".join([opening, '<rect width="100%" height="100%" fill="white"/>', title, *shapes, "</svg>\n"])

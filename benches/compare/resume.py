@@ -4,7 +4,7 @@ import itertools
 import zlib
 from collections.abc import Iterator
 
-from compare.harness import Bar, Contender, Suite, Trial
+from compare.harness import Contender, Ratio, Suite, Trial
 from compare.inputs import SHARDFEED, Inputs, daemon, run
 
 SHARDS, ROWS, BATCH = 1024, 175, 64
@@ -68,7 +68,7 @@ def suite() -> Suite:
             ),
         ],
         [
-            Bar("shardfeed at the start", "datasets streaming at the start", 10),
-            Bar("shardfeed at 90%", "datasets streaming at 90%", 10, "First batch after a resume"),
+            Ratio("shardfeed at the start", "datasets streaming at the start"),
+            Ratio("shardfeed at 90%", "datasets streaming at 90%", "First batch after a resume"),
         ],
     )

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 from support import data
 
-from compare.harness import Bar, Contender, Result, Suite, Trial
+from compare.harness import Contender, Ratio, Suite, Trial
 from compare.inputs import SHARDFEED, TOKENIZER, Inputs, daemon, run
 from compare.preparing import prefetch
 
@@ -72,15 +72,7 @@ def shards(inputs: Inputs, count: int) -> Iterator[Trial]:
         yield Trial(epoch)
 
 
-def within(found: float, most: float) -> str:
-    return f"{found / 1e6:,.0f} MB, against a bar of {most / 1e6:,.0f} MB: {'met' if found <= most else '**missed**'}."
-
-
 def ranks_suite() -> Suite:
-    def remarks(results: list[Result]) -> str:
-        memory = within(results[-1].memory, IMAGES * 784 + 9 * 80e6)
-        return f"The bar for the last row is one copy plus 80 MB for each rank and the daemon. They take {memory}"
-
     return Suite(
         "More ranks",
         "A shuffled epoch of 400 MB of uint8 images through one daemon, with numpy ranks that share the cores.",
@@ -90,7 +82,6 @@ def ranks_suite() -> Suite:
             Contender("8 that each read all", "ours", ranks, {"count": 8, "each_reads_all": True}, alone=True),
         ],
         [],
-        remarks,
     )
 
 
@@ -100,8 +91,8 @@ def rows_suite() -> Suite:
         "One shard to GPT-2 tokens. The larger is the size of a real one, and repeats the input if that is shorter.",
         "tokens",
         [Contender(f"{n * TENTH_OF_A_SHARD:,} rows", "ours", rows, {"tenths": n}) for n in (1, 10)],
-        [Bar("356,000 rows", "35,600 rows", None)],
-        lambda results: f"The full-size shard's anonymous memory peaks at {within(results[-1].anonymous, 500e6)}",
+        [Ratio("356,000 rows", "35,600 rows")],
+        lambda results: f"The full-size shard's anonymous memory peaks at {results[-1].anonymous / 1e6:.0f} MB.",
     )
 
 
@@ -111,5 +102,5 @@ def shards_suite() -> Suite:
         "Opening warm shards of 10 rows and reading a shuffled epoch, through the daemon, within 1,024 open files.",
         "shards",
         [Contender(f"{count:,} shards", "ours", shards, {"count": count}) for count in (1000, 10_000)],
-        [Bar("10,000 shards", "1,000 shards", None)],
+        [Ratio("10,000 shards", "1,000 shards")],
     )

@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from compare import frontier
-from compare.harness import Bar, Contender, Suite, Trial
+from compare.harness import Contender, Ratio, Suite, Trial
 from compare.inputs import TOKENIZER, Inputs, empty
 
 FEW, MANY, ROWS, TEXTS = 64, 10_000, 175, 64
 SOURCES = {"web": 0.6, "code": 0.4}
 SHARDS, DOCUMENTS = 40, 750
+# Shards, and documents in each.
+CORPUS = (8, 1500)
 BATCH, LENGTH, STEPS = 8, 2048, 1000
 
 
@@ -119,9 +121,9 @@ def start_suite() -> Suite:
         "starts",
         contenders,
         [
-            Bar(f"shardfeed once listed, {MANY:,}", f"shardfeed once listed, {FEW}", 0.9),
-            Bar(f"shardfeed, {MANY:,}", f"datasets streaming, {MANY:,}", None),
-            Bar(f"shardfeed, {MANY:,}", f"Zephon, {MANY:,}", None),
+            Ratio(f"shardfeed once listed, {MANY:,}", f"shardfeed once listed, {FEW}"),
+            Ratio(f"shardfeed, {MANY:,}", f"datasets streaming, {MANY:,}"),
+            Ratio(f"shardfeed, {MANY:,}", f"Zephon, {MANY:,}"),
         ],
         findings=frontier.findings,
     )
@@ -157,16 +159,17 @@ def our_mixture(inputs: Inputs) -> Iterator[Trial]:
     yield Trial(work, lambda: empty(cache))
 
 
+def zephon_batches(folders: dict[Path, float], runner: str) -> Iterator[Any]:
+    options = {"tokenizer_id": str(TOKENIZER), "field": "text", "special_tokens": "eos", "add_attention_mask": False}
+    tokens = zephon_pipeline(folders).tokenize(parallelism=len(os.sched_getaffinity(0)), **options)
+    mixed = tokens.ensure_mixture() if len(folders) > 1 else tokens
+    packed = mixed.pack_flat(LENGTH, algorithm="wrap", emit_positions=False)
+    return (batch.to_training()["input_ids"] for batch in packed.batch(BATCH).options(runner=runner))
+
+
 def zephon_mixture(inputs: Inputs, runner: str) -> Iterator[Trial]:
     folders = mixture(inputs)
-    options = {"tokenizer_id": str(TOKENIZER), "field": "text", "special_tokens": "eos", "add_attention_mask": False}
-
-    def work(_: bool) -> tuple[float, float | None]:
-        tokens = zephon_pipeline(folders).tokenize(parallelism=len(os.sched_getaffinity(0)), **options)
-        packed = tokens.ensure_mixture().pack_flat(LENGTH, algorithm="wrap", emit_positions=False)
-        return tokens_in(batch.to_training()["input_ids"] for batch in packed.batch(BATCH).options(runner=runner))
-
-    yield Trial(work)
+    yield Trial(lambda _: tokens_in(zephon_batches(folders, runner)))
 
 
 def mixture_suite() -> Suite:
@@ -183,5 +186,53 @@ def mixture_suite() -> Suite:
                 for runner in ("threads", "process")
             ),
         ],
-        [Bar("shardfeed", "Zephon", 30, "A cold mixture of json.gz to batches")],
+        [Ratio("shardfeed", "Zephon", "A cold mixture of json.gz to batches")],
+    )
+
+
+def corpus(inputs: Inputs) -> Path:
+    folder = inputs.work / "corpus"
+    if not folder.exists():
+        write_shards(folder, inputs.lines(), *CORPUS)
+    return folder
+
+
+def all_tokens(batches: Iterable[Any]) -> tuple[float, float | None]:
+    return sum(batch.numel() for batch in batches if str(batch.dtype) == "torch.int64"), None
+
+
+def our_epoch(inputs: Inputs) -> Iterator[Trial]:
+    import torch  # noqa: F401
+
+    import shardfeed
+
+    folder, cache = corpus(inputs), inputs.scratch()
+
+    def work(_: bool) -> tuple[float, float | None]:
+        options = {"tokenizer": TOKENIZER, "seq_len": LENGTH, "cache_dir": cache}
+        with shardfeed.Loader(folder, batch_size=BATCH, shuffle=True, **options) as loader:
+            return all_tokens(batch["input_ids"] for batch in loader)
+
+    yield Trial(work, lambda: empty(cache))
+
+
+def zephon_epoch(inputs: Inputs, runner: str) -> Iterator[Trial]:
+    folders = {corpus(inputs): 1.0}
+    yield Trial(lambda _: all_tokens(zephon_batches(folders, runner)))
+
+
+def epoch_suite() -> Suite:
+    return Suite(
+        "A cold epoch",
+        f"From {CORPUS[0]} json.gz shards of {CORPUS[1]:,} C4 documents, and an empty cache, to the last shuffled "
+        f"batch of {BATCH}×{LENGTH} GPT-2 tokens. Opening and loading the tokenizer are timed too.",
+        "tokens",
+        [
+            Contender("shardfeed", "ours", our_epoch),
+            *(
+                Contender(f"Zephon, {runner}", "peer", zephon_epoch, {"runner": runner}, alone=True)
+                for runner in ("threads", "process")
+            ),
+        ],
+        [Ratio("shardfeed", "Zephon", "json.gz to the last packed batch")],
     )

@@ -8,7 +8,7 @@ import numpy as np
 from support.writers import load
 
 from compare.batches import epochs, loader
-from compare.harness import Bar, Contender, Suite, Trial
+from compare.harness import Contender, Ratio, Suite, Trial
 from compare.inputs import Inputs
 from compare.packed import BATCH, LENGTH, sequences
 
@@ -68,7 +68,7 @@ def megatron_suite() -> Suite:
             Contender("shardfeed", "ours", ours, {"source": megatron_prefix, "format": "numpy"}),
             Contender("numpy memmap gather", "limit", memmap),
         ],
-        [Bar("shardfeed", "numpy memmap", 1)],
+        [Ratio("shardfeed", "numpy memmap")],
     )
 
 
@@ -82,5 +82,5 @@ def mds_suite() -> Suite:
             # Its datasets meet in shared memory, so two on one folder would be in each other's way.
             *(Contender(f"Mosaic, {n} workers", "peer", mosaic, {"workers": n}, alone=True) for n in (0, 2)),
         ],
-        [Bar("shardfeed", "Mosaic", 10)],
+        [Ratio("shardfeed", "Mosaic")],
     )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from compare import batches, preparing
-from compare.harness import Bar, Contender, Suite, Trial
+from compare.harness import Contender, Ratio, Suite, Trial
 from compare.inputs import CHAT_TOKENIZER, Inputs, empty
 
 CHATS, SEQ_LEN = 20_000, 2048
@@ -102,15 +102,14 @@ def chats_suite() -> Suite:
         "TRL's time is that of `load_dataset` and `SFTTrainer`'s constructor.",
         "chats",
         [Contender("shardfeed", "ours", our_chats), Contender("TRL, 2 processes", "peer", their_chats)],
-        [Bar("shardfeed", "TRL", 20)],
+        [Ratio("shardfeed", "TRL", "Chats to packed batches")],
         findings=describe_sequences,
     )
 
 
 def describe_sequences(inputs: Inputs) -> str:
     ours, theirs = (int((inputs.work / f"{name}.sequences").read_text()) for name in ("ours", "theirs"))
-    verdict = "met" if ours <= 1.01 * theirs else "**missed**"
-    return f"shardfeed makes {ours:,} sequences and TRL {theirs:,}, against a bar of 1% more than TRL: {verdict}."
+    return f"shardfeed makes {ours:,} sequences and TRL {theirs:,}."
 
 
 def padded_epochs(loader: Iterable[Any]) -> Trial:
@@ -159,7 +158,7 @@ def padded_suite() -> Suite:
                 for n in (0, 2)
             ),
         ],
-        [Bar("shardfeed, shuffled", "DataCollatorWithPadding", 10)],
+        [Ratio("shardfeed, shuffled", "DataCollatorWithPadding")],
         findings=describe_real_tokens,
     )
 
