@@ -20,7 +20,9 @@ from shardfeed.integrations.xgboost import DataIter
 with collective.CommunicatorContext(**json.loads(sys.argv[1])):
     seat = {"rank": collective.get_rank(), "world_size": collective.get_world_size()}
     loader = shardfeed.Loader("rows.jsonl", batch_size=50, shuffle=True, format="numpy", **seat)
+    unnamed = xgboost.QuantileDMatrix(DataIter(loader, label="id", features=["x"], feature_names=False))
     matrix = xgboost.QuantileDMatrix(DataIter(loader, label="id", features=["x"]))
+    assert (unnamed.feature_names, len(matrix.feature_names)) == (None, matrix.num_col())
     booster = xgboost.train({"eta": 1}, matrix, 5)
     ends = booster.inplace_predict([[0.0], [100.0]]).tolist()
     print(json.dumps([matrix.get_label().tolist(), ends]), file=sys.stderr)

@@ -48,7 +48,7 @@ def test_the_public_names_are_those_that_were_meant():
         "batch_size classes close columns epoch fingerprint lane_state load_state_dict num_samples position sampler "
         "schema seek set_epoch state_dict stats trace valid_rows"
     )
-    assert (public(shardfeed.Mix), public(shardfeed.Source)) == ("sources then", "")
+    assert (public(shardfeed.Mix), public(shardfeed.Source)) == ("sources then weights", "")
     assert public(shardfeed.Dataset) == "classes close columns fingerprint schema to_datasets"
     assert " ".join(inspect.signature(shardfeed.Loader).parameters) == (
         "source split columns batch_size shuffle indices seed drop_last format device resident transforms map "
