@@ -100,7 +100,9 @@ impl Gatherer {
                     None => self.supply.open(run[0].table, None)?,
                 });
             }
-            self.check_blocks(runs().zip(&tables));
+            if self.crew.has_threads() {
+                self.check_blocks(runs().zip(&tables));
+            }
             let mut spans = Vec::with_capacity(picks.len());
             for (run, table) in runs().zip(&tables) {
                 let id = run[0].table;
@@ -181,10 +183,10 @@ impl Gatherer {
         Some(lengths.map(|len| len - usize::from(appended)).sum())
     }
 
-    /// Reads the blocks that no batch has touched yet side by side. What it finds is kept with each block.
+    /// Has the crew read the blocks that no batch has touched yet. What it finds is kept with each block.
     fn check_blocks<'a>(&self, runs: impl Iterator<Item = (&'a [Pick], &'a Arc<OpenTable>)>) {
         let mut unread = Vec::new();
-        for (run, table) in runs.filter(|(_, table)| table.has_unread_blocks()) {
+        for (run, table) in runs {
             let split = &self.supply.splits[run[0].table.source];
             unread.extend(
                 run.iter()
@@ -192,10 +194,7 @@ impl Gatherer {
             );
         }
         unread.dedup_by_key(|(_, table, block)| (Arc::as_ptr(table), *block));
-        unread
-            .iter()
-            .for_each(|(_, table, block)| table.table.read_ahead(*block));
-        if unread.len() > 1 && self.crew.has_threads() {
+        if unread.len() > 1 {
             self.crew.map(unread, |(split, table, block)| {
                 drop(split.block(table, block, self.reader()))
             });

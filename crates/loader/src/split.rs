@@ -57,10 +57,6 @@ pub(crate) struct OpenTable {
 }
 
 impl OpenTable {
-    pub(crate) fn has_unread_blocks(&self) -> bool {
-        self.unread_blocks.load(Relaxed) > 0
-    }
-
     pub(crate) fn counts(&self) -> ShardCounts {
         ShardCounts {
             packed: self.index.packed(),
@@ -425,7 +421,9 @@ impl MappedSplit {
     #[inline]
     pub(crate) fn block<'a>(&self, table: &'a OpenTable, at: usize, reader: Reader) -> Result<&'a Block, Miss> {
         let read = || {
-            table.unread_blocks.fetch_sub(1, Relaxed);
+            if table.unread_blocks.fetch_sub(1, Relaxed) == 1 {
+                table.table.stop_reading_whole_blocks();
+            }
             reader
                 .expected
                 .map_or(Ok(()), |expected| expected.check(table.table.counts()))

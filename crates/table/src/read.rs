@@ -13,9 +13,8 @@ use shardfeed_manifest::{Counts, Digest, Rules};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::format::{BlockEntry, ENTRY_BYTES, MAGIC, Origin, Summary, TRAILER_BYTES, words};
-use crate::memory::Mapping;
+use crate::memory::{Mapping, Pages};
 use crate::names::TOKENS;
-use crate::paging::read_ahead;
 
 /// A table's index and counts, read without mapping it.
 #[derive(Debug)]
@@ -89,6 +88,7 @@ impl Table {
     pub fn map(file: &File, key: Digest) -> Result<Self> {
         let footer = Footer::read(file, key)?;
         let mapping = Mapping::new(file)?;
+        mapping.read_in(Pages::Huge);
         Ok(Self {
             bytes: mapping.buffer(),
             mapping,
@@ -160,15 +160,9 @@ impl Table {
         Ok(tokens)
     }
 
-    /// Starts reading a block from the disk, unless it is in memory.
-    pub fn read_ahead(&self, at: usize) {
-        let bytes = |entry: &BlockEntry| self.bytes.get(entry.offset as usize..)?.get(..entry.len as usize);
-        self.footer
-            .blocks
-            .get(at)
-            .and_then(bytes)
-            .into_iter()
-            .for_each(read_ahead);
+    /// Call it once every block has been checked. From then on, only single rows may have to be read again.
+    pub fn stop_reading_whole_blocks(&self) {
+        self.mapping.read_in(Pages::Small);
     }
 
     /// Checks a block and returns a view of it. Callers keep the view, so that each block is checked once.
