@@ -176,7 +176,7 @@ def suite() -> Suite:
         ],
         [
             Ratio("shardfeed", ("DALI", "SPDL", "torchvision"), "JPEG decode, crop and flip"),
-            Ratio("shardfeed", "torchvision"),
+            Ratio("shardfeed", ("DALI", "SPDL")),
             Ratio("stored pixels", "torchvision"),
             Ratio("shardfeed", "WebDataset"),
         ],

@@ -17,7 +17,7 @@ from PIL import Image
 
 import shardfeed
 from compare.harness import Contender, Ratio, Suite, Trial
-from compare.inputs import SHARDFEED, Inputs, empty, run
+from compare.inputs import SHARDFEED, Inputs, run, set_aside
 
 IMAGES, CLASSES, LATENCY, PAGE = 20_000, 20, 0.02, 1000
 # s5cmd's default, which is ours for small objects too. rclone's is 4, so it is told.
@@ -144,7 +144,7 @@ def copying(inputs: Inputs, copy: Callable[[Path], None]) -> Iterator[Trial]:
             assert not check or sorted(received(folder, copy)) == sorted(bucket.objects.values())
             return IMAGES, None
 
-        yield Trial(work, lambda: empty(folder))
+        yield Trial(work, lambda: set_aside(folder))
 
 
 def again(inputs: Inputs) -> Iterator[Trial]:

@@ -104,5 +104,5 @@ def where_suite() -> Suite:
             for name, parquet in formats.items()
             for word, role, where in [("with", "ours", KEEPS_ALL), ("without", "peer", None)]
         ],
-        [Ratio(f"{name} with ", f"{name} without") for name in formats],
+        [Ratio(f"{name} with where", f"{name} without where") for name in formats],
     )

@@ -27,30 +27,29 @@ def write_shards(folder: Path, lines: Iterator[bytes], count: int, rows: int) ->
 
 
 def listing(inputs: Inputs, shards: int) -> Path:
-    few, folder = inputs.work / f"listing-{FEW}", inputs.work / f"listing-{shards}"
+    """A folder for each contender, for Zephon writes beside the shards."""
+    few, folder = inputs.work / "listing", inputs.scratch()
     if not few.exists():
         write_shards(few, inputs.lines(), FEW, ROWS)
-    if not folder.exists():
-        folder.mkdir()
-        for at in range(shards):
-            os.link(few / f"{at % FEW:05}.jsonl.gz", folder / f"{at:05}.jsonl.gz")
+    for at in range(shards):
+        os.link(few / f"{at % FEW:05}.jsonl.gz", folder / f"{at:05}.jsonl.gz")
     return folder
 
 
 def our_start(inputs: Inputs, shards: int, is_listed: bool) -> Iterator[Trial]:
     import shardfeed
 
-    folder, cache = listing(inputs, shards), inputs.scratch()
+    folder = listing(inputs, shards)
     loaders: list[shardfeed.Loader] = []
 
     def make() -> None:
-        options = {"columns": "text", "format": "numpy", "cache_dir": cache}
+        options = {"columns": "text", "format": "numpy", "cache_dir": inputs.scratch()}
         loaders.append(shardfeed.Loader(folder, batch_size=TEXTS, shuffle=shardfeed.Streamed(4), **options))
 
     def reset() -> None:
         while loaders:
             loaders.pop().close()
-        empty(cache)
+        os.sync()
         if is_listed:
             make()
 
