@@ -10,6 +10,7 @@ use shardfeed_manifest::{Choice, Column, Manifest};
 use shardfeed_table::arrow_field;
 
 use super::options::{Options, sorted};
+use super::restated::differs;
 
 const OPTIONS: [&str; 3] = ["where", "holdout", "holdout_key"];
 
@@ -75,17 +76,8 @@ pub(crate) fn require_same(asked: &Choice, pinned: &Choice, holder: &str) -> Res
     let Some((name, _)) = OPTIONS.into_iter().zip(differences).find(|(_, differs)| *differs) else {
         return Ok(());
     };
-    let [ours, theirs] = [asked, pinned].map(|choice| {
-        serde_json::json!(choice)
-            .get(name)
-            .map_or_else(|| "none".to_owned(), ToString::to_string)
-    });
-    Err(
-        Error::usage(format!("{name} is {ours:.300} here, and {holder} has {theirs:.300}")).with_hint(format!(
-            "leave it out, or prefetch or serve the source itself with --{}",
-            name.replace('_', "-")
-        )),
-    )
+    let values = [asked, pinned].map(|choice| serde_json::json!(choice).get(name).cloned());
+    Err(differs(name, name, values, holder))
 }
 
 /// Takes the options out if they repeat what is pinned, and refuses them otherwise.

@@ -4,6 +4,7 @@ use shardfeed_error::{Error, Result};
 use shardfeed_manifest::ImageSizes;
 
 use super::options::Options;
+use super::restated::differs;
 
 const OPTION: &str = "image_size";
 
@@ -34,10 +35,8 @@ pub(crate) fn require_same(asked: &ImageSizes, pinned: &ImageSizes, holder: &str
     if asked.is_empty() || asked == pinned {
         return Ok(());
     }
-    Err(
-        Error::usage(format!("{OPTION} is {asked:?} here, and {holder} has {pinned:?}"))
-            .with_hint("leave it out, or prefetch or serve the source itself with --image-size"),
-    )
+    let values = [asked, pinned].map(|sizes| Some(format!("{sizes:?}")));
+    Err(differs(OPTION, OPTION, values, holder))
 }
 
 /// Takes the option out if it repeats what is pinned, and refuses it otherwise.

@@ -7,6 +7,7 @@ mod mix_toml;
 mod opening;
 mod options;
 pub(crate) mod reading;
+pub(crate) mod restated;
 mod settings;
 mod spec;
 mod tokenizer_files;

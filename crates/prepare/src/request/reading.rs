@@ -1,6 +1,5 @@
 //! The options that say what a file is, which a manifest or a daemon pins.
 
-use std::fmt::Display;
 use std::path::Path;
 
 use shardfeed_decode::encoding_named;
@@ -9,6 +8,7 @@ use shardfeed_fetch::{MediaOptions, absolute_source, redact};
 use shardfeed_manifest::{FileFormat, Quoting, Reading, Recipe, SampleBy, StoredIds, TokenType};
 
 use super::options::{Options, sorted};
+use super::restated::require_same_value;
 
 const AN_ENCODING: &str = "an encoding's name, such as utf-8, windows-1250, shift_jis or utf-16le";
 
@@ -132,26 +132,6 @@ pub(crate) fn require_same_format(asked: Option<FileFormat>, pinned: Option<File
     let has_pieces = asked.into_iter().chain(pinned).any(FileFormat::has_pieces);
     let names = [asked.filter(|_| has_pieces), pinned].map(|format| format.map(FileFormat::name));
     require_same_value("file_format", names, holder)
-}
-
-/// The first of the `values` is asked for, and may only repeat the second, which `holder` has pinned.
-pub(crate) fn require_same_value<T: PartialEq + Display>(
-    name: &str,
-    values: [Option<T>; 2],
-    holder: &str,
-) -> Result<()> {
-    match values {
-        [Some(ours), theirs] if theirs.as_ref() != Some(&ours) => {
-            let theirs = theirs.map_or_else(|| "none".to_owned(), |value| value.to_string());
-            let flag = name.replace('_', "-");
-            Err(
-                Error::usage(format!("{name} is {ours} here, and {holder} has {theirs}")).with_hint(format!(
-                    "leave it out, or prefetch or serve the source itself with --{flag}"
-                )),
-            )
-        }
-        _ => Ok(()),
-    }
 }
 
 /// As [`drop_restated`], for the other options of pieces and of stored ids.

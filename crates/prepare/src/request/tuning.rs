@@ -6,6 +6,7 @@ use shardfeed_error::{Error, IoContext, Result};
 use shardfeed_manifest::{BestFit, Tuning};
 
 use super::options::Options;
+use super::restated::differs;
 
 const TEMPLATE: &str = "chat_template";
 const OPTIONS: [&str; 5] = ["max_length", "task", "loss_on", TEMPLATE, "chat_template_kwargs"];
@@ -81,16 +82,12 @@ pub(crate) fn require_same(asked: &Tuning, text_column: Option<&String>, pinned:
     let Some(name) = stated.find(|name| ours.get(*name) != theirs.get(*name)) else {
         return Ok(());
     };
-    let [ours, theirs] = [&ours, &theirs].map(|it| it.get(name).map_or_else(|| "none".to_owned(), ToString::to_string));
-    let (name, flag) = match name {
-        "text_pair" => ("the second text_column", "text-pair".to_owned()),
-        name => (name, name.replace('_', "-")),
+    let what = if name == "text_pair" {
+        "the second text_column"
+    } else {
+        name
     };
-    Err(
-        Error::usage(format!("{name} is {ours:.100} here, and {holder} has {theirs:.100}")).with_hint(format!(
-            "leave it out, or prefetch or serve the source itself with --{flag}"
-        )),
-    )
+    Err(differs(what, name, [ours.get(name), theirs.get(name)], holder))
 }
 
 /// Takes the options out if they repeat what is pinned, and refuses them otherwise.

@@ -8,7 +8,7 @@ use shardfeed_table::TOKENS;
 use super::context::Context;
 use super::tokenizer::Tokenizer;
 use crate::request::DatasetSpec;
-use crate::request::reading::require_same_value;
+use crate::request::restated::require_same_value;
 
 /// A file of ids has just the one column.
 pub(super) fn name_column(reading: &mut Reading, listing: &Listing) -> Result<()> {
