@@ -76,16 +76,17 @@ impl Decoder {
             .iter()
             .map(|(name, _)| Meter::new(name, progress, cancel))
             .collect();
+        let share = self.pool.share();
         let part = catch_panic(&format!("decoding `{}`", shard.name), || {
             if let Some(format) = self.recipe.file_format.filter(|format| format.has_pieces()) {
                 return reader(format).read(&job, ShardFile::stored(shard.data, &meter), Vec::new());
             }
-            let mut data = ShardFile::open(shard.data, &meter)?;
+            let mut data = ShardFile::open(shard.data, &meter, &share)?;
             let format = detect::format(shard.name, self.recipe.file_format, &mut data.stream)?;
             let format = format.ok_or_else(|| detect::unknown(shard.name))?;
             let mut companions = Vec::new();
             for ((name, input), meter) in shard.companions.into_iter().zip(&meters) {
-                let mut file = ShardFile::open(input, meter)?;
+                let mut file = ShardFile::open(input, meter, &share)?;
                 detect::format(name, None, &mut file.stream)?;
                 companions.push(file);
             }
@@ -142,8 +143,9 @@ pub fn check(name: &str, recipe: &Recipe, data: &mut dyn Input, pool: &Pool, can
         findings: &Findings::default(),
         cancel,
     };
+    let share = pool.share();
     catch_panic(&format!("checking `{name}`"), || {
-        let mut data = ShardFile::open(data, &meter)?;
+        let mut data = ShardFile::open(data, &meter, &share)?;
         match detect::format(name, format, &mut data.stream)?.map(reader) {
             Some(reader) if !(reader.trusts_checksum() && data.stream.has_checksum()) => {
                 reader.read(&job, data, Vec::new()).map(drop)

@@ -10,6 +10,7 @@ mod detect;
 mod findings;
 mod folders;
 mod formats;
+mod gunzip;
 mod input;
 mod job;
 mod limits;

@@ -1,5 +1,6 @@
 //! The threads that decode. They are our own rather than rayon's global ones, which a forked child would lack.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -13,6 +14,22 @@ pub struct Pool(Arc<Shared>);
 struct Shared {
     size: OnceLock<usize>,
     threads: OnceLock<Result<ThreadPool>>,
+    shares: AtomicUsize,
+}
+
+/// A shard's part of the cores, while it is being decoded.
+pub(crate) struct Share<'a>(&'a Pool);
+
+impl Share<'_> {
+    pub(crate) fn cores(&self) -> usize {
+        self.0.threads() / self.0.0.shares.load(Relaxed)
+    }
+}
+
+impl Drop for Share<'_> {
+    fn drop(&mut self) {
+        self.0.0.shares.fetch_sub(1, Relaxed);
+    }
 }
 
 impl Pool {
@@ -22,6 +39,19 @@ impl Pool {
             .0
             .size
             .get_or_init(|| std::thread::available_parallelism().map_or(1, usize::from))
+    }
+
+    #[cfg(test)]
+    pub(crate) fn of(threads: usize) -> Self {
+        Self(Arc::new(Shared {
+            size: threads.into(),
+            ..Shared::default()
+        }))
+    }
+
+    pub(crate) fn share(&self) -> Share<'_> {
+        self.0.shares.fetch_add(1, Relaxed);
+        Share(self)
     }
 
     pub(crate) fn started(&self) -> Result<&ThreadPool> {

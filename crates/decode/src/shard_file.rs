@@ -9,9 +9,11 @@ use std::sync::Arc;
 
 use shardfeed_error::{Error, Result};
 
+use crate::gunzip::Spare;
 use crate::input::Input;
 use crate::limits::BLOCK_BYTES;
 use crate::meter::Meter;
+use crate::pool::Share;
 use crate::stream::Stream;
 
 pub(crate) struct ShardFile<'a> {
@@ -29,13 +31,23 @@ impl Read for SharedInput<'_> {
     }
 }
 
+impl Spare for (SharedInput<'_>, &Share<'_>) {
+    fn cores(&self) -> usize {
+        self.1.cores()
+    }
+
+    fn at_hand(&self) -> Option<File> {
+        let mut input = self.0.0.borrow_mut();
+        input.is_whole().then(|| input.whole().ok()).flatten()
+    }
+}
+
 impl<'a> ShardFile<'a> {
-    pub(crate) fn open(input: &'a mut dyn Input, meter: &'a Meter<'a>) -> Result<Self> {
-        let input = SharedInput(Rc::new(RefCell::new(input)));
-        Ok(Self {
-            stream: Stream::open(input.clone(), meter)?,
-            input,
-        })
+    pub(crate) fn open(input: &'a mut dyn Input, meter: &'a Meter<'a>, share: &'a Share) -> Result<Self> {
+        let Self { mut stream, input } = Self::stored(input, meter);
+        stream.spare = Some(Box::new((input.clone(), share)));
+        let stream = stream.unpacked_by_magic()?;
+        Ok(Self { stream, input })
     }
 
     /// For a piece, whose layout says whether it is compressed.

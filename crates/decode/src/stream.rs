@@ -5,6 +5,7 @@ use std::io::{self, BufReader, Read};
 use shardfeed_error::{Error, Result};
 
 use crate::damage::damaged;
+use crate::gunzip::{Gunzip, Spare};
 use crate::limits::{BLOCK_BYTES, check_expansion};
 use crate::meter::Meter;
 
@@ -56,7 +57,7 @@ impl Codec {
     fn decoder<'a>(self, packed: Stream<'a>) -> io::Result<Box<dyn Read + 'a>> {
         let packed = BufReader::with_capacity(READ_BYTES, packed);
         Ok(match self {
-            Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(packed)),
+            Self::Gzip => Box::new(Gunzip::new(packed)),
             Self::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(packed)),
             Self::Xz => {
                 let state =
@@ -96,6 +97,7 @@ pub(crate) struct Stream<'a> {
     source: Box<dyn Read + 'a>,
     layer: Layer,
     pub meter: &'a Meter<'a>,
+    pub spare: Option<Box<dyn Spare + 'a>>,
     /// Read from the source but not yet by the user, from `head_at` on.
     head: Vec<u8>,
     head_at: usize,
@@ -104,12 +106,15 @@ pub(crate) struct Stream<'a> {
 
 impl<'a> Stream<'a> {
     pub(crate) fn open(input: impl Read + 'a, meter: &'a Meter<'a>) -> Result<Self> {
-        let mut stream = Self::stored(input, meter);
+        Self::stored(input, meter).unpacked_by_magic()
+    }
+
+    pub(crate) fn unpacked_by_magic(mut self) -> Result<Self> {
         for _ in 0..MAX_LAYERS {
-            let Some(codec) = Codec::of(stream.head()?) else { break };
-            stream = stream.unpacked_by(codec)?;
+            let Some(codec) = Codec::of(self.head()?) else { break };
+            self = self.unpacked_by(codec)?;
         }
-        Ok(stream)
+        Ok(self)
     }
 
     /// For bytes that may look like a compressor's by chance.
@@ -147,6 +152,7 @@ impl<'a> Stream<'a> {
             source,
             layer,
             meter,
+            spare: None,
             head: Vec::new(),
             head_at: 0,
             total: 0,

@@ -174,6 +174,10 @@ impl Arriving {
         reopened.map_err(|cause| Error::io("open the download", cause))
     }
 
+    pub fn is_whole(&self) -> bool {
+        self.shared.state.lock().end == Some(End::Complete)
+    }
+
     /// Waits until the file is readable beyond `at` or is complete, and says how far it is readable.
     pub(crate) fn wait_beyond(&self, at: u64) -> Result<u64> {
         let mut state = self.shared.state.lock();

@@ -42,6 +42,10 @@ impl Input for Follower<'_> {
     fn whole(&mut self) -> Result<File> {
         self.0.reader.whole()
     }
+
+    fn is_whole(&self) -> bool {
+        self.0.reader.is_whole()
+    }
 }
 
 impl<'a> BlobInput<'a> {
@@ -60,6 +64,10 @@ impl Read for BlobInput<'_> {
 impl Input for BlobInput<'_> {
     fn whole(&mut self) -> Result<File> {
         self.blob.reader()?.whole()
+    }
+
+    fn is_whole(&self) -> bool {
+        true
     }
 }
 
