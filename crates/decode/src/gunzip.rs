@@ -12,7 +12,7 @@ use flate2::bufread::MultiGzDecoder;
 use rapidgzip_core::{Decoder, DecoderReader, ReadAt};
 use shardfeed_error::Error;
 
-use crate::stream::Stream;
+use crate::meter::Meter;
 
 /// With fewer for a file, parsing and tokenising keep them busy.
 const LEAST_CORES: usize = 4;
@@ -30,8 +30,9 @@ pub(crate) trait Spare {
     fn at_hand(&self) -> Option<File>;
 }
 
-pub(crate) struct Gunzip<'a> {
-    serial: MultiGzDecoder<BufReader<Stream<'a>>>,
+pub(crate) struct Gunzip<'a, R> {
+    serial: MultiGzDecoder<BufReader<R>>,
+    meter: &'a Meter<'a>,
     /// Gone once the choice is made.
     spare: Option<Box<dyn Spare + 'a>>,
     given: u64,
@@ -69,11 +70,12 @@ impl ReadAt for Watched {
     }
 }
 
-impl<'a> Gunzip<'a> {
-    pub(crate) fn new(mut packed: BufReader<Stream<'a>>) -> Self {
+impl<'a, R: Read> Gunzip<'a, R> {
+    pub(crate) fn new(packed: BufReader<R>, meter: &'a Meter<'a>, spare: Option<Box<dyn Spare + 'a>>) -> Self {
         Self {
-            spare: packed.get_mut().spare.take(),
             serial: MultiGzDecoder::new(packed),
+            meter,
+            spare,
             given: 0,
             parallel: None,
         }
@@ -84,15 +86,14 @@ impl<'a> Gunzip<'a> {
         let cores = Some(spare.cores()).filter(|cores| *cores >= LEAST_CORES)?;
         let file = spare.at_hand()?;
         self.spare = None;
-        let meter = self.serial.get_ref().get_ref().meter;
         let len = file.metadata().ok()?.len();
         // The threads start over, and from further on they would not catch up.
-        if len < LEAST_FILE_BYTES || meter.reached() > len / 3 {
+        if len < LEAST_FILE_BYTES || self.meter.reached() > len / 3 {
             return None;
         }
         let file = Arc::new(Watched {
             file,
-            name: meter.name.to_owned(),
+            name: self.meter.name.to_owned(),
             len,
             furthest: AtomicU64::new(0),
             failure: Default::default(),
@@ -106,7 +107,7 @@ impl<'a> Gunzip<'a> {
     }
 }
 
-impl Read for Gunzip<'_> {
+impl<R: Read> Read for Gunzip<'_, R> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         if self.parallel.is_none() {
             self.parallel = self.try_parallel();
@@ -120,7 +121,7 @@ impl Read for Gunzip<'_> {
         let len = read.map_err(|cause| file.failure.get().map_or(cause, |failure| failure.clone().into()))?;
         // Progress and the limit on expansion follow the stored stream, so it keeps pace.
         let stored = self.serial.get_mut().get_mut();
-        let behind = file.furthest.load(Relaxed).saturating_sub(stored.meter.reached());
+        let behind = file.furthest.load(Relaxed).saturating_sub(self.meter.reached());
         io::copy(&mut stored.take(behind), &mut io::sink())?;
         Ok(len)
     }
@@ -136,7 +137,6 @@ mod tests {
 
     use super::*;
     use crate::input::Input;
-    use crate::meter::Meter;
     use crate::pool::Pool;
     use crate::shard_file::ShardFile;
 

@@ -54,10 +54,11 @@ impl Codec {
     }
 
     /// Each reads all the members of a file, and fails on a cut one.
-    fn decoder<'a>(self, packed: Stream<'a>) -> io::Result<Box<dyn Read + 'a>> {
+    fn decoder<'a>(self, mut packed: Stream<'a>) -> io::Result<Box<dyn Read + 'a>> {
+        let (meter, spare) = (packed.meter, packed.spare.take());
         let packed = BufReader::with_capacity(READ_BYTES, packed);
         Ok(match self {
-            Self::Gzip => Box::new(Gunzip::new(packed)),
+            Self::Gzip => Box::new(Gunzip::new(packed, meter, spare)),
             Self::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(packed)),
             Self::Xz => {
                 let state =
