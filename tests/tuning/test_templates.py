@@ -15,11 +15,11 @@ NAMES = sorted(path.stem for path in TEMPLATES.glob("*.jinja"))
 NUMBERED = [{"id": at, **row} for at, row in enumerate(ROWS.values())]
 # Where a turn starts or ends is then a choice of whoever wrote the tags, which no rendering shows: these put in the
 # assistant's header, or leave out spaces or its reasoning.
-OWN_CONVENTION = ("laguna", "muse_spark", "mistral_v2", "qwen3_6_v2", "qwen3_8_v2")
+OWN_CONVENTION = re.compile("laguna|muse_spark|mistral_v2|qwen3_[68]_v2|(lfm3|smollm3|tinyllama_training)$")
 OWN_CONVENTION_IN = {
     "diffusion_gemma_training": {"a call"},
     **{name: {"reasoning", "earlier reasoning"} for name in ("gemma4_v10_training", "lfm2_2_5_v3")},
-    "qwen3_5_nothink_training": {"reasoning", "earlier reasoning"},
+    **{name: {"reasoning", "earlier reasoning"} for name in ("minicpmv4_7_training", "qwen3_5_nothink_training")},
 }
 # They render a turn otherwise once another follows.
 REWRITES = {
@@ -27,6 +27,7 @@ REWRITES = {
         f"deepseekv4_1_flash{date}_training": {"system", "several turns", "earlier reasoning"} for date in ("", "_1017")
     },
     **{name: {"earlier reasoning"} for name in ("lfm2_2_5_v4", "lfm2_2_5_vl_v2")},
+    **{name: {"system"} for name in ("mistral_7b_v0_3_training", "mistral_nemo_training")},
 }
 
 
@@ -87,7 +88,7 @@ def test_masks_are_the_same_without_the_tags(sft, learnt, name):
     assert {at: found[at][0] for at in found if at in wanted} == {at: wanted[at][0] for at in wanted if at in found}
     assert {list(ROWS)[at] for at in wanted if at not in found} == REWRITES.get(name, set())
     different = [at for at in wanted if at in found and found[at] != wanted[at]]
-    assert name.startswith(OWN_CONVENTION) or {list(ROWS)[at] for at in different} == OWN_CONVENTION_IN.get(name, set())
+    assert OWN_CONVENTION.match(name) or {list(ROWS)[at] for at in different} == OWN_CONVENTION_IN.get(name, set())
     for at in different:
         for turn in NUMBERED[at]["messages"]:
             if word := re.search(r"\w{3,}", turn["content"] or ""):
