@@ -36,6 +36,11 @@ pub(crate) fn run(criterion: &mut Criterion) {
     );
     let pngs = inputs::pngs();
     measure("image folder", &pngs, FILES, &[]);
-    measure("image folder, stored pixels", &pngs, FILES, &[("image_size", "128")]);
+    measure(
+        "image folder, stored pixels",
+        &pngs,
+        FILES,
+        &[("image_size", "image=128")],
+    );
     group.finish();
 }
