@@ -21,7 +21,7 @@ def ids(batches):
 
 def test_a_rank_that_holds_its_tables_never_notices_the_daemons_death(serve, source):
     daemon = serve(source)
-    loader = daemon.loader(shuffle=True, socket_timeout="10s")
+    loader = daemon.loader(shuffle=True, socket_timeout=1)
     list(loader)
     batches = iter(loader)
     first = next(batches)

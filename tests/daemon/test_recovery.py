@@ -23,7 +23,7 @@ def test_a_cleaner_may_remove_the_caches_empty_folders(serve, source, cache_dir)
 def test_a_global_shuffle_outlives_the_daemon_once_its_tables_are_ready(serve, tmp_path):
     daemon = serve(data.write_all(tmp_path / "d", data.shards(200, rows=2)))
     daemon.wait()
-    with daemon.loader(batch_size=1, shuffle=True, socket_timeout=10) as loader:
+    with daemon.loader(batch_size=1, shuffle=True, socket_timeout=1) as loader:
         batches = iter(loader)
         seen = ids([next(batches)])
         wait_until(lambda: open("/proc/self/maps").read().count("tables-v1") >= 200, "all the leases")  # noqa: SIM115
