@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support import data
+from support import cache, data
 
 import shardfeed
 from loader.streams import indices
@@ -189,6 +189,31 @@ def test_closing_from_another_thread_ends_a_wait(either, origin, held):
         loader.close()
         with pytest.raises(shardfeed.UsageError, match="closed"):
             reading.result(15)
+
+
+def test_closing_ends_the_work_that_runs_ahead_before_it_returns(make, origin, held, cache_dir):
+    with make(held, batch_size=1) as loader:
+        next(iter(loader))
+        origin.wait_held()
+        assert cache.locks(cache_dir)
+    assert not cache.locks(cache_dir)
+
+
+CAUGHT = """
+import os, sys, shardfeed
+try:
+    shardfeed.Loader(sys.argv[1], batch_size=1, format="numpy")
+except KeyboardInterrupt:
+    print(os.listdir("cache/locks-v1"))
+"""
+
+
+def test_an_interrupted_constructor_leaves_no_work_running(cli, origin, held):
+    url = origin.url + "/part-001.jsonl.gz"
+    process = cli.spawn(sys.executable, "-c", CAUGHT, url, env={"SHARDFEED_CACHE_DIR": "cache"})
+    origin.wait_held()
+    process.send_signal(signal.SIGINT)
+    assert process.finish().stdout == "[]\n"
 
 
 EXIT = """

@@ -17,8 +17,12 @@ def blob_of(cache, content):
     return cache / "blobs-v1" / sha256(content)
 
 
+def locks(cache):
+    return sorted(cache.glob("locks-v1/*"))
+
+
 def litter(cache):
-    return sorted([*cache.glob("tmp-v1/*"), *cache.glob("locks-v1/*")])
+    return sorted([*cache.glob("tmp-v1/*"), *locks(cache)])
 
 
 def assert_sound(cache):

@@ -103,10 +103,7 @@ impl Signals {
 /// Stops the engine, waits for its downloads to save their progress, and returns when the grace ends.
 pub(crate) fn wind_down(engine: &Engine) -> Instant {
     let deadline = Instant::now() + GRACE;
-    engine.stop();
-    while engine.is_working() && Instant::now() < deadline {
-        std::thread::sleep(Duration::from_millis(5));
-    }
+    engine.stop_and_wait(GRACE);
     deadline
 }
 

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
+use parking_lot::{Condvar, Mutex};
 use shardfeed_feed::{Progress, WaitCause};
 use shardfeed_fetch::Transfer;
 use shardfeed_store::Sweep;
@@ -21,28 +23,39 @@ pub(crate) struct Activity {
     /// Listing a source, or waiting while another process downloads.
     pub asking: Gauge,
     pub decoding: Gauge,
+    /// Whatever may change the cache. Raise it before looking for a request to stop.
     pub working: Gauge,
 }
 
+/// How many threads are at one kind of work.
 #[derive(Debug, Default)]
-pub(crate) struct Gauge(AtomicU64);
+pub(crate) struct Gauge {
+    threads: Mutex<usize>,
+    fell: Condvar,
+}
 
 pub(crate) struct Raised<'a>(&'a Gauge);
 
 impl Gauge {
     pub(crate) fn raise(&self) -> Raised<'_> {
-        self.0.fetch_add(1, Relaxed);
+        *self.threads.lock() += 1;
         Raised(self)
     }
 
     pub(crate) fn is_raised(&self) -> bool {
-        self.0.load(Relaxed) > 0
+        *self.threads.lock() > 0
+    }
+
+    pub(crate) fn wait_until_down(&self, at_most: Duration) {
+        self.fell
+            .wait_while_for(&mut self.threads.lock(), |threads| *threads > 0, at_most);
     }
 }
 
 impl Drop for Raised<'_> {
     fn drop(&mut self) {
-        self.0.0.fetch_sub(1, Relaxed);
+        *self.0.threads.lock() -= 1;
+        self.0.fell.notify_all();
     }
 }
 

@@ -3,6 +3,7 @@
 use std::os::fd::RawFd;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use shardfeed_error::{Cancel, Error, Kind, Result, catch_panic};
@@ -20,6 +21,8 @@ use crate::residency::{Holder, Load, LoadPart, Purpose, Role, SplitOf, Tenant};
 
 /// What file order holds: the table in use, and the next.
 const FEW_TABLES: usize = 2;
+/// How long closing waits for the work of an embedded engine to end.
+const CLOSING_GRACE: Duration = Duration::from_secs(10);
 
 pub struct LocalFeed {
     engine: Engine,
@@ -62,6 +65,8 @@ impl LocalFeed {
     }
 
     fn open(&self) -> Result<Vec<Arc<Manifest>>> {
+        let _working = self.engine.context().activity.working.raise();
+        self.closed.check().map_err(|_| closed())?;
         let requests = std::mem::take(&mut *self.requests.lock());
         let Choice { sources: chosen, mix } = self.engine.choose_all(&requests, self.access)?;
         drop(requests);
@@ -307,7 +312,12 @@ impl Feed for LocalFeed {
     }
 
     fn close(&self) {
+        let was_open = !self.closed.is_cancelled();
         self.closed.cancel();
+        // The caller may go on to measure or delete the cache.
+        if was_open && self.access == Access::Embedded {
+            self.engine.stop_and_wait(CLOSING_GRACE);
+        }
         self.datasets.lock().clear();
         if let Some(tenant) = self.tenant.get() {
             tenant.leave();

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use shardfeed_error::Result;
@@ -134,6 +135,12 @@ impl Engine {
     /// Stops all work. Downloads keep their progress.
     pub fn stop(&self) {
         self.0.context.stopped.cancel();
+    }
+
+    /// Also waits for the work to end, but no longer than `grace`: a read from a hung disk cannot be stopped.
+    pub fn stop_and_wait(&self, grace: Duration) {
+        self.stop();
+        self.0.context.activity.working.wait_until_down(grace);
     }
 
     pub fn is_stopped(&self) -> bool {

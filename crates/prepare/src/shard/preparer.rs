@@ -93,6 +93,7 @@ impl ShardPreparer {
     }
 
     pub(crate) fn in_turn<T>(&self, shard: Shard, cancel: &Cancel, work: impl FnOnce(Turn) -> Result<T>) -> Result<T> {
+        let _working = self.context.activity.working.raise();
         let slot = self
             .slots
             .lock()
@@ -153,7 +154,6 @@ impl Turn<'_> {
         {
             return Err(error.clone());
         }
-        let _working = self.preparer.context.activity.working.raise();
         let outcome = self.with_work(task, |work| if task.to_map { work.run_to_map() } else { work.run() });
         match &outcome {
             Ok(outcome) => self.slot.blobs = Some(outcome.info.blobs.clone()),
