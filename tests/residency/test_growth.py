@@ -2,7 +2,13 @@
 
 import json
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.feather
+import pyarrow.parquet
 import pytest
+from support import cache
 from support.data import jsonl, write_all
 
 READ = """
@@ -43,8 +49,13 @@ def test_a_mix_of_400_sources_has_one_engine(cli, tmp_path, daemon):
     assert found["files"] < 100
 
 
-def test_ten_thousand_columns(cli, tmp_path):
-    names = ["n", *(f"c{at}" for at in range(9999))]
-    rows = [",".join(names), *(",".join([str(n)] * len(names)) for n in range(200))]
-    (tmp_path / "wide.csv").write_text("\n".join(rows))
-    assert read(cli, str(tmp_path / "wide.csv"))["seen"] == list(range(200))
+WRITERS = {"csv": pyarrow.csv.write_csv, "parquet": pyarrow.parquet.write_table, "arrow": pyarrow.feather.write_feather}
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_ten_thousand_columns_take_little_more_room_than_their_values(cli, tmp_path, cache_dir, suffix):
+    wide = pa.table(dict.fromkeys(["n", *(f"c{at}" for at in range(9999))], np.arange(400)))
+    WRITERS[suffix](wide, tmp_path / f"wide.{suffix}")
+    assert read(cli, str(tmp_path / f"wide.{suffix}"))["seen"] == list(range(400))
+    [table] = cache.tables(cache_dir)
+    assert table.stat().st_size < 1.3 * wide.nbytes

@@ -35,6 +35,7 @@ pub(crate) struct Gunzip<'a, R> {
     meter: &'a Meter<'a>,
     /// Gone once the choice is made.
     spare: Option<Box<dyn Spare + 'a>>,
+    /// What `serial` has given. The threads start from the file's start, and pass over that much.
     given: u64,
     parallel: Option<Parallel>,
 }
@@ -42,8 +43,6 @@ pub(crate) struct Gunzip<'a, R> {
 struct Parallel {
     reader: DecoderReader,
     file: Arc<Watched>,
-    /// What the calling thread had given before this began, from the file's start.
-    to_skip: u64,
 }
 
 struct Watched {
@@ -102,7 +101,6 @@ impl<'a, R: Read> Gunzip<'a, R> {
         Some(Parallel {
             reader: decoder.ok()?.reader(file.clone()).ok()?,
             file,
-            to_skip: self.given,
         })
     }
 }
@@ -112,10 +110,11 @@ impl<R: Read> Read for Gunzip<'_, R> {
         if self.parallel.is_none() {
             self.parallel = self.try_parallel();
         }
-        let Some(Parallel { reader, file, to_skip }) = &mut self.parallel else {
+        let Some(Parallel { reader, file }) = &mut self.parallel else {
             return self.serial.read(out).inspect(|len| self.given += *len as u64);
         };
-        let skipped = io::copy(&mut reader.by_ref().take(std::mem::take(to_skip)), &mut io::sink());
+        let to_skip = std::mem::take(&mut self.given);
+        let skipped = io::copy(&mut reader.by_ref().take(to_skip), &mut io::sink());
         let read = skipped.and_then(|_| reader.read(out));
         // A disk's fault is not the file's.
         let len = read.map_err(|cause| file.failure.get().map_or(cause, |failure| failure.clone().into()))?;

@@ -14,7 +14,7 @@ use super::class_labels::name_classes;
 use super::format::Format;
 use crate::damage::{catch_damage, damaged};
 use crate::job::Job;
-use crate::limits::{BLOCK_BYTES, MAX_DEPTH, check_expansion};
+use crate::limits::{BLOCK_BYTES, MAX_DEPTH, block_scale, check_expansion};
 use crate::rows::Part;
 use crate::rows::size_of_rows;
 use crate::shard_file::Seekable;
@@ -128,6 +128,8 @@ pub(crate) fn store_batches(
             let size = size_of_rows(&batch);
             expanded = expanded.saturating_add(size as u64);
             check_expansion(job.name, stored(), expanded)?;
+            // A wide table's larger block counts as an ordinary one, so that every thread still gets one.
+            let size = size / block_scale(batch.num_columns());
             let blocks = (size / BLOCK_BYTES).clamp(1, batch.num_rows().max(1));
             rest = Some((batch.clone(), batch.num_rows().div_ceil(blocks), size / blocks));
         }

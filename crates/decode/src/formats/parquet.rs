@@ -22,7 +22,7 @@ use super::iceberg::Projection;
 use super::{parquet_footer, parquet_groups};
 use crate::damage::{catch_damage, damaged};
 use crate::job::{Depth, Job};
-use crate::limits::BLOCK_BYTES;
+use crate::limits::{BLOCK_BYTES, block_scale};
 use crate::rows::Part;
 use crate::shard_file::ShardFile;
 use crate::shard_file::{FileAt, Seekable};
@@ -235,6 +235,7 @@ fn batch_rows(group: &RowGroupMetaData, mask: &ProjectionMask) -> usize {
         .iter()
         .enumerate()
         .filter(|(at, _)| mask.leaf_included(*at));
+    let block_bytes = BLOCK_BYTES * block_scale(chunks.clone().count());
     let sizes = chunks.map(|(_, chunk)| {
         let decoded = chunk
             .unencoded_byte_array_data_bytes()
@@ -243,5 +244,5 @@ fn batch_rows(group: &RowGroupMetaData, mask: &ProjectionMask) -> usize {
         chunk.uncompressed_size().max(decoded).max(0) as u64
     });
     let row_bytes = sizes.fold(0, u64::saturating_add) / group.num_rows().max(1) as u64;
-    (BLOCK_BYTES as u64 / row_bytes.max(1)).clamp(1, MAX_BATCH_ROWS) as usize
+    (block_bytes as u64 / row_bytes.max(1)).clamp(1, MAX_BATCH_ROWS) as usize
 }

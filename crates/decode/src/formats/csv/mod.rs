@@ -17,6 +17,7 @@ use crate::cells::{Builder, Seen};
 use crate::formats::charset::Charset;
 use crate::formats::chunks::{Chunk, Chunker, after_lines, count_lines};
 use crate::job::Job;
+use crate::limits::block_scale;
 use crate::rows::{Part, Places, Rows, Skipped};
 use crate::shard_file::Seekable;
 use crate::shard_file::ShardFile;
@@ -50,10 +51,18 @@ fn read(job: &Job, file: &Seekable, usual: u8) -> Result<Part> {
             .unwrap_or(format!("Unnamed: {at}"))
     };
     let wanted: Vec<usize> = (0..dialect.names.len()).filter(|at| job.wants(&name(*at))).collect();
+    // In a file of two encodings the cuts decide which rows are bad, so an old manifest keeps its cuts.
+    let scale = if job.shard.by_first_rules {
+        1
+    } else {
+        block_scale(dialect.names.len())
+    };
+    let chunks = || chunks().map(|chunks| chunks.scaled(scale));
     let table = Table {
         job,
         dialect: &dialect,
         wanted,
+        scale,
     };
     let seen = table.survey(&mut chunks()?)?;
     let decimal_commas = dialect.syntax.delimiter == b';' && seen.iter().any(Seen::has_decimal_commas);
@@ -79,6 +88,8 @@ struct Table<'a> {
     dialect: &'a Dialect,
     /// Positions in the header.
     wanted: Vec<usize>,
+    /// A larger chunk counts as an ordinary one, so that every thread still gets one.
+    scale: usize,
 }
 
 type Sized = ((Chunk, Charset), usize);
@@ -97,7 +108,7 @@ impl Table<'_> {
         move || {
             Ok(chunks.next(whole_records)?.map(|chunk| {
                 let charset = charset.learn_for(self.job, &chunk.bytes);
-                let size = chunk.bytes.len();
+                let size = chunk.bytes.len() / self.scale;
                 ((chunk, charset), size)
             }))
         }
