@@ -1,5 +1,8 @@
 """A daemon that loses its folders or its life, and ranks that go on."""
 
+from pathlib import Path
+
+import pytest
 from support import MIB, data, wait_until
 from support.cache import tables
 
@@ -20,15 +23,16 @@ def test_a_cleaner_may_remove_the_caches_empty_folders(serve, source, cache_dir)
         assert ids(loader) == list(range(200))
 
 
-def test_a_global_shuffle_outlives_the_daemon_once_its_tables_are_ready(serve, tmp_path):
-    daemon = serve(data.write_all(tmp_path / "d", data.shards(200, rows=2)))
+@pytest.mark.parametrize("count", [200, 600])
+def test_a_global_shuffle_outlives_the_daemon_once_its_tables_are_ready(serve, tmp_path, cache_dir, count):
+    daemon = serve(data.write_all(tmp_path / "d", data.shards(count, rows=2)))
     daemon.wait()
     with daemon.loader(batch_size=1, shuffle=True, socket_timeout=1) as loader:
         batches = iter(loader)
         seen = ids([next(batches)])
-        wait_until(lambda: open("/proc/self/maps").read().count("tables-v1") >= 200, "all the leases")  # noqa: SIM115
+        wait_until(lambda: Path("/proc/self/maps").read_text().count(f"{cache_dir}/tables-v1") >= count, "all leases")
         daemon.kill()
-        assert sorted(seen + ids(batches)) == list(range(400))
+        assert sorted(seen + ids(batches)) == list(range(2 * count))
 
 
 def test_a_rank_may_still_spill_after_a_restart(cli, serve, tmp_path, cache_dir):

@@ -15,7 +15,7 @@ use crate::output::Output;
 use crate::paging::Pager;
 use crate::picked::{Occasion, Picked};
 use crate::pool::{Memory, Pool};
-use crate::split::{MappedSplit, Miss, OpenTable, Reader};
+use crate::split::{Miss, OpenTable, Reader};
 use crate::supply::Supply;
 use crate::vetting::Expected;
 
@@ -132,7 +132,9 @@ impl Gatherer {
                 crew: &self.crew,
                 names: &*self.supply,
             };
-            let is_packed = self.supply.splits.iter().any(MappedSplit::is_packed);
+            let is_packed = picks
+                .first()
+                .is_some_and(|pick| self.supply.splits[pick.table.source].is_packed());
             let columns = self.pager.around(&rows.spans, is_packed, || self.columns(&rows))?;
             return Ok(Some(Batch {
                 rows: picks.len(),

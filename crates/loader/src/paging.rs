@@ -2,7 +2,8 @@
 //! batch's rows at once.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
@@ -14,17 +15,21 @@ use crate::block::{Span, View};
 
 /// Asking costs a system call a row, so it stops after so many batches that were all in memory.
 const QUIET_BATCHES: u32 = 8;
+/// A copy that is done sooner has read no disk, and asking the kernel whether it did would slow it by a fifth.
+const QUICK: Duration = Duration::from_micros(40);
 
 #[derive(Default)]
 pub(crate) struct Pager {
     batches_to_ask_for: AtomicU32,
+    was_slow: AtomicBool,
 }
 
 impl Pager {
     /// Runs `copy`, which reads the spans. Those are of tokens if `is_packed`, and else of rows.
     pub(crate) fn around<T>(&self, spans: &[Span], is_packed: bool, copy: impl FnOnce() -> T) -> T {
-        let before = disk_activity();
         let left = self.batches_to_ask_for.load(Relaxed);
+        let was_slow = self.was_slow.load(Relaxed);
+        let before = (was_slow || left > 0).then(disk_activity);
         if left > 0 {
             for span in spans {
                 for view in &span.block.views {
@@ -32,8 +37,12 @@ impl Pager {
                 }
             }
         }
+        let began = Instant::now();
         let made = copy();
-        if disk_activity() > before {
+        if (began.elapsed() > QUICK) != was_slow {
+            self.was_slow.store(!was_slow, Relaxed);
+        }
+        if before.is_some_and(|before| disk_activity() > before) {
             self.batches_to_ask_for.store(QUIET_BATCHES, Relaxed);
         } else if left > 0 {
             self.batches_to_ask_for.store(left - 1, Relaxed);

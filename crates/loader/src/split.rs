@@ -267,6 +267,7 @@ impl MappedSplit {
         self.checking.load(Relaxed) > 0
     }
 
+    #[inline]
     pub(crate) fn held(&self, shard: usize) -> Option<Arc<OpenTable>> {
         lock(&self.shards[shard].table).clone()
     }
@@ -420,6 +421,14 @@ impl MappedSplit {
 
     #[inline]
     pub(crate) fn block<'a>(&self, table: &'a OpenTable, at: usize, reader: Reader) -> Result<&'a Block, Miss> {
+        match table.blocks[at].get().map(|read| &**read) {
+            Some(Ok(block)) => Ok(block),
+            _ => self.read_block(table, at, reader),
+        }
+    }
+
+    #[cold]
+    fn read_block<'a>(&self, table: &'a OpenTable, at: usize, reader: Reader) -> Result<&'a Block, Miss> {
         let read = || {
             if table.unread_blocks.fetch_sub(1, Relaxed) == 1 {
                 table.table.stop_reading_whole_blocks();

@@ -20,6 +20,8 @@ use crate::vetting::Remarks;
 const MOST_LEASED_AHEAD: usize = 20_000;
 /// How long a first batch waits for that.
 const LEASING_AHEAD: Duration = Duration::from_millis(250);
+/// For more tables it would wait in vain, so it does not.
+const MOST_AWAITED: usize = 512;
 
 pub(crate) struct Supply {
     pub feed: Arc<dyn Feed>,
@@ -229,7 +231,9 @@ impl Supply {
             .name("sf-lease".into())
             .spawn(lease_all)
             .ok();
-        ahead.deadline = ahead.thread.as_ref().map(|_| Instant::now() + LEASING_AHEAD);
+        let tables: usize = self.splits.iter().map(MappedSplit::shards).sum();
+        let is_awaited = ahead.thread.is_some() && tables <= MOST_AWAITED;
+        ahead.deadline = is_awaited.then(|| Instant::now() + LEASING_AHEAD);
     }
 
     pub(crate) fn wait_for_leases_ahead(&self) {

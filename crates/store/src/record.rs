@@ -3,7 +3,7 @@
 //! A record can be worked out again, so one that is damaged or cannot be written counts as absent.
 
 use std::fs::{self, File, Metadata};
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -19,6 +19,8 @@ use crate::Store;
 use crate::layout::RECORDS;
 
 pub(crate) const STAMP: &str = "stamp";
+/// More than any stamp takes.
+const STAMP_BYTES: usize = 256;
 /// What a small record takes on disk.
 pub const RECORD_BYTES: u64 = 4 << 10;
 
@@ -111,7 +113,14 @@ impl Store {
     /// Whether the file's size and time are what they were when it was last proved.
     pub fn is_stamped(&self, name: Digest, file: &File) -> bool {
         file.metadata()
-            .is_ok_and(|meta| self.record(STAMP, name) == Some(Stamp::from(meta)))
+            .is_ok_and(|meta| self.read_stamp(name) == Some(Stamp::from(meta)))
+    }
+
+    /// Every use of a file comes by here, so it takes one read and does not ask for the size.
+    fn read_stamp(&self, name: Digest) -> Option<Stamp> {
+        let mut bytes = [0; STAMP_BYTES];
+        let len = File::open(self.record_path(STAMP, name)).ok()?.read(&mut bytes).ok()?;
+        decode(&bytes[..len])
     }
 
     pub(crate) fn mark_used(&self, name: Digest) {

@@ -62,16 +62,20 @@ impl DatasetState {
             let keys = self.known_table_keys(resolved, *shard);
             keys.into_iter().any(|key| context.tables.exists(key))
         };
-        let absent = shards
-            .iter()
-            .filter(|shard| !context.has_blob(shard.data) && (goal.needs_blobs() || !has_table(shard)));
-        let downloads = absent
-            .flat_map(|shard| shard.files())
-            .filter(|file| !file.is_in_place());
-        // A holdout puts a file in several splits.
-        let sizes: HashSet<_> = downloads.filter_map(|file| Some((&file.name, file.size?))).collect();
-        context
-            .store
-            .require_space(sizes.iter().map(|(_, size)| *size).fold(0, u64::saturating_add))
+        let is_absent = |shard: &&Shard| !context.has_blob(shard.data) && (goal.needs_blobs() || !has_table(shard));
+        // Where all would fit, there is no need to look for each.
+        let store = &context.store;
+        store
+            .require_space(download_bytes(shards.iter()))
+            .or_else(|_| store.require_space(download_bytes(shards.iter().filter(is_absent))))
     }
+}
+
+fn download_bytes<'a>(shards: impl Iterator<Item = &'a Shard<'a>>) -> u64 {
+    let downloads = shards
+        .flat_map(|shard| shard.files())
+        .filter(|file| !file.is_in_place());
+    // A holdout puts a file in several splits.
+    let sizes: HashSet<_> = downloads.filter_map(|file| Some((&file.name, file.size?))).collect();
+    sizes.iter().map(|(_, size)| *size).fold(0, u64::saturating_add)
 }

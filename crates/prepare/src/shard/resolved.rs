@@ -54,6 +54,14 @@ impl<'a> Shard<'a> {
     }
 }
 
+fn key_under(rules: Rules, key: Digest) -> Digest {
+    if rules == Rules::Revised {
+        Recipe::revised_key(key)
+    } else {
+        key
+    }
+}
+
 impl ResolvedDataset {
     pub(crate) fn resolve(context: &Context, spec: &DatasetSpec, cancel: &Cancel) -> Result<Self> {
         let _asking = context.activity.asking.raise();
@@ -308,7 +316,7 @@ impl ResolvedDataset {
 
     /// The key of the table that the recipe makes of a shard by these rules.
     pub(crate) fn table_key(&self, shard: Shard, blobs: &[(Digest, u64)], rules: Rules) -> Digest {
-        self.key_by(&self.recipe, shard, blobs, rules)
+        key_under(rules, self.key_by(&self.recipe, shard, blobs))
     }
 
     /// The keys of the tables that would do, the recipe's own first. A table of all columns serves for any few of them.
@@ -326,21 +334,17 @@ impl ResolvedDataset {
         };
         let recipes = std::iter::once(&self.recipe).chain(&whole);
         recipes
-            .flat_map(|recipe| rules.iter().map(|rules| self.key_by(recipe, shard, blobs, *rules)))
+            .map(|recipe| self.key_by(recipe, shard, blobs))
+            .flat_map(|key| rules.iter().map(move |rules| key_under(*rules, key)))
             .collect()
     }
 
-    fn key_by(&self, recipe: &Recipe, shard: Shard, blobs: &[(Digest, u64)], rules: Rules) -> Digest {
-        let key = recipe.table_key(
+    fn key_by(&self, recipe: &Recipe, shard: Shard, blobs: &[(Digest, u64)]) -> Digest {
+        recipe.table_key(
             &shard.data.name,
             &self.shard_recipe(shard),
             blobs.iter().map(|blob| blob.0),
-        );
-        if rules == Rules::Revised {
-            Recipe::revised_key(key)
-        } else {
-            key
-        }
+        )
     }
 
     fn project(&self, schema: &mut Vec<Column>) {
