@@ -68,7 +68,9 @@ def suites(isolated: bool) -> dict[str, Suite]:
         "fashion": fashion.suite(with_ray=isolated),
         "tables": preparing.tables_suite(),
         "tokens": preparing.tokens_suite(),
-        "smollm2": preparing.other_tokens_suite(),
+        "smollm2": preparing.other_tokens_suite("SmolLM2", inputs.CHAT_TOKENIZER, "also splits digits"),
+        "bert": preparing.other_tokens_suite("BERT", inputs.BERT_TOKENIZER, "is WordPiece"),
+        "t5": preparing.other_tokens_suite("T5", inputs.T5_TOKENIZER, "is Unigram"),
         "packed": packed.suite(),
         "hundred": many_shards.suite(),
         "cold": disk.cold_suite(),
@@ -98,6 +100,8 @@ def suites(isolated: bool) -> dict[str, Suite]:
         "ranks": scaling.ranks_suite(),
         "rows": scaling.rows_suite(),
         "shards": scaling.shards_suite(),
+        "columns": scaling.columns_suite(),
+        "sources": scaling.sources_suite(),
     }
 
 

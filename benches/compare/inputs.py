@@ -17,6 +17,8 @@ from support import RELEASE, REPO
 FASHION = REPO / "build/fashion-mnist"
 TOKENIZER = REPO / "build/tokenizers/openai-community/gpt2"
 CHAT_TOKENIZER = REPO / "build/tokenizers/HuggingFaceTB/SmolLM2-135M-Instruct"
+BERT_TOKENIZER = REPO / "build/tokenizers/google-bert/bert-base-uncased"
+T5_TOKENIZER = REPO / "build/tokenizers/google-t5/t5-small"
 # transformers needs the older line, so this one lives apart.
 NEW_TOKENIZERS = REPO / "build/tokenizers-1.0"
 SHARDFEED = RELEASE / "shardfeed"
@@ -59,7 +61,7 @@ class Inputs:
 def download() -> None:
     """All that needs the network."""
     subprocess.run([sys.executable, REPO / "tools/fashion_mnist.py", FASHION], check=True)
-    for folder in (TOKENIZER, CHAT_TOKENIZER):
+    for folder in (TOKENIZER, CHAT_TOKENIZER, BERT_TOKENIZER, T5_TOKENIZER):
         if not (folder / "tokenizer.json").exists():
             import huggingface_hub
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from compare.harness import Contender, Ratio, Suite, Trial
-from compare.inputs import CHAT_TOKENIZER, NEW_TOKENIZERS, SHARDFEED, TOKENIZER, Inputs, empty, run
+from compare.inputs import NEW_TOKENIZERS, SHARDFEED, TOKENIZER, Inputs, empty, run
 
 EOS, THREADS = 50256, len(os.sched_getaffinity(0))
 
@@ -95,7 +95,8 @@ def datasets_map(inputs: Inputs, tokenizer: Path = TOKENIZER) -> Iterator[Trial]
         eos = live.eos_token_id
 
         def encode(batch: dict[str, list[str]]) -> dict[str, Any]:
-            return {"ids": [[*ids, eos] for ids in live(batch["text"], return_attention_mask=False)["input_ids"]]}
+            documents = live(batch["text"], return_attention_mask=False)["input_ids"]
+            return {"ids": [ids if eos is None or ids[-1:] == [eos] else [*ids, eos] for ids in documents]}
 
         table = table.map(encode, batched=True, num_proc=2, remove_columns=table.column_names)
         return pyarrow.compute.sum(pyarrow.compute.list_value_length(table.data["ids"])).as_py()
@@ -163,14 +164,14 @@ def tokens_suite() -> Suite:
     )
 
 
-def other_tokens_suite() -> Suite:
+def other_tokens_suite(family: str, tokenizer: Path, trait: str) -> Suite:
     return Suite(
-        "json.gz to SmolLM2's tokens",
-        "The same with SmolLM2's tokenizer, which also splits digits.",
+        f"json.gz to {family}'s tokens",
+        f"The same with {family}'s tokenizer, which {trait}.",
         "tokens",
         [
-            Contender("shardfeed prefetch --tokenizer", "ours", our_tokens, {"tokenizer": CHAT_TOKENIZER}),
-            Contender("datasets.map, 2 processes", "peer", datasets_map, {"tokenizer": CHAT_TOKENIZER}),
+            Contender("shardfeed prefetch --tokenizer", "ours", our_tokens, {"tokenizer": tokenizer}),
+            Contender("datasets.map, 2 processes", "peer", datasets_map, {"tokenizer": tokenizer}),
         ],
         [Ratio("shardfeed", "datasets.map")],
     )

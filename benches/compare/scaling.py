@@ -1,4 +1,4 @@
-"""How cost grows with ranks, rows and shards."""
+"""How cost grows with ranks, rows, shards, columns and sources."""
 
 import contextlib
 import gzip
@@ -8,13 +8,15 @@ import resource
 import subprocess
 import sys
 from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from support import data
 
 from compare.harness import Contender, Ratio, Suite, Trial
 from compare.inputs import SHARDFEED, TOKENIZER, Inputs, daemon, run
-from compare.preparing import prefetch
+from compare.preparing import into_empty_folder, prefetch
 
 IMAGES, TENTH_OF_A_SHARD = 510_000, 35_600
 RANK = """
@@ -72,6 +74,33 @@ def shards(inputs: Inputs, count: int) -> Iterator[Trial]:
         yield Trial(epoch)
 
 
+def cold_epoch(inputs: Inputs, source: Any, count: int, column: str, rows: int) -> Trial:
+    import shardfeed
+
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+
+    def epoch(folder: Path) -> int:
+        with shardfeed.Loader(source, batch_size=50, shuffle=True, format="numpy", cache_dir=folder) as loader:
+            assert sum(len(batch[column]) for batch in loader) == rows
+        return count
+
+    work, reset = into_empty_folder(inputs, epoch)
+    return Trial(lambda check: (work(check)[0], None), reset)
+
+
+def columns(inputs: Inputs, count: int) -> Iterator[Trial]:
+    path, header = inputs.scratch() / "wide.csv", ",".join(f"c{at}" for at in range(count))
+    np.savetxt(path, np.add.outer(range(500), range(count)) % 1000, "%d", ",", header=header, comments="")
+    yield cold_epoch(inputs, path, count, "c0", 500)
+
+
+def sources(inputs: Inputs, count: int) -> Iterator[Trial]:
+    import shardfeed
+
+    mix = shardfeed.Mix(dict.fromkeys(sorted(inputs.small_shards(count, 10).iterdir()), 1))
+    yield cold_epoch(inputs, mix, count, "text", count * 10)
+
+
 def ranks_suite() -> Suite:
     return Suite(
         "More ranks",
@@ -103,4 +132,24 @@ def shards_suite() -> Suite:
         "shards",
         [Contender(f"{count:,} shards", "ours", shards, {"count": count}) for count in (1000, 10_000)],
         [Ratio("10,000 shards", "1,000 shards")],
+    )
+
+
+def columns_suite() -> Suite:
+    return Suite(
+        "More columns",
+        "From a CSV file of 500 rows of numbers and an empty cache to the end of a shuffled epoch.",
+        "columns",
+        [Contender(f"{count:,} columns", "ours", columns, {"count": count}) for count in (1000, 10_000)],
+        [Ratio("10,000 columns", "1,000 columns")],
+    )
+
+
+def sources_suite() -> Suite:
+    return Suite(
+        "More sources",
+        "From a Mix of files of 10 rows and an empty cache to the end of a shuffled epoch, within 1,024 open files.",
+        "sources",
+        [Contender(f"{count:,} sources", "ours", sources, {"count": count}) for count in (100, 1000)],
+        [Ratio("1,000 sources", "100 sources")],
     )

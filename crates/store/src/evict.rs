@@ -81,12 +81,10 @@ impl Store {
 
     /// The bytes in blobs and tables.
     pub fn used(&self) -> u64 {
-        let files = [EntryKind::Blobs, EntryKind::Tables].map(|kind| self.names_in(kind.folder()));
-        let sizes = files
-            .into_iter()
-            .flatten()
-            .filter_map(|(_, path)| fs::metadata(path).ok());
-        sizes.map(|meta| meta.len()).sum()
+        let folders = [EntryKind::Blobs, EntryKind::Tables].map(|kind| fs::read_dir(self.root().join(kind.folder())));
+        // An entry's own `metadata` spares the kernel a walk along the whole path.
+        let files = folders.into_iter().flatten().flatten().flatten();
+        files.filter_map(|file| Some(file.metadata().ok()?.len())).sum()
     }
 
     /// Removes a file unless it is leased or pinned, and says whether it is gone.
