@@ -92,7 +92,7 @@ impl Gatherer {
         let same_table = |a: &Pick, b: &Pick| a.table == b.table;
         let runs = || if self.layout.inputs.is_empty() { &[] } else { picks }.chunk_by(same_table);
         'again: loop {
-            let mut tables: Vec<Arc<OpenTable>> = Vec::new();
+            let mut tables: Vec<Arc<OpenTable>> = Vec::with_capacity(runs().count());
             for run in runs() {
                 tables.push(match self.supply.held(run[0].table) {
                     Some(table) => table,
@@ -157,11 +157,9 @@ impl Gatherer {
                 run.iter().filter_map(|pick| self.tokens_in(table, pick)).sum::<usize>() as u64
             }),
         };
-        picks
-            .chunk_by(|a, b| a.table == b.table)
-            .enumerate()
-            .map(portion)
-            .collect()
+        let mut portions = Vec::with_capacity(tables.len());
+        portions.extend(picks.chunk_by(|a, b| a.table == b.table).enumerate().map(portion));
+        portions
     }
 
     fn tokens_in(&self, table: &OpenTable, pick: &Pick) -> Option<usize> {

@@ -119,30 +119,27 @@ impl Mixture {
             .schedule
             .runs(self.overall(Position { epoch, offset }), drawn.len())
         {
-            let samples = self.samples(seed, source, first, places.len());
-            for (place, sample) in places.into_iter().zip(samples) {
-                drawn[place] = sample;
-            }
+            self.fill(&mut drawn, &places, seed, source, first);
         }
         drawn
     }
 
     /// A source's k-th draw is from its pass `k div n`.
-    fn samples(&self, seed: Option<u64>, source: usize, first: u128, count: usize) -> Vec<Drawn> {
+    fn fill(&self, drawn: &mut [Drawn], mut places: &[usize], seed: Option<u64>, source: usize, first: u128) {
         let size = self.sizes[source];
         let mut pass = (first / u128::from(size)) as u64;
         let mut from = (first % u128::from(size)) as u64;
-        let mut samples = Vec::with_capacity(count);
-        while samples.len() < count {
-            let places = from..size.min(from + (count - samples.len()) as u64);
-            let drawn = |sample| Drawn { source, sample, pass };
-            match seed.map(|seed| Permutation::of_part(size, seed, pass, "source", &[source as u64])) {
-                Some(order) => samples.extend(order.get_all(places).into_iter().map(drawn)),
-                None => samples.extend(places.map(drawn)),
+        while !places.is_empty() {
+            let draws = from..size.min(from + places.len() as u64);
+            let samples = match seed {
+                Some(seed) => Permutation::of_part(size, seed, pass, "source", &[source as u64]).get_all(draws),
+                None => draws.collect(),
+            };
+            let (filled, rest) = places.split_at(samples.len());
+            for (place, sample) in filled.iter().zip(samples) {
+                drawn[*place] = Drawn { source, sample, pass };
             }
-            pass = pass.wrapping_add(1);
-            from = 0;
+            (places, pass, from) = (rest, pass.wrapping_add(1), 0);
         }
-        samples
     }
 }

@@ -90,7 +90,7 @@ impl Shares {
         &self,
         slots: Range<usize>,
         first: u128,
-        places: Vec<usize>,
+        mut places: Vec<usize>,
         each: &mut impl FnMut(usize, u128, Vec<usize>),
     ) {
         if places.is_empty() {
@@ -102,12 +102,13 @@ impl Shares {
         let Node { middle, left, all } = node;
         let went_left = node.owed(first) / all;
         let mut rest = node.owed(first) % all;
-        let (to_left, to_right) = places.into_iter().partition(|_| {
+        let mut to_left = Vec::with_capacity(places.len());
+        to_left.extend(places.extract_if(.., |_| {
             let is_due = rest + left >= all;
             rest = rest + left - if is_due { all } else { 0 };
             is_due
-        });
+        }));
         self.deal_among(slots.start..middle, went_left, to_left, each);
-        self.deal_among(middle..slots.end, first - went_left, to_right, each);
+        self.deal_among(middle..slots.end, first - went_left, places, each);
     }
 }
