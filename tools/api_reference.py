@@ -10,7 +10,8 @@ from pathlib import Path
 REPO = Path(__file__).resolve().parent.parent
 PACKAGE = REPO / "python/shardfeed"
 PAGE = REPO / "docs/api.md"
-HEAD = "# Python API\n\n`python tools/api_reference.py` writes this page from the docstrings. No other name is public."
+HEAD = "# Python API\n\n`python tools/api_reference.py` writes this page from the docstrings."
+HEAD += " No other name is public,\nbut for `shardfeed.__version__`."
 WIDTH = 120
 
 Definition = ast.ClassDef | ast.FunctionDef

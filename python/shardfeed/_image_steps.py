@@ -23,7 +23,7 @@ _MODES = {"rgb": "RGB", "gray": "GRAY", "l": "GRAY", "label": "LABEL"}
 
 
 class DecodeImage(Transform):
-    """Turns JPEG, PNG or WebP bytes into uint8 `[channels, height, width]`. It comes first.
+    """Turns JPEG, PNG, WebP, GIF, BMP, TIFF or PNM bytes into uint8 `[channels, height, width]`. It comes first.
 
     Args:
         mode: "RGB", or "GRAY" (also "L"), with transparency dropped. "LABEL" gives a mask's class numbers as int64,

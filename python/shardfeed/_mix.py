@@ -24,7 +24,7 @@ class Mix:
     Args:
         weights: Each source and its weight, which need not add up to 1. A tuple of files or URLs is one source, and a
             `Source` has options of its own.
-        epoch_size: The samples in an epoch. The default is the sum of these sources' sizes.
+        epoch_size: The samples in an epoch. The default is the sum of these sources' sizes. It is an attribute too.
         max_passes: How often a source may be gone through before it leaves the others its weight. One number is for
             all. When no source is left, the stream ends.
     """

@@ -9,6 +9,8 @@ from shardfeed._errors import UsageError
 
 Location = str | os.PathLike[str]
 _PACKING = {"seq_len", "packing", "overlong"}
+# Where a source has the first for itself, the Loader's value of the second was not meant for it.
+_COMPANIONS = {"tokenizer": "eos_id", "text_column": "text_pair"}
 
 
 class Source:
@@ -28,12 +30,11 @@ class Source:
         shared = sorted(options.keys() & (set(_native.keywords()) - set(_native.dataset_keywords()) | _PACKING))
         if shared:
             raise UsageError(f"`{shared[0]}` is for all of a Loader's sources together\nhint: give it to the Loader")
-        has_tokenizer = "tokenizer" in options
-        files = _arguments.tokenizer(options.pop("tokenizer"), options) if has_tokenizer else None
+        own = {*options, *(other for name, other in _COMPANIONS.items() if name in options)}
+        files = _arguments.tokenizer(options.pop("tokenizer"), options) if "tokenizer" in options else None
         self._tokenizer_files = None if files is None else tuple(files)
         self._keywords = tuple(sorted(_arguments.keywords(Source, options), key=lambda pair: pair[0]))
-        # Another tokenizer's EOS means nothing for this one.
-        self._own_options = frozenset(options) | ({"tokenizer", "eos_id"} if has_tokenizer else set())
+        self._own_options = frozenset({*own, *options})
 
     def _identity(self) -> tuple[object, ...]:
         return self._names, self._split, self._keywords, self._own_options, self._tokenizer_files

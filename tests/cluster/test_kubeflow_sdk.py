@@ -85,6 +85,7 @@ def test_it_reaches_a_launcher_and_leaves_room_for_the_users_own_patch(submit):
     [
         ("https://host/a.json?token=SECRET", {}, "as SHARDFEED_SOURCE"),
         ("c4", {"mirror": "https://user:SECRET@host"}, "as SHARDFEED_MIRROR"),
+        ("/photos", {"metadata": "https://host/a.csv?token=SECRET"}, "as SHARDFEED_METADATA"),
         ("c4", {"tokenizer": object()}, "live tokenizer"),
         ("c4", {"max_shard": 1}, "did you mean `max_shards`"),
     ],

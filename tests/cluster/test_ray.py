@@ -14,6 +14,8 @@ ray.init(num_cpus=4, include_dashboard=False, object_store_memory=200_000_000, _
 found = {"tasks": len(Datasource("text.json").get_read_tasks(2))}
 found["rows"] = sorted(read("text.json").take_all(), key=lambda row: row["id"])
 found["packed"] = sorted(list(map(int, row["input_ids"])) for row in read("tokens.json", seq_len=21).take_all())
+whole = read("tokens.json", seq_len=32, packing="best_fit")
+found["whole"] = [whole.count(), len(whole.take_all())]
 json.dump(found, open("found.json", "w"))
 example, sys.argv = sys.argv[1], ["example", "text.json"]
 runpy.run_path(example, run_name="__main__")
@@ -37,5 +39,6 @@ def test_a_task_reads_each_shard_and_ray_train_splits_them(cli, origin, home, ca
     assert len(cache.tables(cache_dir)) == 12
     assert found["rows"] == data.documents(600)
     assert found["packed"] == sorted(row["input_ids"] for row in data.read_rows(tmp_path / "tokens.json", seq_len=21))
+    assert found["whole"] == [600, 600]  # A document has 21 tokens, so no two share a sequence.
     shares = re.findall(r"worker (\d) read (\d+) rows", result.stdout + result.stderr)
     assert sorted(set(shares)) == [("0", "300"), ("1", "300")]

@@ -83,6 +83,13 @@ def test_the_source_its_options_and_the_socket_default_to_the_environment(make, 
     assert (indices(loader), loader.stats()["mode"]) == ([0, 1, 2], "daemon")
 
 
+@pytest.mark.parametrize(("delimiter", "columns"), [("\t", ["a,b c", "d"]), (" ", ["a,b", "c\td"])])
+def test_a_blank_is_a_delimiter_in_the_environment_too(make, tmp_path, monkeypatch, delimiter, columns):
+    monkeypatch.setenv("SHARDFEED_SOURCE", str(data.write(tmp_path / "a.csv", "a,b c\td\nw,x y\tz\n")))
+    monkeypatch.setenv("SHARDFEED_DELIMITER", delimiter)
+    assert make(index=False).columns == columns
+
+
 def test_dataset_options_are_keywords(either, numbered):
     source = numbered(1, 2, 3, 4)
     assert either(source, max_shards=2).num_samples == 3

@@ -79,6 +79,9 @@ def test_a_pin_covers_what_comes_later_and_what_another_pin_shares(cli, fetch, h
     cli("cache", "rm", "--all"), cli("verify", "narrow.json")
     cli("cache", "unpin", "--all"), cli("cache", "rm", "--all")
     assert held() == []
+    cli("prefetch", "a.json"), cli("cache", "pin", "a.json"), cli("cache", "unpin", code=2)
+    cli("cache", "unpin", env={"SHARDFEED_ALL": "1"}), cli("cache", "rm", "--all")
+    assert held() == []
     assert "not a manifest" in cli("cache", "pin", f"{origin.url}/a.jsonl", code=2).stderr
 
 

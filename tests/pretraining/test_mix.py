@@ -70,7 +70,7 @@ def test_at_tokens_counts_in_sequences_and_stats_count_tokens(make, local, token
     mix = Mix({a: 1}).then({b: 1}, at_tokens=1e2)
     loader = make(mix, tokenizer=tokenizer, seq_len=16, batch_size=10)
     assert rows([loader], 1, "source") == [0] * 7 + [1] * 3
-    assert [(it["source"], it["tokens"]) for it in loader.stats()["sources"]] == [(a, 112), (b, 48)]
+    assert [(it["source"], it["name"], it["tokens"]) for it in loader.stats()["sources"]] == [(0, a, 112), (1, b, 48)]
     ragged = make(Mix({a: 1}), tokenizer=tokenizer)
     tokens = sum(map(len, rows([ragged], 3, "input_ids")))
     assert ragged.stats()["sources"][0]["tokens"] == tokens

@@ -56,7 +56,7 @@ def test_it_gives_the_stream_and_the_state_of_the_same_mix(either, mixes, shuffl
     assert rows([written], 30) == rows([built], 30)
     assert written.state_dict() == built.state_dict()
     assert written.columns == ["id", "index", "source"]
-    assert [source["source"] for source in written.stats()["sources"]] == ["web", "code", "math"]
+    assert [source["name"] for source in written.stats()["sources"]] == ["web", "code", "math"]
 
 
 def test_prefetch_pins_it_in_one_manifest_with_which_the_job_runs_offline(cli, either, make, mixes, origin, tmp_path):
@@ -153,6 +153,7 @@ def test_one_saved_on_windows_or_with_no_extension_reads_the_same(make, mixes):
         ("weight = 0.75", "weight = -1", "weight of `web` is -1"),
         ("weight = 0.75", "wieght = 1", "no option `wieght`"),
         ("weight = 0.75", 'weight = 1\ncache_dir = "/tmp"', "no option `cache_dir`"),
+        ("weight = 0.75", "weight = 1\nseq_len = 8", "`seq_len` is for all sources together"),
         ("math = 1", "maths = 1", "`maths`, and the sources are: math, web, code"),
         (", math = 1", "", "`math` has no weight in any phase"),
         ('"code"', '"web"', "two sources are called `web`"),
@@ -205,6 +206,28 @@ def test_an_option_for_all_sources_may_only_be_repeated(make, mixes):
     assert rows([make(path, where="score > 0")], 9) == rows([make(path)], 9)
     with pytest.raises(shardfeed.UsageError, match="where is `score > 1` here, and the mix file has `score > 0`"):
         make(path, where="score > 1")
+
+
+def test_a_sources_own_tokenizer_and_text_column_take_the_shared_eos_and_pair_away(make, tmp_path, tokenizer):
+    source = data.write(tmp_path / "a.jsonl", data.jsonl([{"a": "the", "b": "the", "c": "of"}]))
+    own = f'[[sources]]\nsource = "a.jsonl"\nweight = 1\ntext_column = "c"\ntokenizer = "{tokenizer}"\n'
+    shared = '[options]\ntext_column = "a"\ntext_pair = "b"\neos_id = 0\n'
+    asked = {"text_column": "a", "text_pair": "b", "eos_id": 0}
+    for mix, options in [
+        (data.write(tmp_path / "shared.toml", f'kind = "shardfeed-mix"\n{shared}{own}'), {}),
+        (data.write(tmp_path / "plain.toml", f'kind = "shardfeed-mix"\n{own}'), asked),
+        (Mix({Source(source, text_column="c", tokenizer=tokenizer): 1}), asked),
+    ]:
+        assert next(iter(make(mix, seq_len=2, **options)))["input_ids"].tolist() == [[3, 1]]
+
+
+def test_metadata_lies_beside_it_and_is_no_local_file_of_one_from_afar(make, origin, tmp_path):
+    files = {"clips/1.mp4": "one", "clips/2.mp4": "two", "notes.csv": "file_name,note\n1.mp4,a\n2.mp4,b\n"}
+    folder = data.write_all(tmp_path / "runs", files)
+    text = 'kind = "shardfeed-mix"\n[[sources]]\nweight = 1\nsource = "clips"\nmetadata = "{}"\n'
+    assert rows([make(data.write(folder / "mix.toml", text.format("notes.csv")))], column="note") == ["a", "b"]
+    with pytest.raises(shardfeed.UsageError, match="may name none"):
+        make(origin.put("mix.toml", text.format(folder / "notes.csv")))
 
 
 def test_a_file_with_no_kind_and_a_mixture_within_another_say_so(make, local, cli, tmp_path):

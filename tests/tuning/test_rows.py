@@ -108,6 +108,16 @@ def test_a_system_column_and_common_tools(sft):
     assert found == sft([row], chat_template=TEMPLATES / "qwen3.jinja")
 
 
+def test_a_template_in_the_environment_keeps_its_blanks(make, sft, save, chat_tokenizer, monkeypatch):
+    template, source = f"  {CHATML}\n\n", save([{"messages": TURNS}])
+    (wanted,) = sft(source, chat_template=template)
+    assert wanted != sft(source, chat_template=template.strip())[0]
+    monkeypatch.setenv("SHARDFEED_SOURCE", str(source))
+    monkeypatch.setenv("SHARDFEED_CHAT_TEMPLATE", template)
+    (batch,) = make(tokenizer=chat_tokenizer, task="sft")
+    assert list(batch["input_ids"][0]) == wanted["input_ids"]
+
+
 def test_cells_that_look_like_numbers_stay_as_written(sft, tmp_path):
     (tmp_path / "sums.csv").write_text("prompt,completion\n007,1.50\n")
     assert chats.tokenizer().decode(sft(tmp_path / "sums.csv")[0]["input_ids"]) == "0071.50</s>"

@@ -28,14 +28,15 @@ pub(crate) fn stats<'py>(py: Python<'py>, loader: &Loader, mode: Mode) -> PyResu
     dict.set_item("wait_share", per_second(stats.waited.iter().sum()).min(1.0))?;
     dict.set_item("wait_seconds", waits)?;
     if !stats.sources.is_empty() {
-        let source = |(source, name): (&SourceReport, String)| {
+        let source = |(number, (source, name)): (usize, (&SourceReport, String))| {
             let dict = PyDict::new(py);
-            dict.set_item("source", name)?;
+            dict.set_item("source", number)?;
+            dict.set_item("name", name)?;
             dict.set_item("samples", source.samples)?;
             dict.set_item("tokens", source.tokens)?;
             dict.set_item("passes", source.passes).map(|()| dict)
         };
-        let sources = stats.sources.iter().zip(loader.source_names()).map(source);
+        let sources = stats.sources.iter().zip(loader.source_names()).enumerate().map(source);
         dict.set_item("sources", sources.collect::<PyResult<Vec<_>>>()?)?;
     }
     Ok(dict)

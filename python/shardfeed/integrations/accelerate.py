@@ -16,7 +16,10 @@ _LANE_STATES = "lane_states"
 
 
 class PreparedLoader:
-    """Gives the Loader's batches on the accelerator's device, and tells the accelerator which one is the last."""
+    """Gives the Loader's batches on the accelerator's device, and tells the accelerator which one is the last.
+
+    Its attribute `loader` is the Loader.
+    """
 
     # What Accelerate's gradient state reads. No row is repeated to even the ranks out, so nothing remains to be cut.
     end_of_dataloader = False
@@ -48,6 +51,7 @@ class PreparedLoader:
             gradient_state._remove_dataloader(self)
 
     def set_epoch(self, epoch: int) -> None:
+        """As the Loader's."""
         self.loader.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
@@ -55,6 +59,7 @@ class PreparedLoader:
         return self.loader.state_dict() | ({} if self._board is None else {_LANE_STATES: self._board.collect()})
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Resumes from what `state_dict` gave."""
         self.loader.load_state_dict(state_dict, lanes=state_dict.get(_LANE_STATES))
 
     def gather(self, tensors: Any) -> Any:

@@ -16,7 +16,7 @@ _SIDECAR = "shardfeed"
 _MANAGER = "shardfeed/dataset"
 # Options of `shardfeed serve` that a Loader has no keyword for, or takes otherwise.
 _OF_SERVE = ("streamed", "peers", "seq_len", "packing", "overlong")
-_MAY_BE_URLS = ("source", "mirror", "checksums", "tokenizer")
+_MAY_BE_URLS = ("source", "mirror", "checksums", "metadata", "tokenizer")
 
 
 def dataset(

@@ -26,7 +26,7 @@ class Datasource(ray.data.Datasource):  # type: ignore[misc]
         split: The split to read.
         columns: The columns to read. The default is all.
         seq_len: Packs documents into sequences of this many tokens.
-        **options: A Loader's cache options, such as `cache_dir`, `mirror` and `offline`.
+        **options: A Loader's cache options, such as `cache_dir`, `mirror` and `offline`, and `packing` and `overlong`.
     """
 
     def __init__(
@@ -58,8 +58,9 @@ class Datasource(ray.data.Datasource):  # type: ignore[misc]
     def get_read_tasks(self, *_: Any, **__: Any) -> list[Any]:
         tasks = []
         for manifest, name, rows, tokens in self._shards:
-            if self._seq_len is not None:
-                rows = None if tokens is None else tokens // self._seq_len
+            if self._seq_len is not None and rows != 0:
+                is_counted = tokens is not None and self._options.get("packing") != "best_fit"
+                rows = tokens // self._seq_len if is_counted else None
             if rows != 0:
                 metadata = BlockMetadata(num_rows=rows, size_bytes=None, input_files=[name], exec_stats=None)
                 tasks.append(ray.data.ReadTask(functools.partial(_read_shard, manifest, self._options), metadata))

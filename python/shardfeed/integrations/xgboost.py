@@ -60,10 +60,14 @@ class DataIter(xgboost.DataIter):  # type: ignore[misc]
         unstacked = [name for name, kind in kinds.items() if "dictionary" in kind or (features and kind in _STRINGS)]
         found = classes_of(loader._opening, unstacked) if unstacked else {}
         self._codes = {name: {value: code for code, value in enumerate(found[name])} for name in unstacked}
-        # For each categorical feature, the values that its codes stand for.
-        self.classes = {
+        self._classes = {
             name: values for name, values in (loader.classes | found).items() if name in {*stacked, *unstacked}
         }
+
+    @property
+    def classes(self) -> dict[str, list[Any]]:
+        """For each categorical feature, the values that its codes stand for."""
+        return self._classes
 
     def reset(self) -> None:
         self._batches = None

@@ -104,7 +104,11 @@ pub(super) fn pin(arguments: &Arguments, console: &Console) -> Result<u8> {
 }
 
 pub(super) fn unpin(arguments: &Arguments, console: &Console) -> Result<u8> {
-    if arguments.given.has("all") != arguments.sources.is_empty() {
+    let is_clear = match arguments.sources.is_empty() {
+        true => arguments.options.switch("all")?,
+        false => !arguments.given.has("all"),
+    };
+    if !is_clear {
         return Err(Error::usage("say what to unpin").with_hint("name a manifest, or else give --all"));
     }
     let (engine, datasets) = datasets_of(arguments)?;

@@ -80,8 +80,11 @@ fn to_json(status: &Status) -> Value {
             "samples_per_second": report.samples_per_second(),
             "wait_share": report.wait_share(),
             "wait_seconds": Map::from_iter(report.waits().map(|(cause, seconds)| (cause.to_owned(), seconds.into()))),
-            "sources": report.sources.iter().zip(&client.sources).map(|(source, name)| {
-                json!({ "source": name, "samples": source.samples, "tokens": source.tokens, "passes": source.passes })
+            "sources": report.sources.iter().zip(&client.sources).enumerate().map(|(number, (source, name))| {
+                json!({
+                    "source": number, "name": name,
+                    "samples": source.samples, "tokens": source.tokens, "passes": source.passes,
+                })
             }).collect::<Value>(),
         })
     });

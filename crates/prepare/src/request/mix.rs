@@ -152,9 +152,8 @@ impl MixFile {
             let mut common = given.clone();
             member.own_options.iter().for_each(|name| common.remove(name));
             let mut options = member.options.clone();
-            if has_tokenizer {
-                common.remove("eos_id");
-            } else if !asked.tokenizer_files.is_empty()
+            if !has_tokenizer
+                && !asked.tokenizer_files.is_empty()
                 && let Some(path) = options.text("tokenizer").filter(|name| Path::new(name).is_absolute())
             {
                 // One that is named is compared once it has been fetched.

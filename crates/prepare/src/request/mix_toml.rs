@@ -16,7 +16,11 @@ use super::tuning::read_chat_template;
 const KIND: &str = "shardfeed-mix";
 const MAX_BYTES: usize = 16 << 20;
 /// The options whose values may be files beside the mix file.
-const PATH_OPTIONS: [&str; 4] = ["tokenizer", "mirror", "checksums", "chat_template"];
+const PATH_OPTIONS: [&str; 5] = ["tokenizer", "mirror", "checksums", "metadata", "chat_template"];
+/// A Loader packs all of its sources alike.
+const PACKING_OPTIONS: [&str; 3] = ["seq_len", "packing", "overlong"];
+/// Where a source has the first for itself, the shared value of the second was not meant for it.
+const COMPANIONS: [(&str, &str); 2] = [("tokenizer", "eos_id"), ("text_column", "text_pair")];
 
 /// One source of a mix file.
 #[derive(Clone, Default)]
@@ -225,8 +229,20 @@ impl WrittenSource {
         Ok(self.name.clone().unwrap_or_else(|| shardfeed_fetch::redact(first)))
     }
 
+    fn own_options(&self) -> Result<Vec<String>> {
+        let has = |name: &str| self.options.contains_key(name);
+        if let Some(name) = PACKING_OPTIONS.into_iter().find(|name| has(name)) {
+            return Err(Error::usage(format!("`{name}` is for all sources together")).with_hint("give it to the Loader"));
+        }
+        let companions = COMPANIONS.into_iter().filter(|(own, other)| has(own) && !has(other));
+        let companions = companions.map(|(_, other)| other.to_owned());
+        Ok(self.options.keys().cloned().chain(companions).collect())
+    }
+
     fn member(&self, common: &Table, location: &str) -> Result<Member> {
+        let own_options = self.own_options()?;
         let mut given = common.clone();
+        given.retain(|name, _| own_options.iter().all(|own| own != name));
         given.extend(self.options.clone());
         let mut pairs = Vec::new();
         for (name, value) in &given {
@@ -261,7 +277,7 @@ impl WrittenSource {
             manifest: None,
             split: self.split.clone(),
             options,
-            own_options: self.options.keys().cloned().collect(),
+            own_options,
         })
     }
 }

@@ -278,9 +278,10 @@ fn read_variable(name: &str, repeats: bool) -> Vec<String> {
     } else {
         vec![text.as_str()]
     };
+    let keeps_blanks = matches!(name, "SHARDFEED_DELIMITER" | "SHARDFEED_CHAT_TEMPLATE");
     values
         .into_iter()
-        .map(str::trim)
+        .map(|value| if keeps_blanks { value } else { value.trim() })
         .filter(|value| !value.is_empty())
         .map(str::to_owned)
         .collect()
