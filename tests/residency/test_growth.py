@@ -9,7 +9,7 @@ import pyarrow.feather
 import pyarrow.parquet
 import pytest
 from support import cache
-from support.data import jsonl, write_all
+from support.data import jsonl, read_rows, write, write_all
 
 READ = """
 import json, os, resource, sys, shardfeed
@@ -59,3 +59,15 @@ def test_ten_thousand_columns_take_little_more_room_than_their_values(cli, tmp_p
     assert read(cli, str(tmp_path / f"wide.{suffix}"))["seen"] == list(range(400))
     [table] = cache.tables(cache_dir)
     assert table.stat().st_size < 1.3 * wide.nbytes
+
+
+def test_a_wide_file_of_two_encodings_has_the_same_rows_with_a_manifest_and_without(cli, tmp_path):
+    def line(n, word):
+        return b"%d,%s" % (n, word) + b",0" * 3998 + b"\n"
+
+    words = {5: "café".encode("windows-1252"), 200: "café".encode(), 300: "thé".encode("windows-1252")}
+    header = ",".join(["n", "word", *(f"c{at}" for at in range(3998))]).encode() + b"\n"
+    source = write(tmp_path / "wide.csv", header + b"".join(line(n, words.get(n, b"tea")) for n in range(400)))
+    cli("prefetch", source, "--on-bad-row", "skip", "--columns", "n", "--columns", "word", "-o", "m.json")
+    wanted = [{"n": n, "word": {5: "café", 300: "thé"}.get(n, "tea")} for n in range(400) if n != 200]
+    assert read_rows(tmp_path / "m.json") == read_rows(tmp_path / "m.json", cache_dir=tmp_path / "cold") == wanted

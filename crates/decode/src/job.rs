@@ -148,6 +148,16 @@ impl Job<'_> {
         Err(Error::unreadable(message).with_hint("name the column with --text-column"))
     }
 
+    fn blocks_in_flight(&self) -> usize {
+        (2 * self.pool.threads() + 1).min(MAX_IN_FLIGHT)
+    }
+
+    /// What a block of `scale` times the usual size counts as. It is less than its bytes, so that more threads get one,
+    /// but no more bytes are in flight than [`MAX_IN_FLIGHT`] usual blocks have.
+    pub(crate) fn counted_size(&self, bytes: usize, scale: usize) -> usize {
+        bytes / scale.min(MAX_IN_FLIGHT / self.blocks_in_flight())
+    }
+
     /// Runs `work` on the pool for each item, which comes with its size in bytes, and adds up the parts.
     pub(crate) fn run<T: Send>(
         &self,
@@ -166,7 +176,7 @@ impl Job<'_> {
         work: impl Fn(T) -> Result<R> + Sync,
         mut gather: impl FnMut(R),
     ) -> Result<()> {
-        let budget = (2 * self.pool.threads() + 1).min(MAX_IN_FLIGHT) * BLOCK_BYTES;
+        let budget = self.blocks_in_flight() * BLOCK_BYTES;
         let what = &format!("decoding `{}`", self.name);
         let work = &work;
         let abandoned = &Cancel::default();

@@ -128,10 +128,10 @@ pub(crate) fn store_batches(
             let size = size_of_rows(&batch);
             expanded = expanded.saturating_add(size as u64);
             check_expansion(job.name, stored(), expanded)?;
-            // A wide table's larger block counts as an ordinary one, so that every thread still gets one.
-            let size = size / block_scale(batch.num_columns());
-            let blocks = (size / BLOCK_BYTES).clamp(1, batch.num_rows().max(1));
-            rest = Some((batch.clone(), batch.num_rows().div_ceil(blocks), size / blocks));
+            let scale = block_scale(batch.num_columns());
+            let blocks = (size / (scale * BLOCK_BYTES)).clamp(1, batch.num_rows().max(1));
+            let step = batch.num_rows().div_ceil(blocks);
+            rest = Some((batch, step, job.counted_size(size / blocks, scale)));
         }
         Ok(rest.as_mut().map(|(batch, step, size)| {
             let len = batch.num_rows().min(*step);

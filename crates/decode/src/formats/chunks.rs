@@ -46,8 +46,6 @@ pub(crate) fn after_lines(bytes: &[u8], count: u64) -> usize {
 
 pub(crate) struct Chunker<'a> {
     stream: Stream<'a>,
-    /// The size that chunks aim at.
-    chunk_bytes: usize,
     /// The start of a row that the last chunk did not hold in full.
     rest: Vec<u8>,
     line: u64,
@@ -63,7 +61,6 @@ impl<'a> Chunker<'a> {
     pub(crate) fn new(stream: Stream<'a>) -> Self {
         Self {
             stream,
-            chunk_bytes: BLOCK_BYTES,
             rest: Vec::new(),
             line: 1,
             ended: false,
@@ -78,13 +75,6 @@ impl<'a> Chunker<'a> {
         Self {
             skips_long_lines: job.recipe.skips_bad_rows(),
             ..Self::new(stream)
-        }
-    }
-
-    pub(crate) fn scaled(self, scale: usize) -> Self {
-        Self {
-            chunk_bytes: BLOCK_BYTES * scale,
-            ..self
         }
     }
 
@@ -115,7 +105,7 @@ impl<'a> Chunker<'a> {
     /// `whole_rows` is given bytes that start at a row, and their first line's number. It says how many of the bytes
     /// are whole rows. It is not asked about the last chunk.
     pub(crate) fn next(&mut self, mut whole_rows: impl FnMut(&[u8], u64) -> Result<usize>) -> Result<Option<Chunk>> {
-        let mut bytes = Vec::with_capacity(self.rest.len() + self.chunk_bytes);
+        let mut bytes = Vec::with_capacity(self.rest.len() + BLOCK_BYTES);
         bytes.append(&mut self.rest);
         while !self.ended {
             if bytes.len() > MAX_ROW_BYTES && self.skips_long_lines && !bytes.contains(&b'\n') {
@@ -134,9 +124,7 @@ impl<'a> Chunker<'a> {
                 );
             }
             // Growing by a share keeps the scanning of a long row linear.
-            let more = (bytes.len() / 4)
-                .max(self.chunk_bytes)
-                .min(MAX_ROW_BYTES + 1 - bytes.len());
+            let more = (bytes.len() / 4).max(BLOCK_BYTES).min(MAX_ROW_BYTES + 1 - bytes.len());
             self.ended = self.stream.append(&mut bytes, more)? < more;
             if !self.ended
                 && let len @ 1.. = whole_rows(&bytes, self.line)?

@@ -232,7 +232,9 @@ impl WrittenSource {
     fn own_options(&self) -> Result<Vec<String>> {
         let has = |name: &str| self.options.contains_key(name);
         if let Some(name) = PACKING_OPTIONS.into_iter().find(|name| has(name)) {
-            return Err(Error::usage(format!("`{name}` is for all sources together")).with_hint("give it to the Loader"));
+            return Err(
+                Error::usage(format!("`{name}` is for all sources together")).with_hint("give it to the Loader")
+            );
         }
         let companions = COMPANIONS.into_iter().filter(|(own, other)| has(own) && !has(other));
         let companions = companions.map(|(_, other)| other.to_owned());

@@ -17,7 +17,7 @@ use crate::cells::{Builder, Seen};
 use crate::formats::charset::Charset;
 use crate::formats::chunks::{Chunk, Chunker, after_lines, count_lines};
 use crate::job::Job;
-use crate::limits::block_scale;
+use crate::limits::{BLOCK_BYTES, block_scale};
 use crate::rows::{Part, Places, Rows, Skipped};
 use crate::shard_file::Seekable;
 use crate::shard_file::ShardFile;
@@ -51,18 +51,10 @@ fn read(job: &Job, file: &Seekable, usual: u8) -> Result<Part> {
             .unwrap_or(format!("Unnamed: {at}"))
     };
     let wanted: Vec<usize> = (0..dialect.names.len()).filter(|at| job.wants(&name(*at))).collect();
-    // In a file of two encodings the cuts decide which rows are bad, so an old manifest keeps its cuts.
-    let scale = if job.shard.by_first_rules {
-        1
-    } else {
-        block_scale(dialect.names.len())
-    };
-    let chunks = || chunks().map(|chunks| chunks.scaled(scale));
     let table = Table {
         job,
         dialect: &dialect,
         wanted,
-        scale,
     };
     let seen = table.survey(&mut chunks()?)?;
     let decimal_commas = dialect.syntax.delimiter == b';' && seen.iter().any(Seen::has_decimal_commas);
@@ -74,11 +66,11 @@ fn read(job: &Job, file: &Seekable, usual: u8) -> Result<Part> {
         .map(|at| is_real(at).then(|| seen[*at].column(&name(*at), decimal_commas)));
     let columns: Vec<Option<Column>> = columns.collect();
     let mut chunks = chunks()?;
-    let store = |(chunk, charset)| {
-        let part = job.store(table.parse(&chunk, charset, &columns)?)?;
-        Ok(part.after(chunk.skipped_before))
+    let store = |block: Block| {
+        let part = job.store(table.parse(&block, &columns)?)?;
+        Ok(part.after(block[0].0.skipped_before))
     };
-    let mut part = job.run(table.records_of(&mut chunks), store)?;
+    let mut part = job.run(table.blocks_of(&mut chunks), store)?;
     chunks.count_skipped(&mut part);
     Ok(part)
 }
@@ -88,14 +80,40 @@ struct Table<'a> {
     dialect: &'a Dialect,
     /// Positions in the header.
     wanted: Vec<usize>,
-    /// A larger chunk counts as an ordinary one, so that every thread still gets one.
-    scale: usize,
 }
 
-type Sized = ((Chunk, Charset), usize);
+/// The chunks that make one block: several, if the table is wide. They stay apart, for in a file of two encodings the
+/// cuts decide which rows are bad.
+type Block = Vec<(Chunk, Charset)>;
+
+/// How the rows of a block have fared so far.
+#[derive(Default)]
+struct Tally {
+    good: usize,
+    skipped: Skipped,
+}
 
 impl Table<'_> {
-    fn records_of(&self, chunks: &mut Chunker) -> impl FnMut() -> Result<Option<Sized>> {
+    fn blocks_of(&self, chunks: &mut Chunker) -> impl FnMut() -> Result<Option<(Block, usize)>> {
+        let scale = block_scale(self.dialect.names.len());
+        let mut chunks = self.records_of(chunks).peekable();
+        let follows = |next: &Result<(Chunk, Charset)>| next.as_ref().is_ok_and(|(chunk, _)| chunk.skipped_before == 0);
+        let size = |block: &Block| block.iter().map(|(chunk, _)| chunk.bytes.len()).sum::<usize>();
+        move || {
+            let Some(first) = chunks.next() else { return Ok(None) };
+            let mut block = vec![first?];
+            while block.len() < scale
+                && size(&block) < scale * BLOCK_BYTES
+                && let Some(next) = chunks.next_if(follows)
+            {
+                block.push(next?);
+            }
+            let size = self.job.counted_size(size(&block), scale);
+            Ok(Some((block, size)))
+        }
+    }
+
+    fn records_of(&self, chunks: &mut Chunker) -> impl Iterator<Item = Result<(Chunk, Charset)>> {
         let mut charset = Charset::default();
         let whole_records = |bytes: &[u8], line| {
             let start = self.rows_start(bytes, line);
@@ -105,13 +123,11 @@ impl Table<'_> {
                     .syntax
                     .whole_records(&bytes[start..], !self.job.shard.by_first_rules))
         };
-        move || {
-            Ok(chunks.next(whole_records)?.map(|chunk| {
-                let charset = charset.learn_for(self.job, &chunk.bytes);
-                let size = chunk.bytes.len() / self.scale;
-                ((chunk, charset), size)
-            }))
-        }
+        std::iter::from_fn(move || chunks.next(whole_records).transpose()).map(move |chunk| {
+            let chunk = chunk?;
+            let charset = charset.learn_for(self.job, &chunk.bytes);
+            Ok((chunk, charset))
+        })
     }
 
     /// Past the header, if that is among `bytes`, which start on `line`.
@@ -141,28 +157,28 @@ impl Table<'_> {
         if self.wanted.iter().all(|at| is_text(&self.dialect.names[*at])) {
             return Ok(all);
         }
-        let survey = |(chunk, charset)| {
+        let survey = |block: Block| {
             let mut seen = start.clone();
-            self.each_row(&chunk, charset, |line, cells, _| {
+            self.each_row(&block, |line, cells, _| {
                 seen.iter_mut()
                     .zip(cells)
                     .for_each(|(seen, cell)| seen.add(cell.bytes, line));
             })?;
             Ok(seen)
         };
-        self.job.for_each(self.records_of(chunks), survey, |seen| {
+        self.job.for_each(self.blocks_of(chunks), survey, |seen| {
             all.iter_mut().zip(&seen).for_each(|(all, later)| all.extend(later))
         })?;
         Ok(all)
     }
 
-    fn parse(&self, chunk: &Chunk, charset: Charset, columns: &[Option<Column>]) -> Result<Rows> {
+    fn parse(&self, block: &Block, columns: &[Option<Column>]) -> Result<Rows> {
         let mut builders: Vec<Option<Builder>> =
             columns.iter().map(|column| column.as_ref().map(Builder::new)).collect();
         let mut len = 0;
         let mut lines = Vec::new();
         let names_rows = self.job.names_rows();
-        let skipped = self.each_row(chunk, charset, |line, _, texts| {
+        let skipped = self.each_row(block, |line, _, texts| {
             len += 1;
             lines.extend(names_rows.then_some(line));
             builders
@@ -179,12 +195,21 @@ impl Table<'_> {
     }
 
     /// Gives `each` a good row's line, all its cells, and the text of the wanted ones.
-    fn each_row(
+    fn each_row(&self, block: &Block, mut each: impl FnMut(u64, &[records::Cell], &[Cow<str>])) -> Result<Skipped> {
+        let mut tally = Tally::default();
+        for (chunk, charset) in block {
+            self.each_row_of(chunk, *charset, &mut tally, &mut each)?;
+        }
+        Ok(tally.skipped)
+    }
+
+    fn each_row_of(
         &self,
         chunk: &Chunk,
         charset: Charset,
+        tally: &mut Tally,
         mut each: impl FnMut(u64, &[records::Cell], &[Cow<str>]),
-    ) -> Result<Skipped> {
+    ) -> Result<()> {
         let width = self.dialect.names.len();
         let named = self
             .dialect
@@ -194,8 +219,6 @@ impl Table<'_> {
             .map_or(0, |at| at + 1);
         let mut rest = &chunk.bytes[self.rows_start(&chunk.bytes, chunk.line)..];
         let mut next_line = chunk.line.max(self.dialect.first_line);
-        let mut skipped = Skipped::default();
-        let mut good = 0;
         let mut cells = Vec::new();
         let mut texts = Vec::new();
         while !rest.is_empty() {
@@ -252,12 +275,12 @@ impl Table<'_> {
                 (None, Err(cause)) => self.job.bad_line(line, cause)?,
                 (None, Ok(())) => {
                     each(line, &cells, &texts);
-                    good += 1;
+                    tally.good += 1;
                     continue;
                 }
             }
-            skipped.add(good);
+            tally.skipped.add(tally.good);
         }
-        Ok(skipped)
+        Ok(())
     }
 }
