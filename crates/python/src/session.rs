@@ -442,7 +442,7 @@ impl Drop for Session {
                 std::mem::take(&mut self.delivery),
             ));
         } else {
-            self.stop();
+            Python::attach(|py| py.detach(|| self.stop()));
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::os::fd::RawFd;
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -36,6 +36,7 @@ pub struct LocalFeed {
     datasets: Mutex<Vec<Dataset>>,
     tenant: OnceLock<Tenant>,
     closed: Cancel,
+    wound_down: Once,
 }
 
 impl Engine {
@@ -50,6 +51,7 @@ impl Engine {
             datasets: Mutex::default(),
             tenant: OnceLock::new(),
             closed: self.context().stopped.child(),
+            wound_down: Once::new(),
         }
     }
 }
@@ -312,11 +314,10 @@ impl Feed for LocalFeed {
     }
 
     fn close(&self) {
-        let was_open = !self.closed.is_cancelled();
         self.closed.cancel();
         // The caller may go on to measure or delete the cache.
-        if was_open && self.access == Access::Embedded {
-            self.engine.stop_and_wait(CLOSING_GRACE);
+        if self.access == Access::Embedded {
+            self.wound_down.call_once(|| self.engine.stop_and_wait(CLOSING_GRACE));
         }
         self.datasets.lock().clear();
         if let Some(tenant) = self.tenant.get() {
