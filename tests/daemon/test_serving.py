@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import MIB, cache, data, wait_until
+from support import MIB, cache, data, of_threads, wait_until
 
 import shardfeed
 
@@ -147,11 +147,7 @@ def test_an_idle_daemon_never_wakes(serve, source):
     next(iter(loader))
 
     def switches():
-        lines = [
-            line
-            for path in Path(f"/proc/{daemon.process.pid}/task").glob("*/status")
-            for line in path.read_text().splitlines()
-        ]
+        lines = "".join(of_threads("status", daemon.process.pid).values()).splitlines()
         return [line for line in lines if "ctxt_switches" in line]
 
     def is_still():

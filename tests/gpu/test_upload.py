@@ -1,11 +1,10 @@
 """The device path without a GPU: buffer lifetimes, ordering and results."""
 
 import os
-from pathlib import Path
 
 import pytest
 import torch
-from support import data, wait_until
+from support import data, of_threads, wait_until
 
 import shardfeed
 from shardfeed import _uploads
@@ -108,15 +107,16 @@ def test_other_torch_devices_get_plain_copies(options, expected):
 def test_gathering_threads_go_to_the_devices_node_and_the_users_does_not(device, tmp_path):
     allowed = os.sched_getaffinity(0)
     device.placement = (0, [max(allowed)])
-    before = set(os.listdir("/proc/self/task"))
+    before = of_threads("comm")
     with shardfeed.Loader(
         data.write_all(tmp_path, data.idx_pair(4)[0]), batch_size=2, device="cuda", num_threads=1
     ) as loader:
         list(loader)
 
         def placed():
-            new = set(os.listdir("/proc/self/task")) - before
-            threads = [int(task) for task in new if Path(f"/proc/self/task/{task}/comm").read_text() == "sf-gather\n"]
+            threads = [
+                task for task, name in of_threads("comm").items() if task not in before and name == "sf-gather\n"
+            ]
             return [os.sched_getaffinity(thread) for thread in threads] == [{max(allowed)}]
 
         wait_until(placed, "the thread to move")

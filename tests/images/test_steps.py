@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import data
+from support import WITH_SUPPORT, data
 from support.pictures import encode, picture
 from torchvision.transforms import InterpolationMode, v2
 
@@ -192,16 +192,21 @@ def test_steps_that_cannot_work_say_why(render, steps, message):
 
 
 THREADS = """
-import glob, sys, shardfeed
+import sys, shardfeed, support
 loader = shardfeed.Loader(sys.argv[1], batch_size=1, format="numpy", transforms={"jpg": shardfeed.DecodeImage()})
 list(loader)
-print(sum(open(path).read() == "sf-gather\\n" for path in glob.glob("/proc/self/task/*/comm")))
+support.wait_until_other_threads_sleep()
+print(list(support.of_threads("comm").values()).count("sf-gather\\n"))
 """
+
+
+def threads(cli, source, **variables):
+    return int(cli.python(THREADS, source, env=variables | WITH_SUPPORT).stdout)
 
 
 def test_eight_ranks_share_a_nodes_cores(cli, shard):
     source = shard([KINDS["png"]] * 40)
-    alone, one_of_eight = (int(cli.python(THREADS, source, env={"LOCAL_WORLD_SIZE": n}).stdout) for n in (1, 8))
+    alone, one_of_eight = (threads(cli, source, LOCAL_WORLD_SIZE=n) for n in (1, 8))
     cores = len(os.sched_getaffinity(0))
     assert min(cores, 2) <= alone <= cores
     assert 1 <= one_of_eight <= max(cores // 8, 1)
@@ -210,9 +215,8 @@ def test_eight_ranks_share_a_nodes_cores(cli, shard):
 def test_a_slurm_task_that_is_bound_to_its_own_cpus_uses_them_all(cli, shard):
     source, cores = shard([KINDS["png"]] * 4), len(os.sched_getaffinity(0))
 
-    def threads(cpus_on_node):
-        step = {"SLURM_STEP_TASKS_PER_NODE": "8(x2)", "SLURM_CPUS_ON_NODE": cpus_on_node}
-        return int(cli.python(THREADS, source, env=step).stdout)
+    def in_a_step(cpus_on_node):
+        return threads(cli, source, SLURM_STEP_TASKS_PER_NODE="8(x2)", SLURM_CPUS_ON_NODE=cpus_on_node)
 
-    assert threads(8 * cores) == int(cli.python(THREADS, source).stdout)
-    assert threads(cores) <= max(cores // 8, 1)
+    assert in_a_step(8 * cores) == threads(cli, source)
+    assert in_a_step(cores) <= max(cores // 8, 1)

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support import cache, data
+from support import WITH_SUPPORT, cache, data
 
 import shardfeed
 from loader.streams import indices
@@ -99,6 +99,8 @@ def test_a_loader_refuses_to_run_in_a_worker(cli, numbered):
 
 
 FORK = """
+import support
+
 def sockets():
     paths = [f"/proc/self/fd/{fd}" for fd in os.listdir("/proc/self/fd")]
     return sum(os.readlink(path).startswith("socket:") for path in paths if os.path.lexists(path))
@@ -111,9 +113,7 @@ list(loader)
 batches = iter(loader)
 kept = next(batches)
 # A thread that is still gathering at the fork would keep its table mapped in the child.
-while any(open(f"/proc/self/task/{task}/stat").read().split()[2] != "S"
-          for task in os.listdir("/proc/self/task") if int(task) != os.getpid()):
-    time.sleep(0.01)
+support.wait_until_other_threads_sleep()
 assert resources()[2] > 0 and (sockets() > 0 or loader.stats()["mode"] == "embedded")
 if os.fork() == 0:
     assert (resources()[2], sockets()) == (0, 0), (resources(), sockets())
@@ -135,7 +135,7 @@ assert [batch["index"][0] for batch in batches] == [1000, 2000]
 
 
 def test_a_forked_child_holds_nothing_of_the_parents_loader_and_may_make_its_own(cli, images, socket):
-    cli.python(RESOURCES + FORK, images[0], env={"SHARDFEED_SOCKET": socket})
+    cli.python(RESOURCES + FORK, images[0], env={"SHARDFEED_SOCKET": socket} | WITH_SUPPORT)
 
 
 @pytest.fixture

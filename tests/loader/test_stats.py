@@ -1,13 +1,11 @@
 """Rates, waits by cause, and the one warning."""
 
-import os
 import threading
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
-from support import data, wait_until
+from support import data, of_threads, wait_until
 
 import shardfeed
 from loader.streams import indices
@@ -54,8 +52,7 @@ def test_slow_gathering_warns_unless_the_loop_only_reads(make, tmp_path, caplog,
 
 
 def gatherers():
-    tasks = [Path("/proc/self/task", task) for task in os.listdir("/proc/self/task")]
-    return [task for task in tasks if task.exists() and (task / "comm").read_text() == "sf-gather\n"]
+    return [status for status in of_threads("status").values() if status.startswith("Name:\tsf-gather\n")]
 
 
 def test_an_idle_loader_never_wakes(make, numbered):
@@ -64,13 +61,11 @@ def test_an_idle_loader_never_wakes(make, numbered):
 
     def is_still():
         def switches():
-            return [
-                line for task in gatherers() for line in (task / "status").read_text().splitlines() if "ctxt" in line
-            ]
+            return [line for status in gatherers() for line in status.splitlines() if "ctxt" in line]
 
         before = switches()
         time.sleep(0.3)
-        return switches() == before and all("\tS" in (task / "status").read_text() for task in gatherers())
+        return switches() == before and all("State:\tS" in status for status in gatherers())
 
     wait_until(is_still, "the threads to sleep for good", timeout=10)
 

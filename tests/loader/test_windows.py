@@ -92,15 +92,15 @@ def test_training_starts_when_the_first_window_has_arrived(make, large, origin):
     assert len(origin.gets()) == 4
 
 
-def test_with_one_lane_a_node_each_fetches_about_its_share(make, large, origin, tmp_path):
+def test_with_one_lane_a_node_each_fetches_about_its_share(make, large, origin, make_origin, tmp_path):
     options = {"shuffle": Windowed(shards=2, lanes=4), "batch_size": 7, "cache_limit": LIMIT, "world_size": 4}
     seen = []
     for rank in range(4):
-        origin.clear_log()
-        with make(large, rank=rank, cache_dir=tmp_path / f"node-{rank}", **options) as loader:
+        mirror = make_origin(origin.root)
+        with make(large, rank=rank, mirror=mirror.url, cache_dir=tmp_path / f"node-{rank}", **options) as loader:
             seen += indices(loader)
         # Its quarter, and the next epoch's first two windows.
-        assert SHARDS / 4 <= len(origin.gets()) <= SHARDS / 4 + 4
+        assert SHARDS / 4 <= len(mirror.gets()) <= SHARDS / 4 + 4
     assert sorted(seen) == list(range(SHARDS * ROWS))
 
 

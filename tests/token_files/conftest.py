@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from support import REPO
+from support import WITH_SUPPORT
 from support.cloud import Cloud
 from support.data import tokenizer_files, write_all
 
@@ -15,7 +15,7 @@ from support.data import tokenizer_files, write_all
 def written(tmp_path_factory):
     """A folder of folders. Read it only."""
     folder = tmp_path_factory.mktemp("written")
-    environment = {**os.environ, "PYTHONPATH": str(REPO / "tests")}
+    environment = os.environ | WITH_SUPPORT
     subprocess.run([sys.executable, "-m", "token_files.write", folder], env=environment, check=True)
     return folder
 
