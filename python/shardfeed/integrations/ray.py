@@ -59,8 +59,8 @@ class Datasource(ray.data.Datasource):  # type: ignore[misc]
         tasks = []
         for manifest, name, rows, tokens in self._shards:
             if self._seq_len is not None and rows != 0:
-                is_counted = tokens is not None and self._options.get("packing") != "best_fit"
-                rows = tokens // self._seq_len if is_counted else None
+                is_best_fit = self._options.get("packing") == "best_fit"
+                rows = None if tokens is None or is_best_fit else tokens // self._seq_len
             if rows != 0:
                 metadata = BlockMetadata(num_rows=rows, size_bytes=None, input_files=[name], exec_stats=None)
                 tasks.append(ray.data.ReadTask(functools.partial(_read_shard, manifest, self._options), metadata))
