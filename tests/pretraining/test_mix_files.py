@@ -225,7 +225,7 @@ def test_metadata_lies_beside_it_and_is_no_local_file_of_one_from_afar(make, ori
     files = {"clips/1.mp4": "one", "clips/2.mp4": "two", "notes.csv": "file_name,note\n1.mp4,a\n2.mp4,b\n"}
     folder = data.write_all(tmp_path / "runs", files)
     text = 'kind = "shardfeed-mix"\n[[sources]]\nweight = 1\nsource = "clips"\nmetadata = "{}"\n'
-    assert rows([make(data.write(folder / "mix.toml", text.format("notes.csv")))], column="note") == ["a", "b"]
+    assert rows([make(data.write(folder / "mix.toml", text.format("notes.csv")))], 1, "note") == ["a", "b"]
     with pytest.raises(shardfeed.UsageError, match="may name none"):
         make(origin.put("mix.toml", text.format(folder / "notes.csv")))
 

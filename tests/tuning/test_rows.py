@@ -109,7 +109,7 @@ def test_a_system_column_and_common_tools(sft):
 
 
 def test_a_template_in_the_environment_keeps_its_blanks(make, sft, save, chat_tokenizer, monkeypatch):
-    template, source = f"  {CHATML}\n\n", save([{"messages": TURNS}])
+    template, source = f"\n{CHATML}\n\n\n", save([{"messages": TURNS}])
     (wanted,) = sft(source, chat_template=template)
     assert wanted != sft(source, chat_template=template.strip())[0]
     monkeypatch.setenv("SHARDFEED_SOURCE", str(source))

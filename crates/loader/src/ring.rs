@@ -29,7 +29,7 @@ enum Work {
     Waiting,
     /// It needs a table that is not ready, so only a ring's thread may take it.
     Blocked,
-    Claimed,
+    Claimed(Patience),
     Done(Result<Batch>),
 }
 
@@ -62,11 +62,23 @@ pub(crate) struct Ring {
 }
 
 impl Queue {
-    fn claim(&mut self, patience: Patience) -> Option<(u64, Step)> {
-        let open = |work: &Work| matches!((work, patience), (Work::Waiting, _) | (Work::Blocked, Patience::Wait));
-        let (at, (step, work)) = self.slots.iter_mut().enumerate().find(|(_, (_, work))| open(work))?;
-        *work = Work::Claimed;
-        Some((self.first + at as u64, step.clone()))
+    /// Nobody waits for a table while an earlier batch may yet be given up, or no thread might be left for that one.
+    fn claim(&mut self, mut patience: Patience) -> Option<(u64, Step, Patience)> {
+        for (number, (step, work)) in (self.first..).zip(&mut self.slots) {
+            match (&*work, patience) {
+                (Work::Waiting, _) | (Work::Blocked, Patience::Wait) => {
+                    *work = Work::Claimed(patience);
+                    return Some((number, step.clone(), patience));
+                }
+                (Work::Claimed(Patience::GiveUp), _) => patience = Patience::GiveUp,
+                _ => {}
+            }
+        }
+        None
+    }
+
+    fn has_blocked(&self) -> bool {
+        self.slots.iter().any(|(_, work)| matches!(work, Work::Blocked))
     }
 
     fn clear(&mut self) {
@@ -83,9 +95,9 @@ impl Shared {
     fn serve(&self) {
         let mut queue = lock(&self.queue);
         while !queue.closed {
-            if let Some((number, step)) = queue.claim(Patience::Wait) {
+            if let Some((number, step, patience)) = queue.claim(Patience::Wait) {
                 drop(queue);
-                queue = self.work(number, &step, Patience::Wait);
+                queue = self.work(number, &step, patience);
             } else {
                 queue.idle_threads += 1;
                 queue = self.wake_threads.wait(queue).unwrap_or_else(PoisonError::into_inner);
@@ -116,12 +128,13 @@ impl Shared {
         let Some(at) = number.checked_sub(queue.first) else {
             return queue;
         };
-        if matches!(work, Work::Blocked) {
+        queue.slots[at as usize].1 = work;
+        if patience == Patience::GiveUp && queue.has_blocked() {
             self.wake(&mut queue);
-        } else if at == 0 && queue.sleeping_consumers > 0 {
+        }
+        if at == 0 && queue.is_ready() && queue.sleeping_consumers > 0 {
             self.wake_consumers.notify_all();
         }
-        queue.slots[at as usize].1 = work;
         self.finished.fetch_add(1, Ordering::Relaxed);
         queue
     }
@@ -251,11 +264,11 @@ impl Ring {
             return WaitCause::Gather;
         }
         if !shared.is_slow
-            && let Some((number, step)) = queue.claim(Patience::GiveUp)
+            && let Some((number, step, patience)) = queue.claim(Patience::GiveUp)
         {
             shared.wake(&mut queue);
             drop(queue);
-            drop(shared.work(number, &step, Patience::GiveUp));
+            drop(shared.work(number, &step, patience));
             return shared.sampler.supply().cause();
         }
         let seen = shared.finished.load(Ordering::Relaxed);
@@ -311,5 +324,36 @@ impl Ring {
 impl Drop for Ring {
     fn drop(&mut self) {
         self.close();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use shardfeed_order::{Position, Share};
+
+    use super::*;
+
+    fn waiting(offset: u64) -> (Step, Work) {
+        let position = Position { epoch: 0, offset };
+        let share = Share {
+            positions: offset..offset + 1,
+            filler: false,
+            next_offset: offset + 1,
+        };
+        (Step { position, share }, Work::Waiting)
+    }
+
+    #[test]
+    fn a_thread_does_not_wait_for_a_later_batch_while_the_consumer_may_give_up_an_earlier_one() {
+        let mut queue = Queue::default();
+        queue.slots.extend([waiting(0), waiting(1)]);
+        let claim = |queue: &mut Queue, patience| queue.claim(patience).map(|(number, _, patience)| (number, patience));
+        assert_eq!(claim(&mut queue, Patience::GiveUp), Some((0, Patience::GiveUp)));
+        assert_eq!(claim(&mut queue, Patience::Wait), Some((1, Patience::GiveUp)));
+        queue.slots[1].1 = Work::Blocked;
+        assert_eq!(claim(&mut queue, Patience::Wait), None);
+        queue.slots[0].1 = Work::Blocked;
+        assert_eq!(claim(&mut queue, Patience::Wait), Some((0, Patience::Wait)));
+        assert_eq!(claim(&mut queue, Patience::Wait), Some((1, Patience::Wait)));
     }
 }
