@@ -202,11 +202,12 @@ class Dataset(Described):
 
     def _samples(self, keys: Iterable[int]) -> list[int]:
         given = keys.tolist() if hasattr(keys, "tolist") else list(keys)
-        if bool in map(type, given):
+        kinds = set(map(type, given))
+        if bool in kinds:
             raise UsageError("a Dataset takes sample numbers, not a mask\nhint: pass np.flatnonzero(mask)")
-        if str in map(type, given):
+        if str in kinds:
             raise UsageError("a Dataset takes sample numbers, or one column's name\nhint: choose several with columns=")
-        numbers = list(map(operator.index, given))
+        numbers: list[int] = given if kinds == {int} else list(map(operator.index, given))
         if numbers and not 0 <= min(numbers) <= max(numbers) < self._len:
             if beyond := [number for number in numbers if not -self._len <= number < self._len]:
                 raise IndexError(f"there is no sample {beyond[0]} in a Dataset of {self._len}")

@@ -1,5 +1,6 @@
 //! A gathered batch.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -110,8 +111,8 @@ pub enum Values {
     Apart(Vec<Tensor>),
     /// May be a view of a table.
     Array(ArrayRef),
-    /// Views of the tables that are yet to be joined, for a consumer that copies each value anyway.
-    Pieces(Vec<ArrayRef>),
+    /// Rows of the tables' arrays that are yet to be joined, for a consumer that copies each value anyway.
+    Pieces(Vec<(ArrayRef, Range<usize>)>),
     /// One for the whole batch.
     Scalar(Scalar),
 }

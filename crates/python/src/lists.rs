@@ -1,5 +1,7 @@
 //! Turns a column that is not a tensor into a Python list, with the values that pyarrow's `to_pylist` gives.
 
+use std::ops::Range;
+
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, Float16Type, Float32Type, Float64Type};
 use arrow_array::{Array, ArrayRef, GenericListArray, OffsetSizeTrait, StructArray, downcast_integer_array};
@@ -53,12 +55,12 @@ pub(crate) fn to_list<'py>(py: Python<'py>, array: &dyn Array) -> PyResult<Bound
     }
 }
 
-pub(crate) fn joined<'py>(py: Python<'py>, pieces: &[ArrayRef]) -> PyResult<Bound<'py, PyList>> {
+pub(crate) fn joined<'py>(py: Python<'py>, pieces: &[(ArrayRef, Range<usize>)]) -> PyResult<Bound<'py, PyList>> {
     let mut values = Vec::with_capacity(pieces.len());
-    for piece in pieces {
-        match piece.as_string_opt::<i32>().filter(|texts| texts.null_count() == 0) {
-            Some(texts) => values.extend(texts.iter().flatten().map(|text| PyString::new(py, text).into_any())),
-            None => values.extend(to_list(py, piece)?),
+    for (array, rows) in pieces {
+        match array.as_string_opt::<i32>().filter(|texts| texts.null_count() == 0) {
+            Some(texts) => values.extend(rows.clone().map(|row| PyString::new(py, texts.value(row)).into_any())),
+            None => values.extend(to_list(py, &array.slice(rows.start, rows.len()))?),
         }
     }
     PyList::new(py, values)

@@ -1,6 +1,7 @@
 //! Columns that come as they are stored, but for a conversion.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -81,16 +82,15 @@ impl ColumnOp for Arrays {
 
     fn fill(&self, rows: &Picked, _: &[Arc<Pool>], out: &mut Vec<Values>) -> Result<()> {
         if self.leaves_pieces {
-            kernels::warm(
-                &rows
-                    .spans
-                    .iter()
-                    .filter_map(|span| text_of(span, self.input))
-                    .collect::<Vec<_>>(),
-            );
-            out.push(Values::Pieces(
-                rows.spans.iter().map(|span| view(span, self.input)).collect(),
-            ));
+            let piece = |span: &Span| {
+                (
+                    span.block.views[self.input].array.clone(),
+                    span.start..span.start + span.len,
+                )
+            };
+            let pieces: Vec<_> = rows.spans.iter().map(piece).collect();
+            kernels::warm(&texts_of(&pieces));
+            out.push(Values::Pieces(pieces));
             return Ok(());
         }
         let array = join(&rows.spans, self.input, rows.len()).map_err(|cause| too_large(&self.output, &cause))?;
@@ -99,19 +99,25 @@ impl ColumnOp for Arrays {
     }
 }
 
-fn text_of<'a>(span: &Span<'a>, input: usize) -> Option<&'a [u8]> {
-    let texts = span.block.views[input].array.as_string_opt::<i32>()?;
-    let offsets = texts.value_offsets();
-    Some(&texts.value_data()[offsets[span.start] as usize..offsets[span.start + span.len] as usize])
-}
-
-fn view(span: &Span, input: usize) -> ArrayRef {
-    span.block.views[input].array.slice(span.start, span.len)
+fn texts_of(pieces: &[(ArrayRef, Range<usize>)]) -> Vec<&[u8]> {
+    let mut places = Vec::with_capacity(pieces.len());
+    for (array, rows) in pieces {
+        places.extend(
+            array
+                .as_string_opt::<i32>()
+                .map(|texts| (texts.value_data(), texts.value_offsets(), rows)),
+        );
+    }
+    // The offsets are read in a loop of their own, so that the processor waits for many of them at once.
+    let texts = places
+        .iter()
+        .map(|(bytes, offsets, rows)| &bytes[offsets[rows.start] as usize..offsets[rows.end] as usize]);
+    texts.collect()
 }
 
 /// One span is returned as a view.
 pub(super) fn join(spans: &[Span], at: usize, rows: usize) -> Result<ArrayRef, ArrowError> {
-    let slice = |span: &Span| view(span, at);
+    let slice = |span: &Span| span.block.views[at].array.slice(span.start, span.len);
     if let [only] = spans {
         return Ok(slice(only));
     }
