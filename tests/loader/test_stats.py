@@ -30,12 +30,12 @@ def test_a_slow_download_is_named_in_the_stats_and_in_one_warning(cli, either, o
     reader.start()
     try:
         wait_until(lambda: caplog.messages, "the warning")
+        waits = loader.stats()["wait_seconds"]
     finally:
         origin.release()
         reader.join()
     (warning,) = caplog.messages
     assert "rank 0 waited" in warning and "download" in warning
-    waits = loader.stats()["wait_seconds"]
     assert max(waits, key=waits.get) == "download"
 
 
